@@ -1,0 +1,72 @@
+package event
+
+import "time"
+
+// Code names the kind of a cause.
+type Code string
+
+// Causes of blind and partial.
+const (
+	NoPolicy          Code = "no_policy"
+	PolicyFilter      Code = "policy_filter"
+	RestrictivePolicy Code = "restrictive_policy"
+	PolicyError       Code = "policy_error"
+	PrivilegeMissing  Code = "privilege_missing"
+	LoginFailed       Code = "login_failed"
+	WrongRelation     Code = "wrong_relation"
+	ViewFilter        Code = "view_filter"
+	SessionDiffers    Code = "session_differs"
+)
+
+// NotConsumed is the cause of stalled.
+const NotConsumed Code = "not_consumed"
+
+// Causes of unknown.
+const (
+	Unreachable     Code = "unreachable"
+	WatcherFiltered Code = "watcher_filtered"
+	QueryFailed     Code = "query_failed"
+)
+
+// Cause says why a queue is not healthy. It holds schema only: never a row's
+// value, a setting's value or a secret.
+type Cause struct {
+	Code    Code    `json:"code"`
+	Command Command `json:"command,omitempty"` // the first that fails
+	Summary string  `json:"summary"`           // one sentence
+
+	Policies  []Policy  `json:"policies,omitempty"`
+	Settings  []Setting `json:"settings,omitempty"`  // read by the policies
+	Functions []string  `json:"functions,omitempty"` // called by the policies
+	Tables    []string  `json:"tables,omitempty"`    // read by the policies
+
+	// Changes are the recent changes that bear on the worker, oldest first.
+	Changes []RecentChange `json:"changes,omitempty"`
+	// Fixes are suggestions, narrowest first. blindspot never applies one.
+	Fixes []Fix `json:"fixes,omitempty"`
+}
+
+// Policy is a row-level security policy.
+type Policy struct {
+	Name        string `json:"name"`
+	Using       string `json:"using"`
+	Restrictive bool   `json:"restrictive,omitempty"`
+}
+
+// Setting is a run-time parameter that a policy reads.
+type Setting struct {
+	Name  string `json:"name"`
+	Unset bool   `json:"unset,omitempty"` // missing or empty in the worker's session
+}
+
+// Fix is one way to mend a fault.
+type Fix struct {
+	Summary string `json:"summary"`
+	SQL     string `json:"sql,omitempty"`
+}
+
+// RecentChange is a difference that preceded an incident.
+type RecentChange struct {
+	Difference
+	Time time.Time `json:"time"` // when it was noticed
+}

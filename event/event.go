@@ -1,0 +1,125 @@
+// Package event holds the types and subjects that blindspot publishes, for
+// subscribers to import. It depends on the standard library only.
+//
+// Every message is a CloudEvents 1.0 event in structured JSON. Decode one with
+// [Parse] and look at whichever of State, Change and Heartbeat is set.
+package event
+
+import (
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/url"
+	"time"
+)
+
+// SpecVersion is the CloudEvents version of every event.
+const SpecVersion = "1.0"
+
+// The CloudEvents types.
+const (
+	TypeState     = "blindspot.state.v1"
+	TypeChange    = "blindspot.change.v1"
+	TypeHeartbeat = "blindspot.heartbeat.v1"
+)
+
+// Event is one published message. At most one of State, Change and Heartbeat is
+// set, and it is the event's "data"; none is set for a type from a later release.
+type Event struct {
+	ID     string
+	Source string // "/blindspot/<database name>"
+	Type   string
+	Queue  string // the CloudEvents "subject"
+	Time   time.Time
+
+	State     *State
+	Change    *Change
+	Heartbeat *Heartbeat
+}
+
+// NewState wraps a state in an event with a fresh ID.
+func NewState(source string, at time.Time, state State) Event {
+	return Event{ID: rand.Text(), Source: source, Type: TypeState, Queue: state.Queue, Time: Timestamp(at), State: &state}
+}
+
+// NewChange wraps a change in an event with a fresh ID.
+func NewChange(source string, at time.Time, change Change) Event {
+	return Event{ID: rand.Text(), Source: source, Type: TypeChange, Queue: change.Queue, Time: Timestamp(at), Change: &change}
+}
+
+// NewHeartbeat wraps a heartbeat in an event with a fresh ID.
+func NewHeartbeat(source string, at time.Time, beat Heartbeat) Event {
+	return Event{ID: rand.Text(), Source: source, Type: TypeHeartbeat, Queue: beat.Queue, Time: Timestamp(at), Heartbeat: &beat}
+}
+
+// Source returns the CloudEvents source for a database name.
+func Source(database string) string {
+	return "/blindspot/" + url.PathEscape(database)
+}
+
+// Timestamp returns t as events carry it: in UTC, to the millisecond.
+func Timestamp(t time.Time) time.Time {
+	return t.UTC().Truncate(time.Millisecond)
+}
+
+type envelope[Data any] struct {
+	SpecVersion string    `json:"specversion"`
+	ID          string    `json:"id"`
+	Source      string    `json:"source"`
+	Type        string    `json:"type"`
+	Subject     string    `json:"subject"`
+	Time        time.Time `json:"time"`
+	Data        Data      `json:"data"`
+}
+
+// MarshalJSON writes the event in CloudEvents structured form.
+func (e Event) MarshalJSON() ([]byte, error) {
+	var data any
+	switch {
+	case e.State != nil:
+		data = e.State
+	case e.Change != nil:
+		data = e.Change
+	case e.Heartbeat != nil:
+		data = e.Heartbeat
+	}
+	return json.Marshal(envelope[any]{SpecVersion, e.ID, e.Source, e.Type, e.Queue, e.Time, data})
+}
+
+// UnmarshalJSON reads an event as [Parse] does.
+func (e *Event) UnmarshalJSON(message []byte) (err error) {
+	*e, err = Parse(message)
+	return err
+}
+
+// Parse decodes one message. Unknown fields and types are not errors, so that a
+// subscriber keeps working when later releases add some.
+func Parse(message []byte) (Event, error) {
+	var raw envelope[json.RawMessage]
+	if err := json.Unmarshal(message, &raw); err != nil {
+		return Event{}, fmt.Errorf("not an event: %w", err)
+	}
+	if raw.SpecVersion != SpecVersion || raw.ID == "" || raw.Type == "" {
+		return Event{}, errors.New(`not an event: it needs "specversion": "1.0", an "id" and a "type"`)
+	}
+	e := Event{ID: raw.ID, Source: raw.Source, Type: raw.Type, Queue: raw.Subject, Time: raw.Time}
+	var data any
+	switch e.Type {
+	case TypeState:
+		e.State = new(State)
+		data = e.State
+	case TypeChange:
+		e.Change = new(Change)
+		data = e.Change
+	case TypeHeartbeat:
+		e.Heartbeat = new(Heartbeat)
+		data = e.Heartbeat
+	default:
+		return e, nil
+	}
+	if err := json.Unmarshal(raw.Data, data); err != nil {
+		return Event{}, fmt.Errorf("data of a %s event: %w", e.Type, err)
+	}
+	return e, nil
+}

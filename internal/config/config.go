@@ -1,0 +1,116 @@
+// Package config reads and checks blindspot.yaml. It talks to no server.
+package config
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/blindspot-pg/blindspot/event"
+)
+
+// Config is a checked configuration, with every default and preset filled in.
+type Config struct {
+	DataDir      string
+	Interval     time.Duration
+	Settle       time.Duration
+	RecoverAfter time.Duration
+	UnknownAfter time.Duration
+	// ProbeTimeout bounds one look at a table, and so the longest that a
+	// migration can wait for blindspot.
+	ProbeTimeout time.Duration
+	HTTP         string
+	PingURL      Secret
+	Queues       []Queue
+	NATS         NATS
+	Slack        Slack
+}
+
+// Queue is one job table as one worker sees it.
+type Queue struct {
+	Name      string
+	Database  Secret // the watcher's login: the queue's own, or the file's
+	ListenURL Secret // the same as Database unless set
+	Table     string // as written in SQL
+	Pending   string // a SQL condition on a row of Table
+	// Paused is a SQL condition, true of a pending job that waits on purpose
+	// and so does not count towards stalled. It may be empty.
+	Paused       string
+	Claim        []event.Command // ordered, without repeats; always starts with select
+	Worker       Worker
+	Key          []string // column names, unquoted; empty for the primary key
+	Reads        string   // as written in SQL; empty when the worker names Table
+	CanaryRow    string
+	CanaryRoles  []string
+	StalledAfter time.Duration // 0 is off
+	Notify       bool
+	Slack        QueueSlack
+
+	// places maps a key such as "table" or "worker.role" to its "file:line";
+	// the empty key is the queue's own block.
+	places map[string]string
+}
+
+// Errorf returns an error about one of the queue's keys, such as "pending",
+// "worker.role" or "database", that starts with the key's file and line.
+func (q Queue) Errorf(key, format string, args ...any) error {
+	err := fmt.Errorf("queue %s: %s: %w", q.Name, key, fmt.Errorf(format, args...))
+	for _, k := range []string{key, ""} {
+		if place := q.places[k]; place != "" {
+			return fmt.Errorf("%s: %w", place, err)
+		}
+	}
+	return err
+}
+
+// Worker is how to act as the worker. Exactly one of URL and Role is set.
+type Worker struct {
+	URL      Secret
+	Role     string            // unquoted
+	Settings map[string]string // names in lower case; may include "role"
+	Tenants  *Tenants
+}
+
+// Tenants is the one setting, written `name: {query: ...}`, that a worker gives
+// each value of a query in turn.
+type Tenants struct {
+	Setting string
+	Query   string
+}
+
+// QueueSlack is how a queue's alerts look and where they go, with the file's
+// slack block filling what the queue leaves out.
+type QueueSlack struct {
+	Channel string
+	Mention string
+	Runbook string
+}
+
+// NATS is the event store. An empty URL means the embedded server.
+type NATS struct {
+	URL       Secret
+	Creds     string // path of a .creds file
+	TLS       TLS
+	Prefix    string
+	Stream    string
+	Replicas  int
+	Retention time.Duration
+	MaxBytes  int64
+}
+
+// TLS holds the paths of PEM files.
+type TLS struct {
+	CA   string
+	Cert string
+	Key  string
+}
+
+// Slack is where alerts go. At most one of Token and WebhookURL is set.
+type Slack struct {
+	Token      Secret
+	WebhookURL Secret
+	APIURL     string // ends in a slash
+	QueueSlack        // for queues that the file does not list, and for drills
+}
+
+// Enabled reports whether alerts are to be posted at all.
+func (s Slack) Enabled() bool { return s.Token != "" || s.WebhookURL != "" }
