@@ -1,0 +1,185 @@
+// Package stream is the event store: NATS JetStream, embedded or outside.
+package stream
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/url"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/blindspot-pg/blindspot/event"
+	"github.com/blindspot-pg/blindspot/internal/config"
+)
+
+// ErrNoStore means that the data directory holds no embedded store yet.
+var ErrNoStore = errors.New("no events have been stored yet")
+
+// Conn is a connection to the event store. It reconnects until it is closed.
+type Conn struct {
+	NATS     *nats.Conn
+	JS       jetstream.JetStream
+	Subjects event.Subjects
+
+	settings config.NATS
+	log      *slog.Logger
+	host     *host // nil with an outside server
+
+	applyLimits atomic.Bool // the configured limits are yet to be applied to the stream
+	checked     atomic.Bool // the stream has been seen to serve
+	lastFailure atomic.Pointer[string]
+	closeOnce   sync.Once
+}
+
+// Serve connects `run` to the store, embedding a server if the config names none.
+// It returns even while NATS is down; requests then fail at once. The connection
+// outlives ctx, so that a shutdown can still flush: end it with Close.
+func Serve(ctx context.Context, cfg *config.Config, log *slog.Logger) (*Conn, error) {
+	c := newConn(cfg, log)
+	c.applyLimits.Store(true)
+	if cfg.NATS.URL == "" {
+		var err error
+		if c.host, err = hostForRun(ctx, cfg.DataDir, log); err != nil {
+			return nil, err
+		}
+	}
+	// Unbuffered, so that a publish that failed cannot land after a reconnect.
+	if err := c.connect(nats.RetryOnFailedConnect(true), nats.ReconnectBufSize(-1)); err != nil {
+		c.Close()
+		return nil, err
+	}
+	return c, nil
+}
+
+// Open connects a short command to the store. An embedded store is reached
+// through the process that has it open, or else opened until Close.
+func Open(ctx context.Context, cfg *config.Config) (*Conn, error) {
+	c := newConn(cfg, slog.New(slog.DiscardHandler))
+	if cfg.NATS.URL != "" {
+		if err := c.connect(); err != nil {
+			return nil, err
+		}
+		return c, nil
+	}
+	var err error
+	c.host, err = hostForGuest(ctx, cfg.DataDir, c.log, func(h *host) error {
+		c.host = h
+		return c.connect()
+	})
+	if err != nil {
+		return nil, err
+	}
+	return c, nil
+}
+
+func newConn(cfg *config.Config, log *slog.Logger) *Conn {
+	c := &Conn{Subjects: event.Subjects{Prefix: cfg.NATS.Prefix}, settings: cfg.NATS, log: log}
+	if cfg.NATS.URL == "" {
+		c.settings.Replicas = 1
+	}
+	return c
+}
+
+func (c *Conn) connect(extra ...nats.Option) error {
+	options := append(extra,
+		nats.Name("blindspot"),
+		nats.MaxReconnects(-1),
+		nats.IgnoreAuthErrorAbort(),
+		nats.FlusherTimeout(5*time.Second),
+		nats.NoCallbacksAfterClientClose(),
+		nats.DisconnectErrHandler(func(_ *nats.Conn, err error) { c.failed(err) }),
+		nats.ReconnectErrHandler(func(_ *nats.Conn, err error) { c.failed(err) }),
+		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) { c.failed(err) }),
+		nats.ConnectHandler(c.connected),
+		nats.ReconnectHandler(c.connected),
+	)
+	address := c.settings.URL.Reveal()
+	if c.host != nil {
+		// The dialer ignores the address: the port is read anew for each attempt.
+		address = "nats://" + loopback
+		options = append(options, nats.SetCustomDialer(c.host), nats.TokenHandler(c.host.token),
+			nats.ReconnectWait(100*time.Millisecond), nats.ReconnectJitter(0, 0))
+	} else {
+		options = append(options, outsideOptions(c.settings)...)
+	}
+
+	var err error
+	c.NATS, err = nats.Connect(address, options...)
+	if _, quotesURL := errors.AsType[*url.Error](err); quotesURL {
+		return errors.New("nats.url is not a URL: write nats://[user:password@]host:port, and percent-encode special characters in the password")
+	}
+	if err != nil && c.host != nil {
+		return fmt.Errorf("cannot connect to the embedded NATS server: %w", err)
+	}
+	if err != nil {
+		return fmt.Errorf("cannot connect to NATS: %w; check that it is up, and nats.url, nats.creds and nats.tls", err)
+	}
+	c.JS, err = jetstream.New(c.NATS)
+	return err
+}
+
+func outsideOptions(settings config.NATS) []nats.Option {
+	options := []nats.Option{
+		nats.PingInterval(3 * time.Second),
+		nats.ReconnectWait(500 * time.Millisecond),
+		nats.ReconnectJitter(100*time.Millisecond, 100*time.Millisecond),
+	}
+	if settings.Creds != "" {
+		options = append(options, nats.UserCredentials(settings.Creds))
+	}
+	if settings.TLS.CA != "" {
+		options = append(options, nats.RootCAs(settings.TLS.CA))
+	}
+	if settings.TLS.Cert != "" {
+		options = append(options, nats.ClientCert(settings.TLS.Cert, settings.TLS.Key))
+	}
+	return options
+}
+
+// failed logs a reason once, however many attempts in a row give it.
+func (c *Conn) failed(err error) {
+	if err == nil {
+		return
+	}
+	reason := strings.TrimPrefix(err.Error(), "nats: ")
+	if last := c.lastFailure.Swap(&reason); last == nil || *last != reason {
+		c.log.Warn("NATS connection trouble", "error", reason)
+	}
+}
+
+func (c *Conn) connected(*nats.Conn) {
+	if c.lastFailure.Swap(nil) != nil {
+		c.log.Info("connected to NATS")
+	}
+}
+
+// Down returns nil while there is a connection, and otherwise why there is none.
+func (c *Conn) Down() error {
+	if c.NATS.IsConnected() {
+		return nil
+	}
+	if reason := c.lastFailure.Load(); reason != nil {
+		return fmt.Errorf("not connected to NATS: %s", *reason)
+	}
+	return errors.New("not connected to NATS")
+}
+
+// Close disconnects, and stops the embedded server if this process runs it.
+// Closing twice is harmless.
+func (c *Conn) Close() {
+	c.closeOnce.Do(func() {
+		if c.NATS != nil {
+			c.NATS.Close()
+		}
+		if c.host != nil {
+			c.host.close()
+		}
+	})
+}

@@ -1,0 +1,41 @@
+// Package streamtest starts real NATS servers for tests.
+package streamtest
+
+import (
+	"log/slog"
+	"testing"
+	"time"
+
+	"github.com/blindspot-pg/blindspot/event"
+	"github.com/blindspot-pg/blindspot/internal/config"
+	"github.com/blindspot-pg/blindspot/internal/stream"
+)
+
+// Config returns a config with a fresh data directory, an embedded server and no queues.
+func Config(t testing.TB) *config.Config {
+	t.Helper()
+	return &config.Config{
+		DataDir: t.TempDir(),
+		NATS: config.NATS{
+			Prefix: event.DefaultPrefix, Stream: "BLINDSPOT",
+			Replicas: 1, Retention: 90 * 24 * time.Hour, MaxBytes: 1 << 30,
+		},
+	}
+}
+
+// New returns a connection to a fresh embedded server.
+func New(t testing.TB) *stream.Conn {
+	t.Helper()
+	return Serve(t, Config(t))
+}
+
+// Serve connects as `run` does, until the test ends.
+func Serve(t testing.TB, cfg *config.Config) *stream.Conn {
+	t.Helper()
+	conn, err := stream.Serve(t.Context(), cfg, slog.New(slog.DiscardHandler))
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(conn.Close)
+	return conn
+}
