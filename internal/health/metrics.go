@@ -1,0 +1,95 @@
+package health
+
+import (
+	"net/http"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/blindspot-pg/blindspot/event"
+)
+
+func describe(name, help string, labels ...string) *prometheus.Desc {
+	return prometheus.NewDesc("blindspot_"+name, help, labels, nil)
+}
+
+var (
+	healthyDesc  = describe("healthy", "1 while /healthz answers 200.")
+	unstoredDesc = describe("unstored_events", "Events that wait on disk for NATS.")
+	waitingDesc  = describe("slack_waiting_alerts", "Alerts that wait to be posted to Slack.")
+	postedDesc   = describe("slack_posts_total", "Messages posted to Slack.")
+	leaderDesc   = describe("queue_leader", "1 if this process leads the queue, 0 if it stands by.", "queue")
+	stateDesc    = describe("queue_state", "1 for the queue's state, 0 for the others.", "queue", "state")
+	sinceDesc    = describe("queue_state_since_timestamp_seconds", "When the state was first observed.", "queue")
+	incidentDesc = describe("queue_incident_open", "1 while the queue has an open incident.", "queue")
+	pendingDesc  = describe("queue_pending_jobs", "Pending jobs; absent when not known.", "queue")
+	hiddenDesc   = describe("queue_hidden_jobs", "Pending jobs that the worker cannot obtain; absent when not known.", "queue")
+	completeDesc = describe("queue_counts_complete", "0 when the counts are lower bounds.", "queue")
+	noticesDesc  = describe("queue_notices_arriving", "1 if the trigger's notices arrive; absent with notify: false.", "queue")
+	lookedDesc   = describe("queue_last_look_timestamp_seconds", "When a look last reached a verdict.", "queue")
+)
+
+var states = []event.Status{event.Working, event.Idle, event.Blind, event.Partial, event.Stalled, event.Unknown}
+
+func (s *server) metrics() http.Handler {
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(
+		collector{s},
+		collectors.NewGoCollector(),
+		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
+	)
+	return promhttp.HandlerFor(registry, promhttp.HandlerOpts{})
+}
+
+// collector makes its metrics from a fresh report at each scrape.
+type collector struct{ *server }
+
+// Describe is empty because the metrics come and go with the queues.
+func (collector) Describe(chan<- *prometheus.Desc) {}
+
+func (s collector) Collect(out chan<- prometheus.Metric) {
+	gauge := func(desc *prometheus.Desc, value float64, labels ...string) {
+		out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, value, labels...)
+	}
+	r := s.report()
+	gauge(healthyDesc, bit(len(s.troubles(r)) == 0))
+	gauge(unstoredDesc, float64(r.Unstored))
+	if r.Notifier {
+		gauge(waitingDesc, float64(r.SlackWaiting))
+		out <- prometheus.MustNewConstMetric(postedDesc, prometheus.CounterValue, float64(r.SlackPosted))
+	}
+	for _, name := range r.Standby {
+		gauge(leaderDesc, 0, name)
+	}
+	for _, beat := range r.Queues {
+		gauge(leaderDesc, 1, beat.Queue)
+		for _, state := range states {
+			gauge(stateDesc, bit(beat.State == state), beat.Queue, string(state))
+		}
+		gauge(incidentDesc, bit(beat.Incident != ""), beat.Queue)
+		gauge(completeDesc, bit(beat.Complete), beat.Queue)
+		if beat.Pending != nil {
+			gauge(pendingDesc, float64(*beat.Pending), beat.Queue)
+		}
+		if beat.Hidden != nil {
+			gauge(hiddenDesc, float64(*beat.Hidden), beat.Queue)
+		}
+		if beat.Notices != event.Off {
+			gauge(noticesDesc, bit(beat.Notices == event.Arriving), beat.Queue)
+		}
+		if !beat.Since.IsZero() {
+			gauge(sinceDesc, float64(beat.Since.UnixMilli())/1000, beat.Queue)
+		}
+		if !beat.LookedAt.IsZero() {
+			gauge(lookedDesc, float64(beat.LookedAt.UnixMilli())/1000, beat.Queue)
+		}
+	}
+}
+
+func bit(on bool) float64 {
+	if on {
+		return 1
+	}
+	return 0
+}

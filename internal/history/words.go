@@ -1,0 +1,39 @@
+package history
+
+import (
+	"github.com/blindspot-pg/blindspot/event"
+	"github.com/blindspot-pg/blindspot/internal/plain"
+)
+
+// Colour says whether text may carry a terminal's colours.
+type Colour bool
+
+// Paint gives text the colour of a state. Every colour takes the same number of
+// bytes, so painted columns stay aligned.
+func (c Colour) Paint(state event.Status, text string) string {
+	if !c {
+		return text
+	}
+	code := "39"
+	switch state {
+	case event.Working, event.Idle:
+		code = "32"
+	case event.Blind, event.Partial:
+		code = "31"
+	case event.Stalled, event.Unknown:
+		code = "33"
+	}
+	return "\x1b[" + code + "m" + text + "\x1b[0m"
+}
+
+// Jobs spells a count for a table: "1,200", "1,200+" for a lower bound, "?" when not known.
+func Jobs(n *int64, complete bool) string {
+	switch {
+	case n == nil:
+		return "?"
+	case complete:
+		return plain.Number(*n)
+	default:
+		return plain.Number(*n) + "+"
+	}
+}
