@@ -1,0 +1,103 @@
+package config
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+// The keys of each block.
+var (
+	topKeys = []string{
+		"database", "listen_url", "data_dir", "interval", "settle", "recover_after", "unknown_after",
+		"probe_timeout", "http", "ping_url", "queues", "nats", "slack",
+	}
+	queueKeys = []string{
+		"name", "preset", "table", "pending", "paused", "claim", "worker", "key", "reads", "canary_row",
+		"canary_roles", "stalled_after", "notify", "slack", "database", "listen_url",
+	}
+	workerKeys     = []string{"url", "role", "settings"}
+	tenantsKeys    = []string{"query"}
+	queueSlackKeys = []string{"channel", "mention", "runbook"}
+	slackKeys      = append([]string{"token", "webhook_url", "api_url"}, queueSlackKeys...)
+	natsKeys       = []string{"url", "creds", "tls", "prefix", "stream", "replicas", "retention", "max_bytes"}
+	tlsKeys        = []string{"ca", "cert", "key"}
+)
+
+// homes says where a key belongs, for one that is indented wrongly.
+var homes = []struct {
+	keys  []string
+	where string
+}{
+	{topKeys, "at the top level, not indented"},
+	{queueKeys, "in an item of `queues`"},
+	{workerKeys, "under a queue's `worker`"},
+	{slackKeys, "under the top-level `slack`"},
+	{natsKeys, "under `nats`"},
+	{tlsKeys, "under `nats.tls`"},
+}
+
+// wordLike is what may be quoted as a key: a slip such as a missing colon can
+// turn a secret into one.
+var wordLike = regexp.MustCompile(`^[\pL_.-]{1,24}\d?$`)
+
+func describeKey(key string) string {
+	if !wordLike.MatchString(key) {
+		return "the key"
+	}
+	return fmt.Sprintf("key %q", key)
+}
+
+func unknownKey(key string, known []string) string {
+	switch {
+	case strings.ContainsRune(key, '\u00A0'):
+		return "the line holds no-break spaces; replace them with ordinary ones"
+	case strings.ContainsAny(key, ": "):
+		return "the key is unknown; write `key: value`, with a space after the colon"
+	}
+	var places []string
+	for _, home := range homes {
+		if slices.Contains(home.keys, key) {
+			places = append(places, home.where)
+		}
+	}
+	if places != nil {
+		return describeKey(key) + " does not go here; it belongs " + strings.Join(places, " or ")
+	}
+	return describeKey(key) + " is unknown; " + suggest(key, known)
+}
+
+// suggest names the choice that word is a slip for, or else all of them.
+func suggest(word string, choices []string) string {
+	word = strings.ToLower(word[:min(len(word), 64)])
+	nearest := slices.MinFunc(choices, func(a, b string) int { return editDistance(word, a) - editDistance(word, b) })
+	if editDistance(word, nearest) > 1+len(nearest)/4 {
+		i := slices.IndexFunc(choices, func(choice string) bool {
+			return len(word) > 2 && (strings.HasPrefix(choice, word) || strings.HasPrefix(word, choice))
+		})
+		if i < 0 {
+			return "use one of " + strings.Join(choices, ", ")
+		}
+		nearest = choices[i]
+	}
+	return fmt.Sprintf("did you mean %q?", nearest)
+}
+
+func editDistance(a, b string) int {
+	row := make([]int, len(b)+1)
+	for j := range row {
+		row[j] = j
+	}
+	for i := range len(a) {
+		diagonal := row[0]
+		row[0]++
+		for j := range len(b) {
+			if a[i] != b[j] {
+				diagonal++
+			}
+			diagonal, row[j+1] = row[j+1], min(diagonal, row[j]+1, row[j+1]+1)
+		}
+	}
+	return row[len(b)]
+}

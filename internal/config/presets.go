@@ -1,0 +1,124 @@
+package config
+
+import (
+	_ "embed"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/blindspot-pg/blindspot/event"
+)
+
+//go:embed presets.yaml
+var presetsYAML []byte
+
+// Preset is what blindspot knows of one queue library. In what Presets returns,
+// Pending, Paused and Consults are templates: For fills them in.
+type Preset struct {
+	Name         string          `yaml:"name"`
+	Table        string          `yaml:"table"`         // empty where each queue has its own
+	TableExample string          `yaml:"table_example"` // set where Table is empty
+	Claim        []event.Command `yaml:"claim"`
+	Key          []string        `yaml:"key"`
+	Conditions   `yaml:",inline"`
+	Signature    Signature `yaml:"signature"`
+	Variants     []Variant `yaml:"variants"`
+}
+
+// Conditions say which of a library's jobs are ready, and which wait on purpose.
+type Conditions struct {
+	Pending  string   `yaml:"pending"`
+	Paused   string   `yaml:"paused"`
+	Consults []string `yaml:"consults"` // the other tables that Paused reads, on which the watcher needs SELECT
+}
+
+// Signature tells a library's job table from any other.
+type Signature struct {
+	Table    string   `yaml:"table"`    // a regular expression for the whole name, without the schema
+	Columns  []string `yaml:"columns"`  // some of its columns
+	Siblings []string `yaml:"siblings"` // tables in the same schema
+
+	// A library with a partitioned Parent names that alone, unless the schema has
+	// the table PartitionsNamedWith: then it names only the partitions.
+	Parent              string `yaml:"parent"`
+	PartitionsNamedWith string `yaml:"partitions_named_with"`
+}
+
+// Variant replaces a preset's conditions on a table of a certain name, or on
+// one that lacks a column.
+type Variant struct {
+	Table      string `yaml:"table"`
+	Lacks      string `yaml:"lacks"`
+	Conditions `yaml:",inline"`
+}
+
+var presets = sync.OnceValue(func() (all []Preset) {
+	if err := yaml.Unmarshal(presetsYAML, &all); err != nil {
+		panic(err)
+	}
+	return all
+})
+
+// Presets returns every preset.
+func Presets() []Preset { return slices.Clone(presets()) }
+
+// Recognises reports whether a table is one that the library takes jobs from,
+// given its name without the schema, its columns and the tables in its schema,
+// all unquoted and partitions included.
+func (p Preset) Recognises(table string, columns, siblings []string) bool {
+	s := p.Signature
+	if s.Parent != "" && (table == s.Parent) == slices.Contains(siblings, s.PartitionsNamedWith) {
+		return false
+	}
+	return containsAll(columns, s.Columns) && containsAll(siblings, s.Siblings) &&
+		regexp.MustCompile(`^(?:`+s.Table+`)$`).MatchString(table)
+}
+
+func containsAll(have, want []string) bool {
+	return !slices.ContainsFunc(want, func(name string) bool { return !slices.Contains(have, name) })
+}
+
+// For returns the conditions for a table, named as in SQL. With no columns they
+// are what a configuration file gets; if the table's columns give others, a file
+// has to spell those out.
+func (p Preset) For(table string, columns []string) Conditions {
+	r, _ := parseRelation(table)
+	return p.conditions(r, columns)
+}
+
+func (p Preset) conditions(table relation, columns []string) Conditions {
+	c := p.Conditions
+	if i := slices.IndexFunc(p.Variants, func(v Variant) bool {
+		return v.Table != "" && v.Table == table.catalogName() || v.Lacks != "" && columns != nil && !slices.Contains(columns, v.Lacks)
+	}); i >= 0 {
+		c = p.Variants[i].Conditions
+	}
+	fill := strings.NewReplacer("{schema}", table.qualifier(), "{table}", table.name).Replace
+	filled := Conditions{Pending: fill(c.Pending), Paused: fill(c.Paused)}
+	for _, sibling := range c.Consults {
+		filled.Consults = append(filled.Consults, table.qualifier()+sibling)
+	}
+	return filled
+}
+
+var separators = strings.NewReplacer("-", "", "_", "", " ", "")
+
+// readPreset returns the zero Preset if none is named.
+func readPreset(v value) Preset {
+	if !v.set() {
+		return Preset{}
+	}
+	name := v.text()
+	var names []string
+	for _, p := range presets() {
+		if strings.EqualFold(separators.Replace(name), separators.Replace(p.Name)) {
+			return p
+		}
+		names = append(names, p.Name)
+	}
+	v.failf("is not a known library; %s", suggest(name, names))
+	return Preset{}
+}

@@ -1,0 +1,161 @@
+# The queue libraries. In a condition {table} is the job table's own name, and
+# {schema} is its schema with a dot, or nothing where it was named without one.
+#
+# The worker evaluates `pending` too, so it reads the job's row alone and, in one
+# snapshot, never turns false as time passes. The rest goes in `paused`.
+#
+# A Rails application may keep times with or without a zone. Comparing epochs is
+# right for both under any TimeZone; the loose bound before it lets an index serve.
+
+- name: river
+  table: river_job
+  claim: [update]
+  # River's scheduler makes due jobs available within seconds, unless it is blind too.
+  pending: >-
+    state in ('available', 'retryable', 'scheduled') and scheduled_at <= now()
+    and (state = 'available' or scheduled_at <= now() - interval '1 minute')
+  paused: >-
+    {table}.queue in (select q.name from {schema}river_queue q where q.paused_at is not null)
+  consults: [river_queue]
+  signature:
+    table: river_job
+    columns: [state, queue, scheduled_at]
+    siblings: [river_migration, river_queue]
+
+- name: graphile-worker
+  table: graphile_worker._private_jobs
+  claim: [update]
+  pending: is_available and run_at <= now()
+  paused: >-
+    {table}.job_queue_id is not null
+    and {table}.job_queue_id in (select q.id from {schema}_private_job_queues q where not q.is_available)
+  consults: [_private_job_queues]
+  signature:
+    table: _private_jobs
+    columns: [is_available, run_at, job_queue_id]
+    siblings: [_private_tasks, _private_job_queues]
+
+- name: pg-boss
+  table: pgboss.job_common
+  claim: [update]
+  pending: state < 'active' and not blocked and start_after <= now()
+  # Only the newest versions have paused_on.
+  paused: &pg-boss-paused >-
+    {table}.name in (select q.name from {schema}queue q where to_jsonb(q) ->> 'paused_on' is not null)
+  consults: [queue]
+  signature:
+    table: job|job_common|j[0-9a-f]{56}
+    columns: [name, state, start_after]
+    siblings: [queue, version]
+    # With job_common the library names the partitions; without it, the parent.
+    parent: job
+    partitions_named_with: job_common
+  variants:
+    # Version 10, or a later one without partitions, where jobs may be blocked.
+    - table: job
+      pending: state < 'active' and start_after <= now()
+      paused: >-
+        {table}.name in (select q.name from {schema}queue q where to_jsonb(q) ->> 'paused_on' is not null)
+        or (select (select blocked from (select {table}.*) as own) from (select false as blocked) as fallback)
+      consults: [queue]
+    - lacks: blocked
+      pending: state < 'active' and start_after <= now()
+      paused: *pg-boss-paused
+      consults: [queue]
+
+- name: pgmq
+  table_example: pgmq.q_emails
+  claim: [update]
+  key: [msg_id] # a partitioned queue has no primary key
+  pending: vt <= now()
+  signature:
+    table: q_.+
+    columns: [msg_id, read_ct, vt]
+    siblings: [meta]
+
+- name: oban
+  table: public.oban_jobs
+  claim: [update]
+  # Oban's leader makes due jobs available each second, unless it is blind too.
+  pending: >-
+    (state = 'available' and attempt < max_attempts)
+    or (state in ('scheduled', 'retryable') and scheduled_at <= (now() at time zone 'utc') - interval '1 minute')
+  signature:
+    table: oban_jobs
+    columns: [state, attempt, max_attempts, scheduled_at]
+
+- name: good_job
+  table: good_jobs
+  claim: [update]
+  pending: >-
+    finished_at is null and locked_by_id is null
+    and scheduled_at <= now() + interval '24 hours' and extract(epoch from scheduled_at) <= extract(epoch from now())
+  paused: >-
+    exists (select from {schema}good_job_settings s where s.key = 'pauses' and (
+    s.value -> 'queues' ? {table}.queue_name or s.value -> 'job_classes' ? {table}.job_class
+    or s.value -> 'labels' ?| {table}.labels))
+  consults: [good_job_settings]
+  signature:
+    table: good_jobs
+    columns: [finished_at, locked_by_id, scheduled_at, labels]
+    siblings: [good_job_settings]
+
+- name: solid_queue
+  table: solid_queue_ready_executions
+  claim: [update, delete]
+  pending: "true"
+  paused: >-
+    {table}.queue_name in (select p.queue_name from {schema}solid_queue_pauses p)
+  consults: [solid_queue_pauses]
+  signature:
+    table: solid_queue_(?:ready|scheduled)_executions
+    columns: [job_id, queue_name]
+    siblings: [solid_queue_jobs, solid_queue_pauses]
+  variants:
+    # The dispatcher moves due jobs out of this table, paused or not.
+    - table: solid_queue_scheduled_executions
+      pending: >-
+        scheduled_at <= now() + interval '24 hours' and extract(epoch from scheduled_at) <= extract(epoch from now()) - 60
+
+- name: procrastinate
+  table: procrastinate_jobs
+  claim: [update]
+  pending: status = 'todo' and (scheduled_at is null or scheduled_at <= now())
+  # A job waits for one with its lock that runs, or that is ahead of it and not yet due.
+  paused: >-
+    {table}.lock is not null and (
+    {table}.lock in (select o.lock from {schema}{table} o where o.status = 'doing' and o.lock is not null)
+    or ({table}.lock in (select o.lock from {schema}{table} o where o.status = 'todo' and o.lock is not null and o.scheduled_at > now())
+    and exists (select from {schema}{table} o where o.lock = {table}.lock and o.status = 'todo' and o.scheduled_at > now()
+    and (o.priority, -o.id) > ({table}.priority, -{table}.id))))
+  signature:
+    table: procrastinate_jobs
+    columns: [status, scheduled_at, lock, priority]
+    siblings: [procrastinate_events]
+
+- name: que
+  table: public.que_jobs
+  claim: [select]
+  pending: finished_at is null and expired_at is null and job_schema_version = 2 and run_at <= now()
+  # A worker holds a job by an advisory lock and writes nothing. Locks lie outside
+  # the snapshot, so in `pending` a job just taken would look hidden.
+  paused: >-
+    {table}.id in (select l.classid::bigint << 32 | l.objid::bigint from pg_catalog.pg_locks l
+    join pg_catalog.pg_database d on d.oid = l.database and d.datname = current_database()
+    where l.locktype = 'advisory' and l.objsubid = 1 and l.granted)
+  signature:
+    table: que_jobs
+    columns: [run_at, finished_at, expired_at, job_schema_version]
+    siblings: [que_lockers]
+
+- name: delayed_job
+  table: delayed_jobs
+  claim: [update]
+  # A lock lapses after max_run_time, 4 hours unless the application says otherwise.
+  pending: >-
+    failed_at is null
+    and run_at <= now() + interval '24 hours' and extract(epoch from run_at) <= extract(epoch from now())
+    and (locked_at is null or extract(epoch from locked_at) < extract(epoch from now()) - 4 * 3600)
+  signature:
+    table: .*delayed_jobs
+    columns: [handler, run_at, locked_at, locked_by, failed_at]

@@ -1,0 +1,130 @@
+package config
+
+import (
+	"cmp"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+const (
+	maxMentions = 20
+	maxRunbook  = 1000
+)
+
+var (
+	slackToken     = regexp.MustCompile(`^[\w.-]+$`)
+	slackChannel   = regexp.MustCompile(`^#?[\pL\pM\pN_.-]{1,80}$`)
+	channelComment = regexp.MustCompile(`^(#[\pL\pM\pN_.-]+)(?:\s+#.*|\s*)$`)
+
+	mentionToken = regexp.MustCompile(`<[^>]*>|[^\s,]+`)
+	mentionForms = []struct {
+		shape  *regexp.Regexp
+		markup string
+	}{
+		{regexp.MustCompile(`^(?:@?(here|channel)|<!(here|channel)(?:\|.*)?>)$`), "<!$1$2>"},
+		{mentionOfID("[UW]", "@"), "<@$1$2>"},
+		{mentionOfID("S", `!subteam\^`), "<!subteam^$1$2>"},
+	}
+)
+
+// mentionOfID matches an ID in Slack's markup, or bare. A bare one has a digit
+// or at least nine characters, unlike a name such as SRE.
+func mentionOfID(initial, sigil string) *regexp.Regexp {
+	return regexp.MustCompile(`^(?:@?(` + initial + `(?:[A-Z]{0,20}\d[A-Z\d]{0,20}|[A-Z]{8,20}))|<` + sigil + `(` + initial + `[A-Z\d]{1,40})(?:\|.*)?>)$`)
+}
+
+func readSlack(v value) Slack {
+	b := v.block(slackKeys)
+	s := Slack{
+		Token:      Secret(b.get("token").matching(slackToken, "", "is not a bot token, which starts with xoxb-; a webhook goes in `webhook_url`")),
+		WebhookURL: Secret(b.get("webhook_url").webURL()),
+		APIURL:     strings.TrimSuffix(cmp.Or(b.get("api_url").webURL(), "https://slack.com/api/"), "/") + "/",
+	}
+	if s.Token != "" && s.WebhookURL != "" {
+		b.get("webhook_url").failf("cannot go with `token`; keep one")
+	}
+	s.QueueSlack = readQueueSlack(b, s)
+	switch {
+	case s.Token != "" && s.Channel == "":
+		b.get("channel").failf(`is missing; name the channel for alerts, such as "#ops"`)
+	case !s.Enabled() && s.QueueSlack != QueueSlack{}:
+		b.get("token").failf("is missing, so no alert would be posted; add it or `webhook_url`, or remove the `slack` block")
+	}
+	return s
+}
+
+// readQueueSlack reads the keys that a queue and the file share, over the file's.
+func readQueueSlack(b block, file Slack) QueueSlack {
+	s := file.QueueSlack
+	if channel := readChannel(b); channel != "" {
+		if s.Channel = channel; file.WebhookURL != "" {
+			b.get("channel").failf("has no effect with a webhook, which posts to the channel it was made for; remove it, or use a bot `token`")
+		}
+	}
+	if v := b.get("mention"); v.set() {
+		s.Mention = readMention(v)
+	}
+	if v := b.get("runbook"); v.set() {
+		s.Runbook = readRunbook(v)
+	}
+	return s
+}
+
+func readChannel(b block) string {
+	v := b.get("channel")
+	if v.node != nil && !v.set() {
+		// To YAML the value of `channel: #ops` is a comment.
+		if name := channelComment.FindStringSubmatch(b.entries["channel"].key.LineComment + v.node.LineComment); name != nil {
+			return name[1]
+		}
+	}
+	channel := v.matching(slackChannel, "", `is not a channel; write its name, such as "#ops", or its ID, such as C0123456789`)
+	if strings.HasPrefix(channel, "xoxb-") {
+		v.failf("is a token; it goes in `token`")
+	}
+	return channel
+}
+
+// readMention returns Slack's markup for everyone named.
+func readMention(v value) string {
+	var mentions []string
+	for _, item := range v.list() {
+		for _, token := range mentionToken.FindAllString(item.text(), -1) {
+			markup := mentionMarkup(token)
+			switch {
+			case markup == "":
+				item.failf(`Slack mentions by ID, not by name; write @here, @channel, a member's ID (U…, from "Copy member ID" in the profile's menu) or a group's ID (S…, from "Copy group ID" in the user group's menu)`)
+			case len(mentions) == maxMentions:
+				item.failf("names more than %d; mention a user group instead", maxMentions)
+			case !slices.Contains(mentions, markup):
+				mentions = append(mentions, markup)
+			}
+		}
+	}
+	return strings.Join(mentions, " ")
+}
+
+func mentionMarkup(token string) string {
+	for _, form := range mentionForms {
+		if form.shape.MatchString(token) {
+			return form.shape.ReplaceAllString(token, form.markup)
+		}
+	}
+	return ""
+}
+
+// linkBreakers would end a link in Slack's markup.
+var linkBreakers = strings.NewReplacer("<", "%3C", ">", "%3E", "|", "%7C")
+
+func readRunbook(v value) string {
+	link := linkBreakers.Replace(v.webURL())
+	_, rest, _ := strings.Cut(link, "://")
+	switch host, _, _ := strings.Cut(rest, "/"); {
+	case strings.Contains(host, "@"):
+		v.failf("holds a login, which every alert would show; remove it")
+	case len(link) > maxRunbook:
+		v.failf("is longer than %d characters; use a shorter link", maxRunbook)
+	}
+	return link
+}

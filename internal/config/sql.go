@@ -1,0 +1,235 @@
+package config
+
+import (
+	"errors"
+	"regexp"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// PostgreSQL's lexical rules, with standard_conforming_strings on. Every
+// character outside ASCII is a letter to it.
+const (
+	bareNamePattern     = `[A-Za-z_[:^ascii:]][\w$[:^ascii:]]*`
+	quotedNamePattern   = `"(?:[^"\x00]|"")+"`
+	namePattern         = `(?:` + bareNamePattern + `|` + quotedNamePattern + `)`
+	dollarTagPattern    = `\$(?:[A-Za-z_[:^ascii:]][\w[:^ascii:]]*)?\$`
+	maxNameBytes        = 63
+	lookalikeCharacters = curlyQuotes + "\u00A0"
+)
+
+var (
+	relationName = regexp.MustCompile(`^(?:(` + namePattern + `)\.)?(` + namePattern + `)$`)
+	quotedName   = regexp.MustCompile(`^` + quotedNamePattern + `$`)
+	leadingName  = regexp.MustCompile(`^` + bareNamePattern)
+	leadingTag   = regexp.MustCompile(`^` + dollarTagPattern)
+	leadingWhere = regexp.MustCompile(`(?i)^where\s+`)
+	// A string goes on in the next one if only a line break and comments part them.
+	continuation = regexp.MustCompile(`^[ \t\f\v]*(?:--[^\n\r]*)?[\n\r](?:[\s\v]|--[^\n\r]*[\n\r])*'`)
+)
+
+// relation is a table's name as written in SQL.
+type relation struct{ schema, name string }
+
+func (r relation) String() string { return r.qualifier() + r.name }
+
+func (r relation) qualifier() string {
+	if r.schema == "" {
+		return ""
+	}
+	return r.schema + "."
+}
+
+// catalogName is the table's own name as PostgreSQL stores it.
+func (r relation) catalogName() string {
+	if quotedName.MatchString(r.name) {
+		return unquote(r.name)
+	}
+	return strings.Map(func(c rune) rune {
+		if 'A' <= c && c <= 'Z' {
+			return c + 'a' - 'A'
+		}
+		return c
+	}, r.name)
+}
+
+func parseRelation(text string) (relation, bool) {
+	parts := relationName.FindStringSubmatch(text)
+	if parts == nil {
+		return relation{}, false
+	}
+	return relation{schema: parts[1], name: parts[2]}, true
+}
+
+func (v value) relation() relation {
+	r, ok := parseRelation(v.text())
+	if v.set() && !ok {
+		v.failf(`must be a table's name as written in SQL and nothing more, such as jobs, app.jobs or '"App"."Mail jobs"'`)
+	}
+	return r
+}
+
+func unquote(name string) string {
+	if !quotedName.MatchString(name) {
+		return name
+	}
+	return strings.ReplaceAll(name[1:len(name)-1], `""`, `"`)
+}
+
+// name returns a role's or column's name as PostgreSQL stores it.
+func (w word) name() string {
+	name := unquote(w.text)
+	switch {
+	case strings.Contains(name, "://"):
+		w.failf("must be a name, not a URL; a login goes in %s", w.spell("worker.url"))
+	case name == "" || len(name) > maxNameBytes || strings.ContainsRune(name, 0):
+		w.failf("must be a name of 1 to %d bytes", maxNameBytes)
+	}
+	return name
+}
+
+// sql reads a condition or a query that is safe to splice as "(" + sql + "\n)".
+func (v value) sql() string {
+	if !v.set() {
+		return ""
+	}
+	text := strings.TrimSpace(v.expandedAs(sqlSyntax))
+	found, err := scanFragment(leadingWhere.ReplaceAllString(text, ""))
+	if v.reader.file != "" {
+		v.checkNotMangled(found.lineComment)
+	}
+	v.check(err)
+	return found.sql
+}
+
+// checkNotMangled catches the two ways in which YAML quietly drops part of a condition.
+func (v value) checkNotMangled(lineComment string) {
+	if comment := v.node.LineComment; v.node.Style == 0 && (strings.HasPrefix(comment, "#>") || strings.HasPrefix(comment, "#-")) {
+		v.failf("YAML takes the # of this SQL operator for a comment; write the SQL on its own line after `|`")
+	}
+	if v.node.Style == yaml.LiteralStyle || lineComment == "" || !strings.Contains(v.node.Value, lineComment) {
+		return
+	}
+	if v.node.Line > len(v.reader.lines) || !strings.Contains(v.reader.lines[v.node.Line-1], lineComment) {
+		v.failf("YAML joins these lines, so the -- comment would swallow the SQL after it; write the SQL on its own lines after `|`")
+	}
+}
+
+type fragment struct {
+	sql         string // without a closing semicolon
+	lineComment string // the first
+}
+
+// scanFragment checks that text stays inside the parentheses it is put in.
+func scanFragment(text string) (fragment, error) {
+	found := fragment{sql: text}
+	if strings.ContainsRune(text, 0) {
+		return found, errors.New("holds a NUL character; remove it")
+	}
+	depth, empty, ended := 0, true, false
+	for rest := text; rest != ""; {
+		token, err := nextToken(rest)
+		if err != nil {
+			return found, err
+		}
+		switch {
+		case strings.HasPrefix(token, "--"):
+			if found.lineComment == "" {
+				found.lineComment = token
+			}
+		case strings.HasPrefix(token, "/*") || strings.TrimSpace(token) == "":
+		case token == ";":
+			if !ended {
+				found.sql, ended = strings.TrimSpace(text[:len(text)-len(rest)]), true
+			}
+		case ended:
+			return found, errors.New("has a semicolon in the middle; write one condition or query")
+		default:
+			empty = false
+			if depth += nesting[token]; depth < 0 {
+				return found, errors.New("has a ) that closes nothing; balance the parentheses")
+			}
+		}
+		rest = rest[len(token):]
+	}
+	switch {
+	case depth > 0:
+		return found, errors.New("has a ( that is never closed; balance the parentheses")
+	case empty:
+		return found, errors.New("is empty; write SQL, such as status = 'pending' or true")
+	}
+	return found, nil
+}
+
+var nesting = map[string]int{"(": 1, ")": -1}
+
+// nextToken returns the comment, quoted text or name that text starts with, or else its first byte.
+func nextToken(text string) (string, error) {
+	switch {
+	case strings.HasPrefix(text, "--"):
+		if end := strings.IndexAny(text, "\r\n"); end >= 0 {
+			return text[:end], nil
+		}
+		return text, nil
+	case strings.HasPrefix(text, "/*"):
+		return blockComment(text)
+	case text[0] == '\'' || text[0] == '"':
+		return delimited(text, text[:1])
+	case strings.HasPrefix(text, "e'") || strings.HasPrefix(text, "E'"):
+		return escapeString(text)
+	case len(text) > 1 && text[0] == '$' && '0' <= text[1] && text[1] <= '9':
+		return "", errors.New("has a parameter such as $1, and nothing supplies one; write the value in its place")
+	}
+	if tag := leadingTag.FindString(text); tag != "" {
+		return delimited(text, tag)
+	}
+	name := leadingName.FindString(text)
+	if strings.ContainsAny(name, lookalikeCharacters) {
+		return "", errors.New(`has a curly quote or a no-break space; use ', " or an ordinary space`)
+	}
+	return text[:max(len(name), 1)], nil
+}
+
+var errOpenQuote = errors.New("has a quote that is never closed; close it, and if the SQL holds a #, write it on its own line after `|`")
+
+// delimited needs no rule for a doubled quote, which reads as two tokens that touch.
+func delimited(text, quote string) (string, error) {
+	length := strings.Index(text[len(quote):], quote)
+	if length < 0 {
+		return "", errOpenQuote
+	}
+	return text[:length+2*len(quote)], nil
+}
+
+func escapeString(text string) (string, error) {
+	for i := len("e'"); i < len(text); i++ {
+		switch {
+		case text[i] == '\\' || strings.HasPrefix(text[i:], "''"):
+			i++
+		case text[i] == '\'':
+			gap := continuation.FindString(text[i+1:])
+			if gap == "" {
+				return text[:i+1], nil
+			}
+			i += len(gap)
+		}
+	}
+	return "", errOpenQuote
+}
+
+func blockComment(text string) (string, error) {
+	for i, depth := 0, 0; i+1 < len(text); i++ {
+		switch text[i : i+2] {
+		case "/*":
+			depth++
+			i++
+		case "*/":
+			if depth--; depth == 0 {
+				return text[:i+2], nil
+			}
+			i++
+		}
+	}
+	return "", errors.New("has a /* comment that is never closed; end it with */")
+}
