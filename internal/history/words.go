@@ -1,6 +1,8 @@
 package history
 
 import (
+	"time"
+
 	"github.com/blindspot-pg/blindspot/event"
 	"github.com/blindspot-pg/blindspot/internal/plain"
 )
@@ -36,4 +38,29 @@ func Jobs(n *int64, complete bool) string {
 	default:
 		return plain.Number(*n) + "+"
 	}
+}
+
+// Counts spells what a state event says of its jobs, such as "3 of 5 jobs hidden".
+// It is empty where the counts are not known.
+func Counts(state *event.State) string {
+	if state.Pending == nil {
+		return ""
+	}
+	pending := Jobs(state.Pending, state.Complete) + " jobs"
+	if *state.Pending == 1 && state.Complete {
+		pending = "1 job"
+	}
+	switch {
+	case *state.Pending == 0 && state.Complete:
+		return "no job pending"
+	case state.Hidden != nil && *state.Hidden > 0:
+		return Jobs(state.Hidden, state.Complete) + " of " + pending + " hidden"
+	default:
+		return pending + " pending"
+	}
+}
+
+// Unwatched spells a gap.
+func Unwatched(gap *event.Gap) string {
+	return "not watched for " + plain.Duration(gap.To.Sub(gap.From)) + ", from " + gap.From.UTC().Format(time.DateTime)
 }

@@ -1,0 +1,181 @@
+package history
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"hash/maphash"
+	"io"
+	"math"
+	"os"
+	"time"
+)
+
+// File is a kept file of events, as `replay --json` writes it.
+type File struct {
+	name string
+	warn func(string)
+	// kept holds the events. For a pipe it is a temporary copy of what has been
+	// read from rest so far, since a story takes two passes.
+	kept *os.File
+	rest io.ReadCloser
+
+	warned bool
+}
+
+// OpenFile opens a kept file, or stdin if path is "-". It tells warn if the last
+// event is cut off.
+func OpenFile(ctx context.Context, path string, stdin io.Reader, warn func(string)) (*File, error) {
+	f, pipe := &File{name: "standard input", warn: warn}, io.NopCloser(stdin)
+	if path != "-" {
+		file, err := os.Open(path)
+		if err != nil {
+			return nil, err
+		}
+		if info, err := file.Stat(); err == nil && info.Mode().IsRegular() {
+			return &File{name: path, warn: warn, kept: file}, nil
+		}
+		f.name, pipe = path, file
+	}
+	var err error
+	if f.kept, err = os.CreateTemp("", "blindspot-"); err != nil {
+		return nil, errors.Join(fmt.Errorf("reading a pipe needs a temporary file: %w; set TMPDIR, or name a file", err), pipe.Close())
+	}
+	// A read of a terminal cannot be interrupted, so it is left to a goroutine.
+	rest, feed := io.Pipe()
+	f.rest = rest
+	go func() {
+		defer pipe.Close()
+		defer context.AfterFunc(ctx, func() { feed.CloseWithError(ctx.Err()) })()
+		_, err := io.Copy(feed, pipe)
+		feed.CloseWithError(err)
+	}()
+	return f, os.Remove(f.kept.Name())
+}
+
+// Close releases the file.
+func (f *File) Close() {
+	_ = f.kept.Close()
+	if f.rest != nil {
+		_ = f.rest.Close()
+	}
+}
+
+// Read implements Source. An event that the file holds twice is visited once.
+func (f *File) Read(ctx context.Context, filter Filter, visit func(Record) error) error {
+	seen := repeats{latest: map[string]*instant{}, seed: maphash.MakeSeed()}
+	return f.scan(ctx, filter, math.MaxUint64, func(r Record) error {
+		if seen.all == nil && !seen.advances(r) {
+			seen.all = map[uint64]struct{}{}
+			err := f.scan(ctx, filter, r.position-1, func(earlier Record) error { seen.add(earlier); return nil })
+			if err != nil {
+				return err
+			}
+		}
+		if seen.all != nil && !seen.add(r) {
+			return nil
+		}
+		return visit(r)
+	})
+}
+
+// repeats spots events that were read before. While each queue's time only
+// advances none can be, so all IDs are kept only in a file that goes back in time.
+type repeats struct {
+	latest map[string]*instant // by queue
+	all    map[uint64]struct{}
+	seed   maphash.Seed
+}
+
+type instant struct {
+	time time.Time
+	ids  map[string]bool
+}
+
+func (s *repeats) advances(r Record) bool {
+	latest := s.latest[r.Queue]
+	if latest == nil {
+		latest = &instant{ids: map[string]bool{}}
+		s.latest[r.Queue] = latest
+	}
+	if r.Time.After(latest.time) {
+		latest.time = r.Time
+		clear(latest.ids)
+	}
+	if r.Time.Before(latest.time) || latest.ids[r.ID] {
+		return false
+	}
+	latest.ids[r.ID] = true
+	return true
+}
+
+func (s *repeats) add(r Record) (isNew bool) {
+	known := len(s.all)
+	s.all[maphash.Comparable(s.seed, [2]string{r.Source, r.ID})] = struct{}{}
+	return len(s.all) > known
+}
+
+// scan visits the selected events among the file's first so many, repeats included.
+func (f *File) scan(ctx context.Context, filter Filter, most uint64, visit func(Record) error) error {
+	var text io.Reader = io.NewSectionReader(f.kept, 0, math.MaxInt64)
+	if f.rest != nil && most == math.MaxUint64 {
+		text = io.MultiReader(text, io.TeeReader(f.rest, f.kept))
+	}
+	objects := newObjects(text)
+	for position := uint64(1); position <= most && objects.Scan(); position++ {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		// The first is always decoded, to refuse a file of something else.
+		if position > 1 && !bytes.Contains(objects.Bytes(), filter.containing) {
+			continue
+		}
+		message := bytes.Clone(objects.Bytes())
+		e, err := decode(message)
+		if err != nil {
+			return f.badAt(objects.line, err)
+		}
+		if filter.Matches(e) {
+			if err := visit(Record{e, message, position}); err != nil {
+				return err
+			}
+		}
+		if position == most {
+			return nil
+		}
+	}
+	err := objects.Err()
+	switch {
+	case ctx.Err() != nil:
+		return ctx.Err()
+	case errors.Is(err, errCutOff) && objects.count > 0:
+		if !f.warned {
+			f.warn(fmt.Sprintf("%s:%d: the last event is cut off, and is left out", f.name, objects.line))
+		}
+		f.warned = true
+	case err != nil:
+		return f.badAt(objects.line, err)
+	}
+	return nil
+}
+
+func (f *File) badAt(line int, err error) error {
+	return fmt.Errorf("%s:%d: %w; the file must hold what `blindspot replay --json` writes", f.name, line, err)
+}
+
+func (f *File) find(ctx context.Context, id string) (Record, error) {
+	found := finder{id: id}
+	err := f.scan(ctx, ofIncident(id), math.MaxUint64, found.visit)
+	return found.best, unlessEnough(err)
+}
+
+func (f *File) gather(ctx context.Context, anchor Record, visit func(Record) error) error {
+	return f.Read(ctx, Filter{Queues: []string{anchor.Queue}, containing: []byte(anchor.Queue)}, func(r Record) error {
+		// Files can be joined from installations that each have a queue of this name.
+		if r.Source != anchor.Source {
+			return nil
+		}
+		return visit(r)
+	})
+}

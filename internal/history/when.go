@@ -1,0 +1,45 @@
+package history
+
+import (
+	"errors"
+	"regexp"
+	"strconv"
+	"strings"
+	"time"
+)
+
+var (
+	leadingDays = regexp.MustCompile(`^(\d{1,4}(?:\.\d+)?)([dw])(.*)$`)
+	errWhen     = errors.New("write a duration (90m, 7d), a date (2027-01-02), a UTC time (2027-01-02 03:04) or RFC 3339 (2027-01-02T03:04:05+01:00)")
+)
+
+// ParseTime reads a duration before now, a date or a time. Without a zone it is
+// UTC, as timelines print it. A date stands for its first instant, and next is
+// the first instant after what the text names.
+func ParseTime(text string, now time.Time) (first, next time.Time, err error) {
+	text = strings.TrimSpace(text)
+	if day, err := time.Parse(time.DateOnly, text); err == nil {
+		return day, day.AddDate(0, 0, 1), nil
+	}
+	stamp := strings.Replace(strings.TrimSuffix(strings.ToUpper(text), " UTC"), " ", "T", 1)
+	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04Z07:00", "2006-01-02T15:04:05", "2006-01-02T15:04"} {
+		if at, err := time.Parse(layout, stamp); err == nil {
+			return at, at.Add(time.Nanosecond), nil
+		}
+	}
+	var days float64
+	text = strings.TrimPrefix(text, "-")
+	if parts := leadingDays.FindStringSubmatch(text); parts != nil {
+		days, _ = strconv.ParseFloat(parts[1], 64)
+		if parts[2] == "w" {
+			days *= 7
+		}
+		text = "0s" + parts[3]
+	}
+	rest, err := time.ParseDuration(text)
+	if err != nil || rest < 0 {
+		return first, next, errWhen
+	}
+	at := now.Add(-time.Duration(days * 24 * float64(time.Hour))).Add(-rest)
+	return at, at.Add(time.Nanosecond), nil
+}
