@@ -118,6 +118,9 @@ func Parse(message []byte) (Event, error) {
 	default:
 		return e, nil
 	}
+	if len(raw.Data) == 0 || raw.Data[0] != '{' {
+		return Event{}, fmt.Errorf("data of a %s event: not an object", e.Type)
+	}
 	if err := json.Unmarshal(raw.Data, data); err != nil {
 		return Event{}, fmt.Errorf("data of a %s event: %w", e.Type, err)
 	}
