@@ -1,0 +1,132 @@
+version: "2"
+
+linters:
+  default: standard # errcheck, govet, ineffassign, staticcheck, unused
+  enable:
+    - bidichk
+    - bodyclose
+    - copyloopvar
+    - depguard
+    - durationcheck
+    - errorlint
+    - gocheckcompilerdirectives
+    - gocritic
+    - intrange
+    - makezero
+    - modernize
+    - nilnesserr
+    - nolintlint
+    - reassign
+    - revive
+    - sloglint
+    - unconvert
+    - usestdlibvars
+    - wastedassign
+
+  settings:
+    depguard:
+      rules:
+        event:
+          files: ["${base-path}/event/*.go", "!$test"]
+          list-mode: strict
+          allow: [$gostd]
+        worker-helper:
+          files: ["${base-path}/*.go", "!$test"]
+          list-mode: strict
+          allow: [$gostd]
+        notifier:
+          files: ["${base-path}/notifier/**", "!$test"]
+          deny:
+            - {pkg: github.com/jackc/pgx, desc: the notifier knows only events}
+            - {pkg: github.com/blindspot-pg/blindspot/detector, desc: the notifier knows only events}
+            - {pkg: github.com/blindspot-pg/blindspot/listener, desc: the notifier knows only events}
+            - {pkg: github.com/blindspot-pg/blindspot/sql, desc: the notifier knows only events}
+        postgres-only:
+          files:
+            - "${base-path}/detector/probe/**"
+            - "${base-path}/detector/cause/**"
+            - "${base-path}/sql/**"
+            - "${base-path}/listener/**"
+            - "!$test"
+          deny:
+            - {pkg: github.com/nats-io, desc: this package talks only to PostgreSQL}
+            - {pkg: github.com/slack-go, desc: this package talks only to PostgreSQL}
+            - {pkg: github.com/blindspot-pg/blindspot/internal/stream, desc: this package talks only to PostgreSQL}
+            - {pkg: github.com/blindspot-pg/blindspot/notifier, desc: this package talks only to PostgreSQL}
+        incident:
+          files: ["${base-path}/detector/incident/**", "!$test"]
+          list-mode: strict
+          allow:
+            - $gostd
+            - github.com/blindspot-pg/blindspot/event
+            - github.com/blindspot-pg/blindspot/internal/plain
+        incident-is-pure:
+          files: ["${base-path}/detector/incident/**", "!$test"]
+          deny:
+            - {pkg: database, desc: the life cycle does no I/O}
+            - {pkg: io, desc: the life cycle does no I/O}
+            - {pkg: log, desc: the life cycle does no I/O}
+            - {pkg: net, desc: the life cycle does no I/O}
+            - {pkg: os, desc: the life cycle does no I/O}
+            - {pkg: syscall, desc: the life cycle does no I/O}
+        config:
+          files: ["${base-path}/internal/config/**", "!$test"]
+          deny:
+            - {pkg: github.com/jackc/pgx, desc: the configuration talks to no server}
+            - {pkg: github.com/nats-io, desc: the configuration talks to no server}
+        # Test support imports "testing", so this also holds for *test packages not listed.
+        test-support:
+          files: ["!$test", "!${base-path}/**/*test/*.go", "!${base-path}/internal/throwaway/wait/*.go"]
+          deny:
+            - {pkg: testing, desc: for tests only}
+            - {pkg: pgregory.net/rapid, desc: for tests only}
+            - {pkg: github.com/blindspot-pg/blindspot/internal/stream/streamtest, desc: for tests only}
+            - {pkg: github.com/blindspot-pg/blindspot/internal/throwaway/pgtest, desc: for tests only}
+            - {pkg: github.com/blindspot-pg/blindspot/internal/throwaway/wait, desc: for tests only}
+        stand-ins:
+          files:
+            - "!$test"
+            - "!${base-path}/**/*test/*.go"
+            - "!${base-path}/internal/{bench,demo,faults,slackfake,throwaway}/**"
+          deny:
+            - {pkg: github.com/blindspot-pg/blindspot/internal/slackfake, desc: "for the demo, the benchmark and tests only"}
+            - {pkg: github.com/blindspot-pg/blindspot/internal/throwaway, desc: "for the demo, the benchmark and tests only"}
+    errcheck:
+      exclude-functions:
+        - (*github.com/jackc/pgx/v5.Conn).Close
+        - (github.com/jackc/pgx/v5.Tx).Rollback
+    gocritic:
+      disabled-checks: [ifElseChain]
+    nolintlint:
+      require-explanation: true
+      require-specific: true
+    revive:
+      rules:
+        - name: context-as-argument
+          arguments: [{allowTypesBefore: "*testing.T,testing.TB,*testing.B"}]
+        - name: context-keys-type
+        - name: dot-imports
+        - name: error-naming
+        - name: error-return
+        - name: exported
+          arguments: [disableStutteringCheck]
+        - name: indent-error-flow
+        - name: package-comments
+        - name: receiver-naming
+        - name: superfluous-else
+        - name: unreachable-code
+        - name: var-declaration
+
+  exclusions:
+    presets: [std-error-handling, common-false-positives]
+    paths: [node_modules]
+
+formatters:
+  enable: [gofmt, goimports]
+  settings:
+    goimports:
+      local-prefixes: [github.com/blindspot-pg/blindspot]
+
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0
