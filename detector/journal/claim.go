@@ -21,6 +21,11 @@ func (j *Journal) takeClaim(ctx context.Context, l link, q *queue) error {
 	if err != nil {
 		return err
 	}
+	if revision != 0 && found.Copy != l.me.Copy {
+		if dropped, err := j.leaveToOthers(ctx, l, q, found); dropped || err != nil {
+			return err
+		}
+	}
 	if found.Copy != "" && found.Copy != l.me.Copy {
 		theirs, _, err := get[presence](ctx, l.bucket, copyKey+found.Copy)
 		if err != nil {

@@ -119,7 +119,7 @@ func (j *Journal) renew(ctx context.Context, l link, afterFailure bool) error {
 }
 
 func (j *Journal) openStore(ctx context.Context, l *link) (err error) {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	ctx, cancel := j.conn.Request(ctx, requestTimeout)
 	defer cancel()
 	if l.stream, err = j.conn.Stream(ctx); err != nil {
 		return err
@@ -133,7 +133,7 @@ func (j *Journal) openStore(ctx context.Context, l *link) (err error) {
 
 // announce writes this copy's presence, in a new session if the last has ended.
 func (j *Journal) announce(ctx context.Context, l *link, leaving bool) error {
-	ctx, cancel := context.WithTimeout(ctx, renewTimeout)
+	ctx, cancel := j.conn.Request(ctx, renewTimeout)
 	defer cancel()
 	write := func(p presence, revision uint64) error {
 		p.Process, p.At, p.Ended, p.Released = j.process, time.Now(), leaving, l.released

@@ -2,7 +2,6 @@ package journal
 
 import (
 	"context"
-	"slices"
 	"strings"
 	"time"
 
@@ -31,55 +30,58 @@ func (j *Journal) addRemoval(q *queue) {
 // forget drops a removed queue from the data directory.
 func (j *Journal) forget(q *queue) {
 	j.disk.write(record{Queue: q.name, Forget: true})
-	q.outbox, q.removed, q.leader, q.saveAt = new(outbox), false, nil, time.Time{}
 	delete(j.queues, q.name)
+	q.removed = false
+	close(q.forgotten)
+}
+
+// leaveToOthers forgets a queue outside the config whose removal is not this
+// copy's to record: it is done already, or its leader shared no queue with this
+// copy and so is a different detector.
+func (j *Journal) leaveToOthers(ctx context.Context, l link, q *queue, found claim) (forgotten bool, err error) {
+	j.mu.Lock()
+	skip := !q.removed || found.Copy == "" && len(q.Waiting) > 0
+	j.mu.Unlock()
+	if skip {
+		return false, nil
+	}
+	if found.Copy != "" {
+		theirs, _, err := get[[]string](ctx, l.bucket, setupKey+found.Copy)
+		if err != nil || overlap(j.disk.header.Queues, theirs) {
+			return false, err
+		}
+	}
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if forgotten = q.removed; forgotten {
+		j.forget(q)
+	}
+	return forgotten, nil
 }
 
 // survey is for a copy with no past, such as a new container, which cannot know
 // from its data directory what has been removed.
 func (j *Journal) survey(ctx context.Context) {
 	for pause := 10 * time.Millisecond; j.disk.fresh && await(ctx, time.After(pause)); pause = min(2*pause, requestTimeout) {
-		if l, trouble := j.currentLink(); l.bucket != nil && trouble == nil && j.adoptRemoved(ctx, l) == nil {
+		if l, trouble := j.currentLink(); l.bucket != nil && trouble == nil && j.suspectOthers(ctx, l) == nil {
 			return
 		}
 	}
 }
 
-// adoptRemoved finds the queues outside the config whose leader shared a queue
-// with this copy, and so was a copy of the same detector. They count as removed
-// if that one is gone.
-func (j *Journal) adoptRemoved(ctx context.Context, l link) error {
-	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+// suspectOthers takes every claimed queue outside the config for a removed one,
+// until its claim shows otherwise.
+func (j *Journal) suspectOthers(ctx context.Context, l link) error {
+	ctx, cancel := j.conn.Request(ctx, requestTimeout)
 	defer cancel()
 	keys, err := l.bucket.ListKeysFiltered(ctx, queueKey+"*")
 	if err != nil {
 		return err
 	}
-	mine := j.disk.header.Queues
-	var others []string
 	for key := range keys.Keys() {
-		if name := strings.TrimPrefix(key, queueKey); !slices.Contains(mine, name) {
-			others = append(others, name)
-		}
-	}
-	related := map[string]bool{"": false}
-	for _, name := range others {
-		found, _, err := get[claim](ctx, l.bucket, queueKey+name)
-		if err != nil {
-			return err
-		}
-		if _, known := related[found.Copy]; !known {
-			theirs, _, err := get[[]string](ctx, l.bucket, setupKey+found.Copy)
-			if err != nil {
-				return err
-			}
-			related[found.Copy] = j.embedded || overlap(mine, theirs)
-		}
 		j.mu.Lock()
-		if related[found.Copy] && j.queues[name] == nil {
-			q := j.queue(name)
-			q.removed = true
-			signal(q.work)
+		if name := strings.TrimPrefix(key, queueKey); j.queues[name] == nil {
+			j.queue(name).removed = true
 		}
 		j.mu.Unlock()
 	}

@@ -36,7 +36,7 @@ func (j *Journal) watchRivals(ctx context.Context, l link) bool {
 }
 
 func (j *Journal) watchRival(ctx context.Context, l link, leader owner) error {
-	ctx, cancel := context.WithTimeout(ctx, renewTimeout)
+	ctx, cancel := j.conn.Request(ctx, renewTimeout)
 	defer cancel()
 	found, revision, err := get[presence](ctx, l.bucket, copyKey+leader.Copy)
 	if err != nil {

@@ -16,9 +16,10 @@ var ErrTermOver = errors.New("this copy no longer leads the queue")
 // queue is a queue's outbox and what this process knows of its leadership.
 type queue struct {
 	*outbox
-	name    string
-	work    chan struct{} // wakes the worker
-	changed chan struct{} // wakes Lead
+	name      string
+	work      chan struct{} // wakes the worker
+	changed   chan struct{} // wakes Lead
+	forgotten chan struct{} // ends the worker
 
 	wanted  bool // Lead has been called
 	removed bool // it is not in the config
@@ -39,7 +40,10 @@ type queue struct {
 func (j *Journal) queue(name string) *queue {
 	q := j.queues[name]
 	if q == nil {
-		q = &queue{outbox: j.disk.outbox(name), name: name, work: make(chan struct{}, 1), changed: make(chan struct{}, 1)}
+		q = &queue{
+			outbox: j.disk.outbox(name), name: name,
+			work: make(chan struct{}, 1), changed: make(chan struct{}, 1), forgotten: make(chan struct{}),
+		}
 		j.queues[name] = q
 		if j.start != nil {
 			j.start(q)

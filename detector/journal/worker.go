@@ -35,6 +35,8 @@ func (j *Journal) serve(ctx context.Context, q *queue) {
 		select {
 		case <-ctx.Done():
 			return
+		case <-q.forgotten:
+			return
 		case <-q.work:
 		case <-again:
 		}
@@ -88,7 +90,7 @@ func (j *Journal) chore(do task) task {
 			return err
 		}
 		defer j.chores.Release(1)
-		ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+		ctx, cancel := j.conn.Request(ctx, requestTimeout)
 		defer cancel()
 		return do(ctx, l, q)
 	}
@@ -130,7 +132,7 @@ func (j *Journal) storeFirst(ctx context.Context, _ link, q *queue) error {
 	head := q.heads[subject]
 	j.mu.Unlock()
 
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	ctx, cancel := j.conn.Request(ctx, requestTimeout)
 	defer cancel()
 	ack, err := j.publish(ctx, e, head)
 	if tooLarge(err) {

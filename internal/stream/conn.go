@@ -36,6 +36,7 @@ type Conn struct {
 	checked     atomic.Bool // the stream has been seen to serve
 	lastFailure atomic.Pointer[string]
 	closeOnce   sync.Once
+	requests    sync.Map // of *context.CancelFunc, for Request
 }
 
 // Serve connects `run` to the store, embedding a server if the config names none.
@@ -62,18 +63,15 @@ func Serve(ctx context.Context, cfg *config.Config, log *slog.Logger) (*Conn, er
 // through the process that has it open, or else opened until Close.
 func Open(ctx context.Context, cfg *config.Config) (*Conn, error) {
 	c := newConn(cfg, slog.New(slog.DiscardHandler))
-	if cfg.NATS.URL != "" {
-		if err := c.connect(); err != nil {
-			return nil, err
-		}
-		return c, nil
-	}
 	var err error
-	c.host, err = hostForGuest(ctx, cfg.DataDir, c.log, func(h *host) error {
-		c.host = h
-		return c.connect()
-	})
+	if cfg.NATS.URL != "" {
+		err = c.connect()
+	} else {
+		c.host = newHost(cfg.DataDir, c.log)
+		err = c.host.visit(ctx, c.connect)
+	}
 	if err != nil {
+		c.Close()
 		return nil, err
 	}
 	return c, nil
@@ -94,7 +92,7 @@ func (c *Conn) connect(extra ...nats.Option) error {
 		nats.IgnoreAuthErrorAbort(),
 		nats.FlusherTimeout(5*time.Second),
 		nats.NoCallbacksAfterClientClose(),
-		nats.DisconnectErrHandler(func(_ *nats.Conn, err error) { c.failed(err) }),
+		nats.DisconnectErrHandler(c.disconnected),
 		nats.ReconnectErrHandler(func(_ *nats.Conn, err error) { c.failed(err) }),
 		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) { c.failed(err) }),
 		nats.ConnectHandler(c.connected),
@@ -157,6 +155,24 @@ func (c *Conn) failed(err error) {
 func (c *Conn) connected(*nats.Conn) {
 	if c.lastFailure.Swap(nil) != nil {
 		c.log.Info("connected to NATS")
+	}
+}
+
+func (c *Conn) disconnected(_ *nats.Conn, err error) {
+	c.failed(err)
+	for cancel := range c.requests.Range {
+		(*cancel.(*context.CancelFunc))()
+	}
+}
+
+// Request returns a context for a request that will be retried. It ends after the
+// limit, or as soon as the connection is lost, when no reply can come any more.
+func (c *Conn) Request(ctx context.Context, limit time.Duration) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	c.requests.Store(&cancel, nil)
+	return ctx, func() {
+		c.requests.Delete(&cancel)
+		cancel()
 	}
 }
 

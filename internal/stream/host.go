@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/gofrs/flock"
+	"github.com/nats-io/nats.go"
 )
 
 const (
@@ -77,33 +78,30 @@ func hostForRun(ctx context.Context, dataDir string, log *slog.Logger) (*host, e
 	return h, nil
 }
 
-// hostForGuest returns once connect succeeds, serving the store if nobody does.
-func hostForGuest(ctx context.Context, dataDir string, log *slog.Logger, connect func(*host) error) (*host, error) {
-	if _, err := os.Stat(storeDir(dataDir)); errors.Is(err, fs.ErrNotExist) {
-		return nil, fmt.Errorf("%w in %s: start `blindspot run`, or check data_dir", ErrNoStore, dataDir)
+// visit makes h a guest. It returns once connect succeeds, serving the store if nobody does.
+func (h *host) visit(ctx context.Context, connect func(...nats.Option) error) error {
+	if _, err := os.Stat(storeDir(h.dir)); errors.Is(err, fs.ErrNotExist) {
+		return fmt.Errorf("%w in %s: start `blindspot run`, or check data_dir", ErrNoStore, h.dir)
 	}
-	h := newHost(dataDir, log)
 	h.guest = true
 	ctx, cancel := context.WithTimeout(ctx, 15*time.Second)
 	defer cancel()
 	if _, err := h.guestLock.TryRLockContext(ctx, lockRetry); err != nil {
-		return nil, fmt.Errorf("open the store in %s, as the user that runs blindspot: %w", dataDir, err)
+		return fmt.Errorf("open the store in %s, as the user that runs blindspot: %w", h.dir, err)
 	}
 	for {
 		if !h.runIsUp() {
 			if err := h.serve(); err != nil {
-				h.close()
-				return nil, err
+				return err
 			}
 		}
-		err := connect(h)
+		err := connect()
 		if err == nil {
 			break
 		}
 		select {
 		case <-ctx.Done():
-			h.close()
-			return nil, fmt.Errorf("the process that has the store in %s open does not answer (is it suspended?): %w", dataDir, err)
+			return fmt.Errorf("the process that has the store in %s open does not answer (is it suspended?): %w", h.dir, err)
 		case <-time.After(lockRetry):
 		}
 	}
@@ -116,7 +114,7 @@ func hostForGuest(ctx context.Context, dataDir string, log *slog.Logger, connect
 			h.release()
 		}
 	})
-	return h, nil
+	return nil
 }
 
 func within(ctx context.Context, limit time.Duration, lock func(context.Context, time.Duration) (bool, error)) error {

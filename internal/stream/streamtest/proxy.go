@@ -1,0 +1,95 @@
+package streamtest
+
+import (
+	"bytes"
+	"net"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+)
+
+// Proxy is a network link to a Server that a test can break.
+type Proxy struct {
+	listener net.Listener
+	target   string
+	cut      atomic.Bool
+	loseNext atomic.Pointer[string]
+
+	mu    sync.Mutex
+	conns []net.Conn
+}
+
+// NewProxy forwards connections to the server until the test ends.
+func NewProxy(t testing.TB, s *Server) *Proxy {
+	t.Helper()
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	p := &Proxy{listener: listener, target: strings.TrimPrefix(s.URL(), "nats://")}
+	t.Cleanup(func() { _ = listener.Close(); p.Cut() })
+	go func() {
+		for {
+			client, err := listener.Accept()
+			if err != nil {
+				return
+			}
+			p.link(client)
+		}
+	}()
+	return p
+}
+
+// URL returns the address to give a client.
+func (p *Proxy) URL() string { return "nats://" + p.listener.Addr().String() }
+
+// Cut closes every connection, and refuses new ones until Mend.
+func (p *Proxy) Cut() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.cut.Store(true)
+	for _, conn := range p.conns {
+		_ = conn.Close()
+	}
+	p.conns = nil
+}
+
+// Mend lets connections through again.
+func (p *Proxy) Mend() { p.cut.Store(false) }
+
+// IsCut reports whether the link is cut.
+func (p *Proxy) IsCut() bool { return p.cut.Load() }
+
+// CutAtReply cuts the link in place of the next reply that contains the text.
+func (p *Proxy) CutAtReply(text string) { p.loseNext.Store(&text) }
+
+func (p *Proxy) link(client net.Conn) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if !p.cut.Load() {
+		if server, err := net.Dial("tcp", p.target); err == nil {
+			p.conns = append(p.conns, client, server)
+			go p.forward(server, client, false)
+			go p.forward(client, server, true)
+			return
+		}
+	}
+	_ = client.Close()
+}
+
+func (p *Proxy) forward(to, from net.Conn, replies bool) {
+	defer func() { _ = to.Close() }()
+	buffer := make([]byte, 32<<10)
+	for {
+		n, err := from.Read(buffer)
+		if text := p.loseNext.Load(); replies && text != nil && bytes.Contains(buffer[:n], []byte(*text)) {
+			p.loseNext.Store(nil)
+			p.Cut()
+			return
+		}
+		if _, failed := to.Write(buffer[:n]); failed != nil || err != nil {
+			return
+		}
+	}
+}
