@@ -12,8 +12,11 @@ const fromEnvironment = "postgres://"
 // pairValuePattern is a value in libpq's key=value form: quoted, or up to a space.
 const pairValuePattern = `(?:'(?:[^'\\]|\\.)*'|(?:[^\s'\\]|\\.)(?:[^\s\\]|\\.)*)`
 
+const afterLoginPattern = `[^@?]*(?:\?(?:[^@&=]+=[^&]*&?)*)?`
+
 var (
-	postgresURL = regexp.MustCompile(`(?s)^postgres(?:ql)?://(?:[^@/]*@)?([^?]*)`)
+	// The first @ ends the login, and only a parameter's value may hold another.
+	postgresURL = regexp.MustCompile(`^postgres(?:ql)?://(?:[^@/]*@` + afterLoginPattern + `|[^@/]*(?:/` + afterLoginPattern + `)?)$`)
 	keyValues   = regexp.MustCompile(`(?s)^(?:\w+\s*=\s*` + pairValuePattern + `\s+)*\w+\s*=\s*` + pairValuePattern + `?\s*$`)
 	badPercent  = regexp.MustCompile(`%(?:[^[:xdigit:]]|[[:xdigit:]]?$|[[:xdigit:]][^[:xdigit:]])`)
 )
@@ -26,15 +29,15 @@ func (v value) login() Secret {
 	}
 	text := strings.TrimLeftFunc(v.expandedAs(connectionSyntax), unicode.IsSpace)
 	trimmed := strings.TrimSpace(text)
-	switch afterLogin := postgresURL.FindStringSubmatch(text); {
+	switch hasScheme := strings.HasPrefix(text, "postgres://") || strings.HasPrefix(text, "postgresql://"); {
 	case text == "":
 		return fromEnvironment
-	case afterLogin == nil && keyValues.MatchString(text):
+	case !hasScheme && keyValues.MatchString(text):
 		return Secret(text) // a space at the end may be an escaped one
-	case afterLogin == nil:
+	case !hasScheme:
 		v.failf("is not a PostgreSQL login; write postgres://user:password@host:5432/database, or host=... user=... with any value that holds a space in single quotes")
-	case strings.Contains(afterLogin[1], "@") || badPercent.MatchString(trimmed):
-		v.failf("has an @, / or %% that is not percent-encoded; write %%40, %%2F or %%25, or keep the password in a variable of its own, as in postgres://user:${PASSWORD}@host/database")
+	case !postgresURL.MatchString(trimmed) || badPercent.MatchString(trimmed):
+		v.failf("has an @, /, ? or %% out of place; in a password write %%40, %%2F, %%3F or %%25, or keep the password in a variable of its own, as in postgres://user:${PASSWORD}@host/database")
 	}
 	return Secret(trimmed)
 }

@@ -18,8 +18,6 @@ import (
 const maxFileSize = 4 << 20
 
 var (
-	// YAML would end `{url: ${X}}` at the variable's braces, so two Unicode
-	// noncharacters stand in for them while the text is parsed.
 	bracedVariable = regexp.MustCompile(`\$\{(\w+)\}`)
 	restoreBraces  = strings.NewReplacer("\uFDD0", "{", "\uFDD1", "}")
 
@@ -72,7 +70,7 @@ var slips = []struct {
 }{
 	{regexp.MustCompile(`^ *\t\s*[^\s#]`), "indent with spaces, not tabs"},
 	{regexp.MustCompile(`^[^#]*\x{A0}`), "replace the no-break spaces with ordinary ones"},
-	{regexp.MustCompile(`^[^#]*[:,\[-] *@`), `put a value that starts with @ in quotes, such as "@here"`},
+	{regexp.MustCompile(`^[^#]*(?:[:,-] +|\[ *)@`), `put a value that starts with @ in quotes, such as "@here"`},
 	{regexp.MustCompile(`^[^#]*\{[^}]*channel: +#`), `put the channel in quotes, such as "#ops"`},
 	{regexp.MustCompile(`^[\s-]*\w+: +("[^"]*"|'[^']*') *[^\s#']`), `put a value that only starts with a quote in single quotes as a whole, such as '"Jobs"."Mail"', or on its own line after |`},
 	{regexp.MustCompile(`^[\s-]*\w+:[^\s]`), "put a space after the colon"},
@@ -96,9 +94,11 @@ func syntaxError(name string, lines []string, err error) error {
 	}
 	// The library often names the line on which the enclosing block starts.
 	number = firstBadLine(lines, number, err)
-	for _, slip := range slips {
-		if slip.shape.MatchString(lines[number-1]) {
-			return fmt.Errorf("%s:%d: is not valid YAML; %s", name, number, slip.mend)
+	for at := number; at >= max(number-1, 1); at-- { // some slips tell only on the next line
+		for _, slip := range slips {
+			if slip.shape.MatchString(lines[at-1]) {
+				return fmt.Errorf("%s:%d: is not valid YAML; %s", name, at, slip.mend)
+			}
 		}
 	}
 	return fmt.Errorf("%s:%d: is not valid YAML (%s); check the indentation and the quotes here and just above, and put a value that holds \": \" in quotes", name, number, problem)
@@ -119,6 +119,8 @@ func firstBadLine(lines []string, from int, failure error) int {
 	return low
 }
 
+// hideBraces puts two Unicode noncharacters in place of each variable's braces,
+// at which YAML would end `{url: ${X}}`.
 func hideBraces(text string) string {
 	return bracedVariable.ReplaceAllString(text, "$$\uFDD0${1}\uFDD1")
 }

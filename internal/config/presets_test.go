@@ -1,0 +1,154 @@
+package config_test
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/blindspot-pg/blindspot/event"
+	"github.com/blindspot-pg/blindspot/internal/config"
+	"github.com/blindspot-pg/blindspot/internal/throwaway/pgtest"
+)
+
+// Each file in testdata/presets is a library's tables, cut down to what the
+// preset reads. A job's `want` says what it is: ready, paused or no.
+var libraries = []struct {
+	preset, file string
+	tables       []string
+	eitherZone   bool // the application chooses the type of its times
+}{
+	{preset: "river", tables: []string{"river_job"}},
+	{preset: "graphile-worker", tables: []string{"_private_jobs"}},
+	{preset: "pg-boss", file: "pg-boss-12", tables: []string{"job_common"}},
+	{preset: "pg-boss", file: "pg-boss-12-unpartitioned", tables: []string{"job"}},
+	{preset: "pg-boss", file: "pg-boss-10", tables: []string{"job"}},
+	{preset: "pgmq", tables: []string{"q_emails"}},
+	{preset: "oban", tables: []string{"oban_jobs"}},
+	{preset: "good_job", tables: []string{"good_jobs"}, eitherZone: true},
+	{preset: "solid_queue", tables: []string{"solid_queue_ready_executions", "solid_queue_scheduled_executions"}, eitherZone: true},
+	{preset: "procrastinate", tables: []string{"procrastinate_jobs"}},
+	{preset: "que", tables: []string{"que_jobs"}},
+	{preset: "delayed_job", tables: []string{"delayed_jobs"}, eitherZone: true},
+}
+
+const otherSchema = `"Other Schema"`
+
+func TestPresetsOnPostgres(t *testing.T) {
+	t.Parallel()
+	db := pgtest.New(t)
+	db.Exec(t, "create role preset_watcher")
+	t.Cleanup(func() { db.Exec(t, "drop role preset_watcher") })
+	var tested []string
+	for _, library := range libraries {
+		tested = append(tested, library.preset)
+		file := cmp.Or(library.file, library.preset)
+		text, err := os.ReadFile("testdata/presets/" + file + ".sql")
+		if err != nil {
+			t.Fatal(err)
+		}
+		schemas := []string{string(text)}
+		if library.eitherZone {
+			schemas = append(schemas, strings.ReplaceAll(string(text), " timestamp", " timestamptz"))
+		}
+		for _, schema := range schemas {
+			t.Run(file, func(t *testing.T) {
+				conn := db.Connect(t, "postgres")
+				defer execute(t, conn, "rollback")
+				execute(t, conn, "begin; create schema "+otherSchema+"; set search_path = "+otherSchema+";"+schema+"reset search_path")
+				recognised := recognise(t, conn)
+				equal(t, len(recognised), len(library.tables))
+				for _, table := range library.tables {
+					equal(t, recognised[table].Name, library.preset)
+					checkConditions(t, conn, recognised[table], table)
+				}
+			})
+		}
+	}
+	for _, p := range config.Presets() {
+		if !slices.Contains(tested, p.Name) {
+			t.Errorf("%s has no test", p.Name)
+		}
+	}
+}
+
+func recognise(t *testing.T, conn *pgx.Conn) map[string]config.Preset {
+	found := map[string]config.Preset{}
+	tables := column(t, conn, "select tablename::text from pg_tables where schemaname = 'Other Schema'")
+	for _, table := range tables {
+		columns := column(t, conn, "select attname::text from pg_attribute where attrelid = $1::regclass", otherSchema+"."+table)
+		for _, p := range config.Presets() {
+			if p.Recognises(table, columns, tables) {
+				found[table] = p
+			}
+		}
+	}
+	return found
+}
+
+// checkConditions runs as a role that has only the grants the preset asks for.
+func checkConditions(t *testing.T, conn *pgx.Conn, preset config.Preset, name string) {
+	table := otherSchema + "." + name
+	cfg, err := config.FromFlags(config.Flags{Preset: preset.Name, Table: table, WorkerRole: "w"})
+	if err != nil {
+		t.Fatal(err)
+	}
+	q := cfg.Queues[0]
+	readable := strings.Join(append(preset.For(table, nil).Consults, table), ", ")
+	execute(t, conn, "grant usage on schema "+otherSchema+" to preset_watcher; grant select on "+readable+" to preset_watcher; set role preset_watcher")
+	defer execute(t, conn, "reset role")
+
+	want := column(t, conn, "select want from "+table+" order by ctid")
+	for _, zone := range []string{"UTC", "Pacific/Kiritimati", "Pacific/Pago_Pago"} {
+		execute(t, conn, "set timezone = '"+zone+"'")
+		equal(t, column(t, conn, fmt.Sprintf(
+			"select case when not (%s) then 'no' when (%s) then 'paused' when not (%[2]s) then 'ready' else 'null' end from %s as %s order by ctid",
+			q.Pending, cmp.Or(q.Paused, "false"), table, name)), want)
+	}
+	execute(t, conn, "set enable_seqscan = off")
+	plan := strings.Join(column(t, conn, "explain select from "+table+" where "+q.Pending), "\n")
+	if q.Pending != "true" && !strings.Contains(plan, " due") {
+		t.Errorf("the library's index is not used:\n%s", plan)
+	}
+}
+
+func execute(t *testing.T, conn *pgx.Conn, sql string) {
+	t.Helper()
+	if _, err := conn.Exec(t.Context(), sql); err != nil {
+		t.Fatalf("%v\nin: %s", err, sql)
+	}
+}
+
+func column(t *testing.T, conn *pgx.Conn, sql string, args ...any) []string {
+	t.Helper()
+	rows, _ := conn.Query(t.Context(), sql, args...)
+	texts, err := pgx.CollectRows(rows, pgx.RowTo[string])
+	if err != nil {
+		t.Fatalf("%v\nin: %s", err, sql)
+	}
+	return texts
+}
+
+func TestAnyPresetFieldCanBeOverridden(t *testing.T) {
+	queues := parse(t, `
+database: postgres://
+queues:
+  - {preset: solid_queue, worker: {role: w}}
+  - {preset: solid_queue, worker: {role: w}, table: ready, pending: priority = 0, paused: false, claim: select, key: job_id}
+`).Queues
+	equal(t, queues[0].Claim, []event.Command{event.Select, event.Update, event.Delete})
+	equal(t, queues[0].Paused, "solid_queue_ready_executions.queue_name in (select p.queue_name from solid_queue_pauses p)")
+	q := queues[1]
+	equal(t, []any{q.Table, q.Pending, q.Paused, q.Claim, q.Key}, []any{"ready", "priority = 0", "", []event.Command{event.Select}, []string{"job_id"}})
+}
+
+func TestConditionsFollowTheColumns(t *testing.T) {
+	presets := config.Presets()
+	boss := presets[slices.IndexFunc(presets, func(p config.Preset) bool { return p.Name == "pg-boss" })]
+	equal(t, boss.For(boss.Table, []string{"state", "blocked"}), boss.For(boss.Table, nil))
+	equal(t, boss.For(boss.Table, []string{"state"}).Pending, "state < 'active' and start_after <= now()")
+}
