@@ -1,0 +1,72 @@
+package ledger
+
+import (
+	"bytes"
+	"compress/gzip"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/blindspot-pg/blindspot/internal/config"
+)
+
+// Format is the version of everything that the notifier stores.
+const Format = 1
+
+// CheckFormat refuses what a later release has stored.
+func CheckFormat(stored []byte) error {
+	var header struct {
+		Format int `json:"format"`
+	}
+	if err := json.Unmarshal(stored, &header); err != nil {
+		return fmt.Errorf("%w: %w", ErrDamaged, err)
+	}
+	if header.Format > Format {
+		return fmt.Errorf("the notifier's state is in format %d, from a newer blindspot: upgrade this one", header.Format)
+	}
+	return nil
+}
+
+// ErrDamaged means that stored state cannot be read by any release.
+var ErrDamaged = errors.New("the notifier's stored state is damaged")
+
+// stored is the ledger in its bucket. It is one value, so that a save is atomic,
+// and compressed, so that thousands of stories fit into a NATS message.
+type stored struct {
+	Format int    `json:"format"`
+	Gzip   []byte `json:"gzip"`
+}
+
+// Pack returns the stored form of a ledger that was marshalled as JSON.
+func Pack(marshalled []byte) ([]byte, error) {
+	var packed bytes.Buffer
+	w := gzip.NewWriter(&packed)
+	_, err := w.Write(marshalled)
+	if err = errors.Join(err, w.Close()); err != nil {
+		return nil, err
+	}
+	return json.Marshal(stored{Format, packed.Bytes()})
+}
+
+// Unpack reads the stored form.
+func Unpack(cfg *config.Config, value []byte) (*Ledger, error) {
+	if err := CheckFormat(value); err != nil {
+		return nil, err
+	}
+	var s stored
+	var r io.Reader
+	l := New(cfg, time.Time{})
+	err := json.Unmarshal(value, &s)
+	if err == nil {
+		r, err = gzip.NewReader(bytes.NewReader(s.Gzip))
+	}
+	if err == nil {
+		err = json.NewDecoder(r).Decode(l)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrDamaged, err)
+	}
+	return l, nil
+}

@@ -1,0 +1,190 @@
+package wording
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/blindspot-pg/blindspot/event"
+	"github.com/blindspot-pg/blindspot/internal/plain"
+)
+
+const (
+	// Room is the greatest total Weight of the items in one message.
+	Room = 7500
+
+	maxRunbooks    = 3
+	maxRunbook     = 500
+	maxOtherCauses = 2
+)
+
+// Weight is the room that an item takes in a message beside others. A first
+// message is edited later, so there it allows for the line to grow.
+func Weight(item Item, beside []Item) int {
+	weight := len(item.row()) + 1
+	if item.Kind == Standing || item.Kind == Late {
+		weight = max(weight, len(item.Queue)+len(item.Role)+55)
+	}
+	// Mentions must also fit into the notification text, which is far smaller.
+	if !slices.ContainsFunc(beside, func(other Item) bool { return other.Mention == item.Mention }) {
+		weight += 5 * len(item.Mention)
+	}
+	return weight
+}
+
+// Compose words one message about one or more items.
+func Compose(items []Item) Message {
+	var m draft
+	lead := gravest(items)
+	first := lead.Sentence()
+	if len(items) > 1 {
+		first = summary(items)
+	}
+	if lead.Kind == Standing || lead.Kind == Late {
+		m.add(heading, first)
+	} else {
+		m.add(prose, first)
+	}
+	m.add(markup, strings.TrimSpace(when(lead)+" "+strings.Join(distinct(items, func(i Item) string { return i.Mention }), " ")))
+	explain(&m, lead, items)
+	if len(items) > 1 {
+		var rows []string
+		for _, item := range items {
+			rows = append(rows, item.row())
+		}
+		m.list(rows, brief(items, rows))
+	} else {
+		m.add(footnote, pointer(lead))
+	}
+	return m.message()
+}
+
+// brief is the list as the notification text has it: names alone, when it is long.
+func brief(items []Item, rows []string) string {
+	if all := strings.Join(rows, "\n"); len(all) <= maxText/2 {
+		return all
+	}
+	return "Queues: " + strings.Join(distinct(items, func(i Item) string { return i.Queue }), ", ")
+}
+
+// gravest picks the item whose details a message gives. Of one queue's items it
+// prefers the latest, and of equals the first queue.
+func gravest(items []Item) Item {
+	rank := func(i Item) int {
+		if i.Over() || !i.explains() {
+			return 0
+		}
+		return 2 + slices.Index([]event.Status{event.Stalled, event.Partial, event.Blind}, i.State)
+	}
+	best := items[0]
+	for _, item := range items[1:] {
+		if rank(item) > rank(best) || rank(item) == rank(best) && item.Queue == best.Queue {
+			best = item
+		}
+	}
+	return best
+}
+
+func (i Item) explains() bool {
+	return !slices.Contains([]Kind{RulesChanged, LeftOut, Gap, Ended}, i.Kind)
+}
+
+func when(i Item) string {
+	var text string
+	switch {
+	case i.Kind == RulesChanged || i.Kind == LeftOut:
+		return ""
+	case i.Over():
+		text = fmt.Sprintf("From %s to %s.", date(i.Opened), date(i.Ended))
+	case i.Since.After(i.Opened):
+		text = fmt.Sprintf("Since %s; the incident began %s.", date(i.Since), date(i.Opened))
+	default:
+		text = fmt.Sprintf("Since %s.", date(i.Opened))
+	}
+	if i.Gap != nil {
+		text += fmt.Sprintf(" Nobody was watching from %s to %s.", date(i.Gap.From), date(i.Gap.To))
+	}
+	return text
+}
+
+// date shows in each reader's own time zone.
+func date(t time.Time) string {
+	return fmt.Sprintf("<!date^%d^{date_short_pretty} at {time_secs}|%s>", t.Unix(), t.UTC().Format("2006-01-02 15:04:05 UTC"))
+}
+
+func explain(m *draft, lead Item, items []Item) {
+	if !lead.explains() {
+		return
+	}
+	changed := strings.Join(lead.Changes, "; ")
+	if changed != "" {
+		changed += "."
+	}
+	m.labelled("Cause"+scope(lead, items), lead.Cause)
+	m.labelled("What changed", changed)
+	switch {
+	case lead.Over():
+		return
+	case lead.State == Unwatched:
+		m.add(prose, "Hidden jobs go unnoticed until heartbeats return. Check that blindspot run is up and can reach NATS.")
+	case lead.State == Unproven:
+		m.add(prose, "No job is pending to try the policies on, so the worker's access is unproven. blindspot audit shows what can lock it out.")
+	case lead.Kind != Late:
+		m.labelled("Fix", lead.Fix)
+		m.add(code, lead.SQL)
+	}
+	codes := []event.Code{lead.Code}
+	for _, item := range items {
+		if len(codes) <= maxOtherCauses && !item.Over() && item.Cause != "" && !slices.Contains(codes, item.Code) {
+			codes = append(codes, item.Code)
+			m.labelled("Another cause"+scope(item, items), clip(item.Cause, maxChange))
+		}
+	}
+	runbooks := distinct(items, func(i Item) string { return i.Runbook })
+	for _, runbook := range runbooks[:min(len(runbooks), maxRunbooks)] {
+		if link := "Runbook: <" + escape(strings.ReplaceAll(runbook, "|", "%7C")) + ">"; len(link) <= maxRunbook || len(runbooks) == 1 {
+			m.add(markup, link)
+		}
+	}
+}
+
+// scope says whose cause is shown, in a message about several queues.
+func scope(shown Item, items []Item) string {
+	alike := distinct(items, func(i Item) string {
+		if i.Code != shown.Code || i.Queue == shown.Queue {
+			return ""
+		}
+		return i.Queue
+	})
+	switch {
+	case len(alike) > 0:
+		return fmt.Sprintf(" (%s, and %s of the same kind)", shown.Queue, plain.Count(int64(len(alike)), "other"))
+	case slices.ContainsFunc(items, func(i Item) bool { return i.Queue != shown.Queue }):
+		return " (" + shown.Queue + ")"
+	}
+	return ""
+}
+
+// pointer says where to read on.
+func pointer(i Item) string {
+	switch {
+	case i.Incident == "" || i.Drill:
+		return ""
+	case i.Over():
+		return "Report: blindspot postmortem " + i.Incident
+	case i.Kind == Standing || i.Kind == Late:
+		return fmt.Sprintf("Table %s · Timeline: blindspot replay --incident %s", i.Table, i.Incident)
+	}
+	return ""
+}
+
+// distinct returns a field's non-empty values, each once, in order.
+func distinct(items []Item, field func(Item) string) (values []string) {
+	for _, item := range items {
+		if value := field(item); value != "" && !slices.Contains(values, value) {
+			values = append(values, value)
+		}
+	}
+	return values
+}

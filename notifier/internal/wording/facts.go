@@ -1,0 +1,150 @@
+// Package wording turns facts into Slack messages. It does no I/O.
+//
+// Text from a database goes only into plain_text objects, a verbatim code block
+// or, escaped, the notification text, so it can neither mention nor link.
+package wording
+
+import (
+	"cmp"
+	"strings"
+	"time"
+
+	"github.com/blindspot-pg/blindspot/event"
+	"github.com/blindspot-pg/blindspot/internal/plain"
+)
+
+// Conditions that the notifier reports beside the detector's verdicts.
+const (
+	Unwatched event.Status = "unwatched" // the queue's heartbeats have stopped
+	Unproven  event.Status = "unproven"  // row-level security began to apply, with no row to try it on
+)
+
+// Bounds on what is kept of an event, in bytes. With them one queue's whole
+// alert fits into a message.
+const (
+	maxName    = 130
+	maxCause   = 700
+	maxChange  = 250
+	maxChanges = 3
+	maxFix     = 400
+	maxSQL     = 1500
+)
+
+// Facts is what messages say about one queue at one time. It is stored.
+type Facts struct {
+	Queue string       `json:"queue"`
+	Role  string       `json:"role,omitempty"`
+	State event.Status `json:"state"`
+	Drill bool         `json:"drill,omitempty"`
+
+	Pending *int64 `json:"pending,omitempty"`
+	Hidden  *int64 `json:"hidden,omitempty"`
+	AtLeast bool   `json:"at_least,omitempty"`
+
+	Opened time.Time  `json:"opened,omitzero"`
+	Since  time.Time  `json:"since,omitzero"` // of State
+	Gap    *event.Gap `json:"gap,omitempty"`
+
+	Ended   time.Time `json:"ended,omitzero"`
+	Removed bool      `json:"removed,omitempty"`
+	Peak    Peak      `json:"peak,omitzero"`
+
+	Detail `json:"detail,omitzero"`
+}
+
+// Peak is the most jobs that were hidden, or stalled, at once.
+type Peak struct {
+	Hidden  int64 `json:"hidden,omitempty"`
+	Waiting int64 `json:"waiting,omitempty"`
+	AtLeast bool  `json:"at_least,omitempty"`
+}
+
+// Detail is the part of Facts that follows the first line.
+type Detail struct {
+	Table    string     `json:"table,omitempty"`
+	Incident string     `json:"incident,omitempty"`
+	Code     event.Code `json:"code,omitempty"`
+	Cause    string     `json:"cause,omitempty"`
+	Changes  []string   `json:"changes,omitempty"`
+	Fix      string     `json:"fix,omitempty"`
+	SQL      string     `json:"sql,omitempty"`
+}
+
+// Over reports whether the incident has ended.
+func (f Facts) Over() bool { return !f.Ended.IsZero() }
+
+// OfState returns the facts of a state event.
+func OfState(e event.Event) Facts {
+	s := e.State
+	since := cmp.Or(s.Since, e.Time)
+	f := Facts{
+		Queue: clean(e.Queue, maxName), Role: clean(s.Role, maxName), Drill: s.Drill,
+		State:   event.Status(clean(string(s.State), maxName)),
+		Pending: s.Pending, Hidden: s.Hidden, AtLeast: !s.Complete,
+		Opened: cmp.Or(s.OpenedAt, since), Since: since, Gap: s.Gap,
+		Detail: Detail{Table: clean(s.Table, 2*maxName), Incident: clean(s.Incident, maxName)},
+	}
+	if s.Cause == nil {
+		return f
+	}
+	f.Code, f.Cause = event.Code(clean(string(s.Cause.Code), maxName)), clean(s.Cause.Summary, maxCause)
+	var changes []string
+	for _, change := range s.Cause.Changes {
+		changes = append(changes, change.Summary)
+	}
+	f.Changes = latest(changes)
+	if len(s.Cause.Fixes) > 0 {
+		fix := s.Cause.Fixes[0]
+		f.Fix, f.SQL = clean(fix.Summary, maxFix), strings.TrimSpace(fix.SQL)
+		// People paste this SQL, so it is shown exactly or not at all.
+		if len(f.SQL) > maxSQL || plain.Lines(f.SQL) != f.SQL {
+			f.Fix, f.SQL = f.Fix+" (blindspot check prints the SQL)", ""
+		}
+	}
+	return f
+}
+
+// OfChange returns the facts of a change event.
+func OfChange(e event.Event) Facts {
+	var changes []string
+	for _, change := range e.Change.Changes {
+		changes = append(changes, change.Summary)
+	}
+	if len(changes) == 0 {
+		changes = []string{e.Change.Summary}
+	}
+	return Facts{
+		Queue: clean(e.Queue, maxName), Role: clean(e.Change.Role, maxName), State: Unproven, Opened: e.Time, Since: e.Time,
+		Detail: Detail{Table: clean(e.Change.Table, 2*maxName), Changes: latest(changes)},
+	}
+}
+
+// OfUnwatched returns the facts of a queue whose heartbeats have stopped.
+func OfUnwatched(queue string, since time.Time) Facts {
+	return Facts{Queue: clean(queue, maxName), State: Unwatched, Opened: since, Since: since}
+}
+
+func latest(changes []string) (kept []string) {
+	earlier := max(len(changes)-maxChanges, 0)
+	for _, change := range changes[earlier:] {
+		kept = append(kept, strings.TrimSuffix(clean(change, maxChange), "."))
+	}
+	if earlier > 0 {
+		kept = append(kept, "and "+plain.Count(int64(earlier), "other change"))
+	}
+	return kept
+}
+
+func clean(text string, limit int) string { return clip(plain.Line(text), limit) }
+
+// clip shortens text to at most limit bytes, between characters.
+func clip(text string, limit int) string {
+	const mark = "…"
+	switch {
+	case len(text) <= limit:
+		return text
+	case limit < len(mark):
+		return ""
+	}
+	return strings.ToValidUTF8(text[:limit-len(mark)], "") + mark
+}

@@ -1,0 +1,243 @@
+package wording
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/blindspot-pg/blindspot/event"
+	"github.com/blindspot-pg/blindspot/internal/plain"
+)
+
+// Kind is the reason for saying something about a queue. It is stored.
+type Kind string
+
+// The kinds.
+const (
+	Standing     Kind = "standing" // how things stand: a thread's first message
+	Late         Kind = "late"     // the same, posted only after the incident ended
+	NewState     Kind = "state"
+	NewCause     Kind = "cause"
+	RulesChanged Kind = "rules"
+	Gap          Kind = "gap"
+	Reminder     Kind = "reminder"
+	Returned     Kind = "returned"
+	Ended        Kind = "ended"
+	LeftOut      Kind = "left_out" // stands in for updates that were dropped
+)
+
+// Item is one thing to say about one queue.
+type Item struct {
+	Kind Kind
+	Facts
+	At      time.Time // of a reminder
+	Mention string    // Slack markup
+	Runbook string
+}
+
+// Sentence says the item in one line.
+func (i Item) Sentence() string {
+	icon, text := i.icon(), ""
+	switch {
+	case i.Kind == RulesChanged:
+		icon, text = "🔧", fmt.Sprintf("The rules for %s on queue %s changed: %s", i.role(), i.Queue, strings.Join(i.Changes, "; "))
+	case i.Kind == LeftOut:
+		icon, text = "⏩", fmt.Sprintf("Some updates on queue %s are left out; blindspot replay has them all", i.Queue)
+	case i.Kind == Gap:
+		text = fmt.Sprintf("Queue %s is still %s after a break in watching: %s", i.Queue, i.State, i.finding())
+	case i.Over():
+		text = i.ending()
+	case i.State == Unproven:
+		text = fmt.Sprintf("Heads-up: row-level security now applies to %s on queue %s", i.role(), i.Queue)
+	case i.Kind == Late:
+		text = fmt.Sprintf("Late alert, already over: queue %s was %s: %s", i.Queue, i.State, i.finding())
+	case i.Kind == NewState:
+		text = fmt.Sprintf("Queue %s is now %s: %s", i.Queue, i.State, i.finding())
+	case i.Kind == NewCause:
+		text = fmt.Sprintf("Queue %s is %s for another reason: %s", i.Queue, i.State, i.finding())
+	case i.Kind == Returned:
+		text = fmt.Sprintf("Queue %s is %s again: %s", i.Queue, i.State, i.finding())
+	case i.Kind == Reminder:
+		text = fmt.Sprintf("Queue %s is still %s after %s: %s", i.Queue, i.State, plain.Duration(i.At.Sub(i.Opened).Round(time.Minute)), i.finding())
+	default:
+		text = fmt.Sprintf("Queue %s is %s: %s", i.Queue, i.State, i.finding())
+	}
+	if i.Drill {
+		return "🧪 DRILL, not a real incident. " + text
+	}
+	return icon + " " + text
+}
+
+// row is the item's line in a message about several.
+func (i Item) row() string {
+	switch {
+	case i.Kind != Standing && i.Kind != Late:
+		return i.Sentence()
+	case i.Removed:
+		return fmt.Sprintf("%s %s: removed from the config", i.icon(), i.Queue)
+	case i.Over():
+		return fmt.Sprintf("%s %s: resolved after %s", i.icon(), i.Queue, i.lasted())
+	case i.State == Unwatched:
+		return i.icon() + " " + i.Queue
+	case i.State == Unproven:
+		return fmt.Sprintf("%s %s: %s", i.icon(), i.Queue, i.role())
+	}
+	return fmt.Sprintf("%s %s: %s", i.icon(), i.Queue, i.finding())
+}
+
+var icons = map[event.Status]string{event.Blind: "🔴", event.Partial: "🟠", event.Stalled: "🟡", Unproven: "ℹ️"}
+
+func (f Facts) icon() string {
+	switch {
+	case f.Removed:
+		return "➖"
+	case f.Over():
+		return "✅"
+	}
+	return cmp.Or(icons[f.State], "⚪")
+}
+
+func (f Facts) role() string {
+	if f.Role == "" {
+		return "the worker"
+	}
+	return "role " + f.Role
+}
+
+func (f Facts) lasted() string { return plain.Duration(f.Ended.Sub(f.Opened)) }
+
+// finding has no tense, so that it serves for the past too.
+func (f Facts) finding() string {
+	switch {
+	case f.State == Unwatched:
+		return "no heartbeat from its detector"
+	case f.State == event.Stalled && f.Pending != nil:
+		return fmt.Sprintf("%s visible to %s, but none taken", jobs(*f.Pending, f.AtLeast), f.role())
+	case f.State == event.Stalled:
+		return fmt.Sprintf("jobs visible to %s, but none taken", f.role())
+	case !f.State.Hiding():
+		return fmt.Sprintf("cannot tell whether %s can obtain its jobs", f.role())
+	}
+	hidden := "hidden from " + f.role()
+	counted := f.Hidden != nil && *f.Hidden > 0
+	switch {
+	case counted && f.Pending == nil:
+		return jobs(*f.Hidden, f.AtLeast) + " " + hidden
+	case counted && f.AtLeast:
+		return fmt.Sprintf("at least %s of %s or more jobs %s", plain.Number(*f.Hidden), plain.Number(*f.Pending), hidden)
+	case counted:
+		return fmt.Sprintf("%s of %s %s", plain.Number(*f.Hidden), jobs(*f.Pending, false), hidden)
+	case f.Pending == nil || *f.Pending == 0 && f.AtLeast:
+		return fmt.Sprintf("jobs %s (count not known)", hidden)
+	case *f.Pending == 0:
+		return fmt.Sprintf("no job pending, but any would be %s", hidden)
+	}
+	return fmt.Sprintf("jobs %s (%s pending, how many hidden is not known)", hidden, jobs(*f.Pending, f.AtLeast))
+}
+
+func (i Item) ending() string {
+	impact := ""
+	if peak := i.Peak; peak.Hidden > 0 {
+		impact = fmt.Sprintf("%s hidden from %s at the peak", jobs(peak.Hidden, peak.AtLeast), i.role())
+	} else if peak.Waiting > 0 {
+		impact = fmt.Sprintf("%s waiting for %s at the peak", jobs(peak.Waiting, peak.AtLeast), i.role())
+	}
+	switch {
+	case i.Removed:
+		return fmt.Sprintf("Queue %s was removed from the config, which closes its incident after %s; it was not seen to recover", i.Queue, i.lasted())
+	case i.State == Unwatched:
+		return fmt.Sprintf("Queue %s is watched again: heartbeats are back after %s", i.Queue, i.lasted())
+	case i.Kind == Standing:
+		return fmt.Sprintf("Resolved after %s: queue %s was %s (%s)", i.lasted(), i.Queue, i.State, cmp.Or(impact, i.role()))
+	}
+	return fmt.Sprintf("Queue %s recovered after %s: %s", i.Queue, i.lasted(), cmp.Or(impact, "all is well for "+i.role()))
+}
+
+func jobs(n int64, atLeast bool) string {
+	if atLeast {
+		return "at least " + plain.Count(n, "job")
+	}
+	return plain.Count(n, "job")
+}
+
+// summary is the first line of a message about several items.
+func summary(items []Item) string {
+	first := items[0]
+	if first.Kind != Standing && first.Kind != Late {
+		return replySummary(items)
+	}
+	queues := plain.Count(int64(len(items)), "queue")
+	var open []Item
+	for _, item := range items {
+		if !item.Over() {
+			open = append(open, item)
+		}
+	}
+	switch {
+	case len(open) == 0:
+		return fmt.Sprintf("✅ Resolved: the alert for %s is over", queues)
+	case first.State == Unproven:
+		return fmt.Sprintf("%s Heads-up: row-level security now applies to the workers of %s", first.icon(), queues)
+	case len(open) < len(items):
+		return fmt.Sprintf("%s Of %s, %s", gravest(open).icon(), queues, tally(open, false))
+	case !slices.ContainsFunc(items, func(i Item) bool { return i.Kind != Late }):
+		return fmt.Sprintf("%s Late alert, already over for %s", gravest(open).icon(), queues)
+	}
+	return gravest(open).icon() + " " + tally(open, true)
+}
+
+func replySummary(items []Item) string {
+	queues := map[string]bool{}
+	for _, item := range items {
+		queues[item.Queue] = true
+	}
+	kind, count := items[0].Kind, plain.Count(int64(len(queues)), "queue")
+	switch {
+	case len(queues) < len(items) || slices.ContainsFunc(items, func(i Item) bool { return i.Kind != kind || i.Removed }):
+	case kind == Ended && items[0].State == Unwatched:
+		return "✅ " + count + " are watched again"
+	case kind == Ended:
+		return "✅ " + count + " recovered"
+	case kind == Reminder:
+		return gravest(items).icon() + " Still open: " + tally(items, true)
+	case kind == Returned:
+		return gravest(items).icon() + " Back again: " + tally(items, true)
+	case kind == NewState:
+		return gravest(items).icon() + " Now " + tally(items, true)
+	}
+	return fmt.Sprintf("%d updates on %s", len(items), count)
+}
+
+// tally spells "40 queues are blind and 2 are partial: 90 jobs hidden".
+func tally(items []Item, named bool) string {
+	counts := map[event.Status]int64{}
+	var states []event.Status
+	var hidden int64
+	atLeast := false
+	for _, item := range items {
+		if counts[item.State]++; counts[item.State] == 1 {
+			states = append(states, item.State)
+		}
+		if item.State.Hiding() {
+			hidden += *cmp.Or(item.Hidden, new(int64))
+			atLeast = atLeast || item.AtLeast || item.Hidden == nil
+		}
+	}
+	var parts []string
+	for i, state := range states {
+		subject, verb := plain.Number(counts[state]), " are "
+		if named && i == 0 {
+			subject = plain.Count(counts[state], "queue")
+		}
+		if counts[state] == 1 {
+			verb = " is "
+		}
+		parts = append(parts, subject+verb+string(state))
+	}
+	if hidden == 0 {
+		return plain.List(parts)
+	}
+	return fmt.Sprintf("%s: %s hidden", plain.List(parts), jobs(hidden, atLeast))
+}
