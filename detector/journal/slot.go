@@ -75,7 +75,7 @@ func openDisk(cfg *config.Config, log *slog.Logger) (*disk, error) {
 		if err != nil {
 			return nil, err
 		}
-		slots = append(used, rand.Text())
+		slots = slices.Concat(used, []string{rand.Text()})
 	}
 	for _, slot := range slots {
 		dir := filepath.Join(root, slot)

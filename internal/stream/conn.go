@@ -85,8 +85,8 @@ func newConn(cfg *config.Config, log *slog.Logger) *Conn {
 	return c
 }
 
-func (c *Conn) connect(extra ...nats.Option) error {
-	options := append(extra,
+func (c *Conn) connect(options ...nats.Option) error {
+	options = append(options,
 		nats.Name("blindspot"),
 		nats.MaxReconnects(-1),
 		nats.IgnoreAuthErrorAbort(),
