@@ -1,0 +1,93 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/blindspot-pg/blindspot/internal/stream"
+	"github.com/blindspot-pg/blindspot/notifier"
+)
+
+func init() { register(newDrillCommand) }
+
+func newDrillCommand(g *globals) *cobra.Command {
+	var drill notifier.Drill
+	cmd := &cobra.Command{
+		Use:   "drill [QUEUE]",
+		Short: "Send a marked test incident through NATS to Slack",
+		Long: `Send a marked test incident through NATS to Slack, end it, and say whether Slack took both.
+
+With QUEUE, the drill uses that queue's channel, mention and runbook. It touches no
+database, and no real queue's events or threads. If no notifier is running, the
+command posts the drill itself and says so.
+
+Exit status: 0 it reached Slack, 1 it did not, 2 could not tell or bad usage.`,
+		Example: `  blindspot drill
+  blindspot drill jobs   # as an alert for jobs would arrive, mention included`,
+		Args: cobra.MaximumNArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			cfg, err := g.load()
+			if err != nil {
+				return err
+			}
+			if !cfg.Slack.Enabled() {
+				return errors.New("the config has no Slack to drill: set slack.token and slack.channel, or slack.webhook_url")
+			}
+			if drill.Patience < time.Second {
+				return errors.New("--timeout must be at least 1s")
+			}
+			if len(args) == 1 {
+				drill.Like = args[0]
+				if err := checkListed(cfg, drill.Like); err != nil {
+					return err
+				}
+			}
+			conn, err := stream.Open(cmd.Context(), cfg)
+			if errors.Is(err, stream.ErrNoStore) {
+				// Before the first run, a throwaway store will do.
+				if cfg.DataDir, err = os.MkdirTemp("", "blindspot-drill-"); err != nil {
+					return err
+				}
+				defer func() { _ = os.RemoveAll(cfg.DataDir) }()
+				conn, err = stream.Serve(cmd.Context(), cfg, slog.New(slog.DiscardHandler))
+			}
+			if err != nil {
+				return err
+			}
+			defer conn.Close()
+
+			drill.Progress = func(step string) { _, _ = fmt.Fprintln(cmd.OutOrStdout(), step) }
+			result, err := drill.Run(cmd.Context(), cfg, conn)
+			if err != nil {
+				return err
+			}
+			return reportDrill(drill, result)
+		},
+	}
+	cmd.Flags().DurationVar(&drill.Patience, "timeout", 15*time.Second, "how long to wait for Slack to take each message")
+	return cmd
+}
+
+func reportDrill(drill notifier.Drill, result notifier.DrillResult) error {
+	switch {
+	case !result.Alerted:
+		drill.Progress(fmt.Sprintf("The alert did not reach Slack within %s.", drill.Patience))
+	case !result.Recovered:
+		drill.Progress(fmt.Sprintf("The recovery did not reach Slack within %s.", drill.Patience))
+	}
+	for _, problem := range result.Problems {
+		drill.Progress(problem)
+	}
+	if result.Alone {
+		drill.Progress("No notifier is running, so this command stood in for one. Real alerts need `blindspot run`.")
+	}
+	if !result.Recovered {
+		return exitStatus(exitFinding)
+	}
+	return nil
+}

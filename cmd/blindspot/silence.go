@@ -1,0 +1,142 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"text/tabwriter"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/blindspot-pg/blindspot/internal/config"
+	"github.com/blindspot-pg/blindspot/internal/plain"
+	"github.com/blindspot-pg/blindspot/internal/stream"
+	"github.com/blindspot-pg/blindspot/notifier"
+)
+
+const (
+	maxSilence  = 30 * 24 * time.Hour
+	silenceTime = "2006-01-02 15:04:05 MST"
+)
+
+func init() { register(newSilenceCommand) }
+
+func newSilenceCommand(g *globals) *cobra.Command {
+	var length time.Duration
+	var list, lift bool
+	cmd := &cobra.Command{
+		Use:   "silence QUEUE",
+		Short: "Keep a queue out of Slack for a while",
+		Long: `Keep a queue out of Slack for a while. Its events are stored and published as ever.
+
+An incident that is still open when the silence ends, or is lifted, is posted then.
+A new silence replaces the queue's old one.`,
+		Example: `  blindspot silence jobs --for 1h
+  blindspot silence --list
+  blindspot silence jobs --lift`,
+		Args: func(_ *cobra.Command, args []string) error {
+			switch {
+			case list && len(args) > 0:
+				return errors.New("--list takes no queue")
+			case !list && len(args) != 1:
+				return errors.New("name one queue, as in `blindspot silence jobs --for 1h`, or give --list")
+			case length < time.Second || length > maxSilence:
+				return errors.New("--for must be from 1s to 720h")
+			}
+			return nil
+		},
+		RunE: func(cmd *cobra.Command, args []string) error {
+			cfg, err := g.load()
+			if err != nil {
+				return err
+			}
+			conn, err := stream.Open(cmd.Context(), cfg)
+			if err != nil {
+				return err
+			}
+			defer conn.Close()
+			if list {
+				return listSilences(cmd.Context(), conn, cmd.OutOrStdout())
+			}
+			if lift {
+				length = 0
+			}
+			outcome, err := setSilence(cmd.Context(), cfg, conn, args[0], length)
+			if err != nil {
+				return err
+			}
+			_, err = fmt.Fprintln(cmd.OutOrStdout(), outcome)
+			return err
+		},
+	}
+	cmd.Flags().DurationVar(&length, "for", time.Hour, "how long, such as 30m or 48h")
+	cmd.Flags().BoolVar(&list, "list", false, "list the silences in force")
+	cmd.Flags().BoolVar(&lift, "lift", false, "end the queue's silence now")
+	cmd.MarkFlagsMutuallyExclusive("for", "list", "lift")
+	return cmd
+}
+
+// setSilence lifts the silence when length is 0.
+func setSilence(ctx context.Context, cfg *config.Config, conn *stream.Conn, queue string, length time.Duration) (string, error) {
+	// A queue that another config lists is known by its events.
+	if unlisted := checkListed(cfg, queue); unlisted != nil {
+		if known, err := notifier.HasEvents(ctx, conn, queue); err != nil {
+			return "", err
+		} else if !known {
+			return "", unlisted
+		}
+	}
+	var until time.Time
+	if length > 0 {
+		until = time.Now().Add(length)
+	}
+	was, err := notifier.Silence(ctx, conn, queue, until)
+	switch {
+	case length > 0:
+		return fmt.Sprintf("Queue %s is silenced for %s, until %s.", queue, plain.Duration(length), until.Format(silenceTime)), err
+	case was:
+		return fmt.Sprintf("Lifted the silence of queue %s.", queue), err
+	}
+	return fmt.Sprintf("Queue %s was not silenced.", queue), err
+}
+
+func listSilences(ctx context.Context, conn *stream.Conn, out io.Writer) error {
+	silences, err := notifier.Silences(ctx, conn)
+	if err != nil {
+		return err
+	}
+	if len(silences) == 0 {
+		_, err = fmt.Fprintln(out, "No queue is silenced.")
+		return err
+	}
+	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	_, _ = fmt.Fprintln(table, "QUEUE\tUNTIL\tLEFT")
+	for _, queue := range slices.Sorted(maps.Keys(silences)) {
+		until := silences[queue]
+		_, _ = fmt.Fprintf(table, "%s\t%s\t%s\n", plain.Line(queue), until.Local().Format(silenceTime), plain.Duration(time.Until(until)))
+	}
+	return table.Flush()
+}
+
+// checkListed returns an error that names the config's queues, unless queue is one of them.
+func checkListed(cfg *config.Config, queue string) error {
+	const shown = 20
+	var names []string
+	for _, q := range cfg.Queues {
+		if q.Name == queue {
+			return nil
+		}
+		names = append(names, q.Name)
+	}
+	switch {
+	case len(names) == 0:
+		names = []string{"none"}
+	case len(names) > shown:
+		names = append(names[:shown], fmt.Sprintf("%d more", len(names)-shown))
+	}
+	return fmt.Errorf("there is no queue %q; the config lists %s", queue, plain.List(names))
+}
