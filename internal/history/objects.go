@@ -25,7 +25,9 @@ type objects struct {
 	line  int // on which the current object begins
 	count int
 
-	newlines int // in the current object
+	// How far the current object has been read.
+	length, depth, newlines int
+	quoted                  bool
 }
 
 func newObjects(text io.Reader) *objects {
@@ -46,18 +48,20 @@ func (o *objects) split(data []byte, atEOF bool) (int, []byte, error) {
 	if rest[0] != '{' {
 		return 0, nil, errors.New("not a JSON object")
 	}
-	object := rest[:objectLength(rest)]
+	ended := o.advance(rest)
+	object := rest[:min(o.length, len(rest))]
 	switch {
-	case len(object) > 0 && !utf8.Valid(object):
-		return 0, nil, errors.New("the text is neither UTF-8 nor UTF-16 with a byte order mark")
-	case len(object) > 0:
-		o.newlines = bytes.Count(object, []byte("\n"))
+	case ended && o.depth == 0:
+		if !utf8.Valid(object) {
+			return 0, nil, errors.New("the text is neither UTF-8 nor UTF-16 with a byte order mark")
+		}
+		o.newlines, o.length = bytes.Count(object, []byte("\n")), 0
 		o.count++
 		return skipped + len(object), object, nil
-	case !atEOF && len(rest) < maxEventBytes:
+	case !atEOF && len(rest) < maxEventBytes && (!ended || len(bytes.TrimSpace(rest[o.length:])) == 0):
 		return skipped, nil, nil
-	case bytes.Contains(rest, []byte("\n{")) || bytes.Count(rest, []byte(`"specversion"`)) > 1:
-		return 0, nil, errors.New("the event is cut off, and others follow: delete what is left of it")
+	case ended && len(bytes.TrimSpace(rest[o.length:])) > 0 || bytes.Count(rest, []byte(`"specversion"`)) > 1:
+		return 0, nil, errors.New("the event is cut off, and more follows: delete what is left of it")
 	case atEOF:
 		return 0, nil, errCutOff
 	default:
@@ -65,24 +69,27 @@ func (o *objects) split(data []byte, atEOF bool) (int, []byte, error) {
 	}
 }
 
-// objectLength returns the length of the object with which text begins, or 0 if it does not end.
-func objectLength(text []byte) int {
-	depth := 0
-	for i := 0; i < len(text); i++ {
-		switch text[i] {
-		case '"':
-			for i++; i < len(text) && text[i] != '"'; i++ {
-				if text[i] == '\\' {
-					i++
-				}
-			}
-		case '{':
-			depth++
-		case '}':
-			if depth--; depth == 0 {
-				return i + 1
-			}
+// advance goes on through the object with which text begins. It reports whether
+// it has ended: at its last brace, or at a line's end within a string.
+func (o *objects) advance(text []byte) (ended bool) {
+	i, quoted := o.length, o.quoted
+	for ; i < len(text) && !ended; i++ {
+		switch c := text[i]; {
+		case c == '"':
+			quoted = !quoted
+		case quoted && c == '\\':
+			i++
+		case quoted && c == '\n':
+			o.length, o.quoted = i, quoted
+			return true
+		case quoted:
+		case c == '{':
+			o.depth++
+		case c == '}':
+			o.depth--
+			ended = o.depth == 0
 		}
 	}
-	return 0
+	o.length, o.quoted = i, quoted
+	return ended
 }

@@ -12,6 +12,9 @@ const firstStride = 1024
 // find searches outwards from where the incident should be, in ever longer
 // strides. The place is only a guess, so in the end it has read everything.
 func (s *Store) find(ctx context.Context, id string) (Record, error) {
+	if id == "" {
+		return s.latest(ctx, s.readBookmark(ctx))
+	}
 	centre := s.last + 1
 	if opened, ok := openingTime(id); ok {
 		var err error
@@ -31,10 +34,29 @@ func (s *Store) find(ctx context.Context, id string) (Record, error) {
 		if err != nil {
 			return found.best, unlessEnough(err)
 		}
-		if found.settled {
-			break
-		}
 		low, high = from, to
+	}
+	return found.best, nil
+}
+
+// latest reads back from the end, until an incident opens or the bookmark is reached.
+func (s *Store) latest(ctx context.Context, mark bookmark) (Record, error) {
+	found, floor := finder{}, s.first
+	if mark.Position > 0 {
+		if err := s.scan(ctx, nil, mark.Position, mark.Position, Filter{}, found.visit); err != nil {
+			return Record{}, err
+		}
+	}
+	if mark.Position == found.best.position { // or else it has expired, and says nothing
+		floor = max(floor, mark.Through+1)
+	}
+	found.settled = false
+	for low, stride := s.last+1, uint64(firstStride); low > floor && !found.settled; stride *= 2 {
+		from := low - min(stride, low-floor)
+		if err := s.scan(ctx, nil, from, low-1, ofIncident(""), found.visit); err != nil {
+			return Record{}, err
+		}
+		low = from
 	}
 	return found.best, nil
 }

@@ -89,9 +89,9 @@ func (r *report) mend() changeSection {
 	if len(section.Changes) == 0 {
 		section.Intro = "No recorded change explains the recovery. blindspot does not see a deploy, a worker's restart, or edits to rows."
 	} else if after := r.EndedAt.Sub(section.Changes[len(section.Changes)-1].Time); after < sameLook {
-		section.Intro = "Health began as this was noticed."
+		section.Intro = "The queue was healthy from the time of this change."
 	} else {
-		section.Intro = fmt.Sprintf("Health began %s after this was noticed.", plain.Duration(after))
+		section.Intro = fmt.Sprintf("The queue was healthy from %s after this change.", plain.Duration(after))
 	}
 	if r.states[len(r.states)-1].State.Canary == event.Unproven {
 		section.Intro += " The canary was unproven at the end, so no job has shown the mend to work."

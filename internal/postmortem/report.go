@@ -59,7 +59,7 @@ func newReport(story *history.Story) *report {
 	r.Before, r.Mend = r.changesBefore(), r.mend()
 	r.Title, r.Overview = r.summary()
 	r.Caveats, r.Impact = r.caveats(), r.impact()
-	r.Figures = []figure{r.duration(), r.peak(), r.timeToDetect(), r.timeToRecover()}
+	r.Figures = []figure{r.peak(), r.foundBy(), r.timeToDetect(), r.timeToRecover()}
 	r.Timeline, r.LeftOut = timeline(story)
 	return r
 }
@@ -72,17 +72,17 @@ func (r *report) summary() (title, overview string) {
 	lasted := plain.Duration(r.end().Sub(r.OpenedAt))
 	title = fmt.Sprintf("Queue %s was %s for %s", r.Queue, r.State, lasted)
 	if r.Open || r.Removed || len(r.timeByState()) > 1 {
-		title = fmt.Sprintf("Queue %s went %s", r.Queue, r.State)
+		title = fmt.Sprintf("Queue %s went %s on %s", r.Queue, r.State, r.OpenedAt.UTC().Format("2 January 2006"))
 	}
 	if r.Drill {
 		title = "Drill: " + title
 	}
 	what := map[event.Status]string{
-		event.Blind:   "the worker role %s could obtain no job from %s",
-		event.Partial: "the worker role %s could obtain only some of the pending jobs in %s",
-		event.Stalled: "the worker role %s could obtain the pending jobs in %s, yet none was being taken",
+		event.Blind:   "the role %s could obtain no job from %s",
+		event.Partial: "the role %s could obtain only some of the pending jobs in %s",
+		event.Stalled: "the role %s could obtain the pending jobs in %s, yet none was being taken",
 	}[r.State]
-	what = fmt.Sprintf(cmp.Or(what, "it could not tell whether the worker role %s could obtain the jobs in %s"), r.Role, r.Table)
+	what = fmt.Sprintf(cmp.Or(what, "it could not tell whether the role %s could obtain the jobs in %s"), r.Role, r.Table)
 	seen := r.OpenedAt
 	if r.worst.State.Phase != event.Resolved {
 		seen = cmp.Or(r.worst.State.Since, seen)
@@ -90,9 +90,9 @@ func (r *report) summary() (title, overview string) {
 	overview = fmt.Sprintf("At %s blindspot found that %s. ", stamp(seen), what)
 	switch {
 	case r.Open:
-		overview += fmt.Sprintf("The incident was still open at its last stored event, at %s.", stamp(r.LastEventAt))
+		overview += fmt.Sprintf("The incident was still open at its last stored event, at %s, after %s.", stamp(r.LastEventAt), lasted)
 	case r.Removed:
-		overview += fmt.Sprintf("The incident was closed at %s, when the queue was taken out of the config.", stamp(r.EndedAt))
+		overview += fmt.Sprintf("The incident was closed at %s, after %s, when the queue was taken out of the config.", stamp(r.EndedAt), lasted)
 	default:
 		overview += fmt.Sprintf("The queue was healthy again at %s, %s after the first sign of the fault.", stamp(r.EndedAt), lasted)
 	}
@@ -121,15 +121,17 @@ func (r *report) caveats() []string {
 	return caveats
 }
 
-func (r *report) duration() figure {
-	lasted := plain.Duration(r.end().Sub(r.OpenedAt))
+func (r *report) foundBy() figure {
+	const name = "Found by"
 	switch {
-	case r.Open:
-		return figure{"Duration", lasted + "+", "from the first observation to the last stored event"}
-	case r.Removed:
-		return figure{"Duration", lasted + "+", "from the first observation until the queue was no longer watched"}
+	case r.opening == nil:
+		return figure{name, "not known", "the opening event is missing"}
+	case r.opening.State.FoundBy == event.ByNotice:
+		return figure{name, "a notice", "sent by the trigger when a job was inserted"}
+	case r.opening.State.FoundBy == event.ByWorker:
+		return figure{name, "the worker", "whose own canary missed"}
 	default:
-		return figure{"Duration", lasted, "from the first observation until health began"}
+		return figure{name, "a sweep", "one of the regular looks at the queue"}
 	}
 }
 
@@ -149,11 +151,10 @@ func (r *report) timeToDetect() figure {
 	if r.opening == nil {
 		return figure{name, "not known", "the opening event is missing"}
 	}
-	by := map[event.Finder]string{event.ByNotice: "an insert's notice", event.ByWorker: "the worker's canary"}[r.opening.State.FoundBy]
-	note := "from the first observation, by " + cmp.Or(by, "a sweep") + ", to the confirmed event"
+	note := "from first observation to confirmation"
 	if named := namedIn(r.opening.State); len(named) > 0 {
 		if noticed := named[len(named)-1].Time; r.OpenedAt.Sub(noticed) >= time.Second {
-			note += "; " + plain.Duration(r.opening.Time.Sub(noticed)) + " from when the change was noticed"
+			note += "; " + plain.Duration(r.opening.Time.Sub(noticed)) + " from the noticed change"
 		}
 	}
 	if r.opening.State.Gap != nil {
@@ -170,9 +171,9 @@ func (r *report) timeToRecover() figure {
 	case r.Removed:
 		return figure{name, "not known", "the queue was taken out of the config"}
 	case r.opening == nil:
-		return figure{name, plain.Duration(r.EndedAt.Sub(r.OpenedAt)), "from the first observation until health began"}
+		return figure{name, plain.Duration(r.EndedAt.Sub(r.OpenedAt)), "from first observation until health began"}
 	default:
-		return figure{name, plain.Duration(r.EndedAt.Sub(r.opening.Time)), "from the confirmed event until health began"}
+		return figure{name, plain.Duration(r.EndedAt.Sub(r.opening.Time)), "from confirmation until health began"}
 	}
 }
 
