@@ -1,0 +1,38 @@
+-- The given roles and all their groups.
+-- $1 roles, $2 the watcher, $3 the names of end users' roles, $4 how
+-- pg_has_role spells "may SET ROLE" on this server.
+WITH RECURSIVE reached (oid) AS (
+    SELECT unnest($1::oid[])
+    UNION
+    SELECT m.roleid FROM reached JOIN pg_auth_members m ON m.member = reached.oid
+)
+SELECT json_agg(json_build_object(
+    'OID', r.oid::int8,
+    'Raw', r.rolname,
+    'Name', quote_ident(r.rolname),
+    'CanLogin', r.rolcanlogin,
+    'Superuser', r.rolsuper,
+    'BypassRLS', r.rolbypassrls,
+    'Inherit', r.rolinherit,
+    'Connect', has_database_privilege(r.oid, current_database(), 'CONNECT'),
+    'EndUsers', EXISTS (SELECT FROM pg_roles e WHERE e.rolname = ANY ($3::name[]) AND pg_has_role(e.oid, r.oid, 'USAGE')),
+    'Assumed', NOT r.rolcanlogin AND r.oid = ANY ($1::oid[]) AND EXISTS (
+        SELECT FROM pg_roles l
+        WHERE l.rolcanlogin AND NOT l.rolsuper AND l.oid <> $2::oid AND pg_has_role(l.oid, r.oid, $4::text)),
+    'Assumable', (SELECT json_agg(o::int8) FROM unnest($1::oid[]) o WHERE pg_has_role(r.oid, o, $4::text)),
+    'Groups', (
+        SELECT json_agg(json_build_object('Group', name, 'Inherit', inherits) ORDER BY name)
+        FROM (SELECT DISTINCT m.roleid::regrole::text, pg_has_role(r.oid, m.roleid, 'USAGE')
+              FROM pg_auth_members m WHERE m.member = r.oid) g (name, inherits)),
+    -- As at login: the role in this database, then the role, the database, everyone.
+    'Defaults', (
+        SELECT json_object_agg(name, value)
+        FROM (SELECT DISTINCT ON (1) lower(split_part(entry, '=', 1)), substr(entry, strpos(entry, '=') + 1)
+              FROM pg_db_role_setting s, unnest(s.setconfig) entry
+              WHERE s.setrole IN (r.oid, 0)
+                AND s.setdatabase IN (0, (SELECT oid FROM pg_database WHERE datname = current_database()))
+              ORDER BY 1, s.setrole = 0, s.setdatabase = 0) d (name, value)
+        -- Those that take a superuser to set cannot be imitated, and are about logging.
+        WHERE d.name NOT LIKE '%.%' OR NOT EXISTS (SELECT FROM pg_settings WHERE lower(name) = d.name AND context <> 'user'))
+) ORDER BY r.rolname)
+FROM reached JOIN pg_roles r USING (oid)
