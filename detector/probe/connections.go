@@ -1,0 +1,124 @@
+package probe
+
+import (
+	"context"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/blindspot-pg/blindspot/internal/config"
+	"github.com/blindspot-pg/blindspot/internal/pg"
+)
+
+const (
+	// poolSize keeps a login within ten connections: the watcher's, as many
+	// again where it imitates the worker, and the listener's.
+	poolSize = 4
+	// slowLanes is how many of them troubled queues may occupy between them.
+	slowLanes     = 2
+	troubledAfter = 250 * time.Millisecond
+
+	// lockTimeout is short because a migration that queues between the
+	// watcher's lock and the worker's holds up the application until one gives way.
+	lockTimeout = "50"
+)
+
+// Connections holds the pools that probes share. The zero value is ready; make
+// all probes before using any.
+type Connections struct {
+	watchers map[config.Secret]*watcherPool
+	workers  map[config.Secret]*pg.Pool
+}
+
+type watcherPool struct {
+	*pg.Pool
+	slow chan struct{}
+}
+
+func (c *Connections) watcher(url config.Secret) (*watcherPool, error) {
+	return shared(&c.watchers, url, func(pool *pg.Pool) *watcherPool {
+		return &watcherPool{Pool: pool, slow: make(chan struct{}, slowLanes)}
+	})
+}
+
+func (c *Connections) worker(url config.Secret) (*pg.Pool, error) {
+	return shared(&c.workers, url, func(pool *pg.Pool) *pg.Pool { return pool })
+}
+
+func shared[Pool any](pools *map[config.Secret]*Pool, url config.Secret, wrap func(*pg.Pool) *Pool) (*Pool, error) {
+	if *pools == nil {
+		*pools = map[config.Secret]*Pool{}
+	}
+	if (*pools)[url] == nil {
+		login, err := pg.ParseLogin(url)
+		if err != nil {
+			return nil, err
+		}
+		(*pools)[url] = wrap(pg.NewPool(login, poolSize))
+	}
+	return (*pools)[url], nil
+}
+
+// Close closes the connections, once no probe is in use.
+func (c *Connections) Close() {
+	for _, pool := range c.watchers {
+		pool.CloseIdle()
+	}
+	for _, pool := range c.workers {
+		pool.CloseIdle()
+	}
+}
+
+func (w *watcherPool) enterSlowLane(ctx context.Context) (leave func(), err error) {
+	select {
+	case w.slow <- struct{}{}:
+		return func() { <-w.slow }, nil
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}
+
+// limitsSQL has the server enforce the time limits, so that they hold while this
+// process is frozen: one statement and one wait make a probe timeout. All are
+// local to the transaction, as a pooler passes the session on.
+const limitsSQL = `SELECT
+	pg_catalog.set_config('statement_timeout', $1, true),
+	pg_catalog.set_config('idle_in_transaction_session_timeout', $1, true),
+	pg_catalog.set_config('lock_timeout', '` + lockTimeout + `', true),
+	pg_catalog.set_config('max_parallel_workers_per_gather', '0', true),
+	pg_catalog.set_config('jit', 'off', true)`
+
+func (p *Probe) halfTimeout() string {
+	return strconv.FormatInt(max(p.timeout.Milliseconds()/2, 1), 10)
+}
+
+// watcherLimits with rowSecurity off makes any query that a policy would filter fail instead.
+func (p *Probe) watcherLimits(rowSecurity bool) pg.Statement {
+	return pg.Fixed(limitsSQL+`,
+		pg_catalog.set_config('row_security', $2, true),
+		pg_catalog.set_config('datestyle', 'ISO', true),
+		pg_catalog.set_config('plan_cache_mode', 'force_generic_plan', true)`,
+		p.halfTimeout(), strconv.FormatBool(rowSecurity))
+}
+
+func (p *Probe) workerLimits() pg.Statement { return pg.Fixed(limitsSQL, p.halfTimeout()) }
+
+var beginAsWatcher = pg.Fixed("BEGIN ISOLATION LEVEL READ COMMITTED READ ONLY")
+
+// asWatcher runs statements in a read-only transaction of one round trip. key
+// is the setting that they were built from.
+func (p *Probe) asWatcher(ctx context.Context, key string, statements ...pg.Statement) ([]pg.Row, error) {
+	conn, err := p.watcher.Acquire(ctx, "")
+	if err != nil {
+		return nil, p.watcherError(err, key)
+	}
+	defer p.watcher.Release(conn)
+	ctx, cancel := context.WithTimeout(ctx, p.timeout)
+	defer cancel()
+	opening := []pg.Statement{beginAsWatcher, p.watcherLimits(p.plan.watcherBound)}
+	rows, err := conn.Run(ctx, slices.Concat(opening, statements, []pg.Statement{pg.Fixed("ROLLBACK")})...)
+	if err != nil {
+		return nil, p.watcherError(err, key)
+	}
+	return rows[len(opening):], nil
+}

@@ -1,0 +1,160 @@
+package probe
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/blindspot-pg/blindspot/event"
+	"github.com/blindspot-pg/blindspot/internal/pg"
+)
+
+// errOverflow says that a stretch of the table holds more jobs than a look takes.
+var errOverflow = errors.New("too many pending jobs for one look")
+
+// Pass covers all pending jobs. A small or well-indexed queue takes one look. A
+// large one is covered a stretch of disk blocks at a time, each in a transaction
+// of its own, so that no lock is held for long and memory stays flat.
+type Pass struct {
+	// Result is what has been found so far; it is Complete at the end.
+	Result Result
+	// Restarts counts the times that the rules changed and the pass began again.
+	Restarts int
+
+	probe   *Probe
+	started bool
+	next    int64 // the first block not yet covered
+	// exactUntil is the end of a stretch whose tally disagreed.
+	exactUntil int64
+}
+
+// NewPass starts a pass.
+func (p *Probe) NewPass() *Pass { return &Pass{probe: p} }
+
+// Scan makes a whole pass.
+func (p *Probe) Scan(ctx context.Context) (Result, error) {
+	pass := p.NewPass()
+	for !pass.Result.Complete {
+		if err := pass.Step(ctx); err != nil {
+			return Result{}, err
+		}
+	}
+	return pass.Result, nil
+}
+
+// Progress returns the share of the table that has been covered.
+func (s *Pass) Progress() float64 { return float64(s.next) / float64(max(s.probe.pace.blocks, 1)) }
+
+// Step makes one look.
+func (s *Pass) Step(ctx context.Context) error {
+	p := s.probe
+	p.quiet = quiet{}
+	if !s.started && !p.pace.wholeAtOnce {
+		if err := p.measure(ctx); err != nil {
+			return err
+		}
+	}
+	s.started = true
+
+	var part Result
+	var covered stretch
+	var err error
+	if p.pace.crowded && s.next >= s.exactUntil && p.canTally() {
+		part, covered, err = s.tallyNext(ctx)
+	} else {
+		part, covered, err = s.lookNext(ctx)
+	}
+	if errors.Is(err, errOverflow) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	if s.Result.Rules != nil && s.Result.Rules.Fingerprint != part.Rules.Fingerprint {
+		*s = Pass{probe: p, Restarts: s.Restarts + 1}
+		return nil
+	}
+
+	s.Result.add(part, p.KeepHidden)
+	if part.Pending > 0 {
+		p.pace.busy = covered
+	}
+	if s.next = covered.to; covered.last() {
+		return s.finish(ctx)
+	}
+	return nil
+}
+
+func (s *Pass) lookNext(ctx context.Context) (Result, stretch, error) {
+	p := s.probe
+	next := p.pace.stretch(s.next, p.pace.lookBlocks)
+	sc := p.pending()
+	sc.within, sc.whole = func(*plan) string { return next.condition() }, true
+	if !next.last() && p.pace.lookBlocks == 1 || next.last() && p.pace.blocks-next.from <= 1 {
+		sc.limit *= 100 // one block of each of very many partitions
+	}
+
+	start := time.Now()
+	part, err := p.look(ctx, sc)
+	took := time.Since(start)
+	switch {
+	case errors.Is(err, errOverflow) && sc.limit > pageSize && !next.last():
+		return part, next, cannotTell(event.QueryFailed, "%s has too many partitions with pending jobs to be watched as one queue.", p.queue.Table)
+	case errors.Is(err, errOverflow):
+		p.pace.crowded = true
+	case !tooSlow(err) && (err != nil || next.whole() && took < troubledAfter):
+		p.pace.wholeAtOnce = p.pace.wholeAtOnce || err == nil
+		return part, next, err
+	case err == nil:
+		room := 0.7 * pageSize / float64(max(part.Pending, 1))
+		p.pace.lookBlocks = resize(p.pace.size(next), min(room, timeFactor(took)))
+		p.pace.wholeAtOnce = false
+		return part, next, nil
+	}
+	// The table may have grown since it was measured.
+	if err := p.measure(ctx); err != nil {
+		return part, next, err
+	}
+	p.pace.lookBlocks, p.pace.wholeAtOnce = resize(p.pace.size(next), 1.0/8), false
+	return part, next, err
+}
+
+func tooSlow(err error) bool {
+	failure, ok := errors.AsType[*Error](err)
+	return ok && failure.Slow
+}
+
+func (s *Pass) finish(ctx context.Context) error {
+	p, r := s.probe, &s.Result
+	p.pace.crowded = r.Pending > pageSize
+	if r.Pending == 0 && r.Fault == nil && p.queue.CanaryRow != "" {
+		if err := s.tryCanaryRow(ctx); err != nil {
+			return err
+		}
+	}
+	r.Complete = true
+	if r.Pending == 0 && r.Fault == nil && p.queue.CanaryRow == "" && p.pace.wholeAtOnce {
+		p.quiet = quiet{result: *r, until: time.Now().Add(quietFor)}
+	}
+	return nil
+}
+
+func (s *Pass) tryCanaryRow(ctx context.Context) error {
+	p, r := s.probe, &s.Result
+	row, err := p.look(ctx, scope{condition: pg.Condition(p.queue.CanaryRow), key: "canary_row", claim: []event.Command{event.Select}, limit: 1})
+	if err != nil {
+		return err
+	}
+	r.Rules, r.CanaryRowMissing = row.Rules, row.Pending == 0
+	if row.Fault != nil {
+		r.Fault, r.HiddenKeys, r.Unset = row.Fault, row.HiddenKeys, row.Unset
+		r.Fault.OnCanaryRow = true
+		return nil
+	}
+	// The row is only read, which proves a claim whose policies ask no more.
+	base := row.Rules.Base()
+	asksMore := func(command event.Command) bool { return !base.Gate(command).Follows(base.Gate(event.Select)) }
+	r.proven = r.proven || row.Pending > 0 && !slices.ContainsFunc(p.queue.Claim, asksMore)
+	return nil
+}
