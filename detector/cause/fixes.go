@@ -1,0 +1,148 @@
+package cause
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/blindspot-pg/blindspot/detector/rules"
+	"github.com/blindspot-pg/blindspot/event"
+	"github.com/blindspot-pg/blindspot/internal/pg"
+	"github.com/blindspot-pg/blindspot/internal/plain"
+)
+
+// filterFixes lists the ways to get past a culprit, narrowest first.
+func (s situation) filterFixes(c culprit, inputs rules.Inputs, unset []string) []event.Fix {
+	if c.code == event.SessionDiffers {
+		return []event.Fix{{Summary: "Write `pending` so that it does not depend on the time zone, the role or a setting."}}
+	}
+	var fixes []event.Fix
+	if len(unset) > 0 {
+		fixes = append(fixes, event.Fix{Summary: fmt.Sprintf(
+			"Have the worker set %s (SET LOCAL before its poll, or ALTER ROLE %s SET); if it already does, say so in worker.settings.",
+			plain.List(unset), s.Login.Name)})
+	}
+	fixes = append(fixes, s.restore(event.KindPolicy, event.KindRowSecurity, event.KindFunction, event.KindView,
+		event.KindOwner, event.KindMembership, event.KindRoleAttribute, event.KindRoleSetting)...)
+	if len(inputs.Tables) > 0 {
+		fixes = append(fixes, event.Fix{Summary: fmt.Sprintf(
+			"Check that %s still holds the rows that let the worker through, and that it can read them.", inputs.Tables[0].Name)})
+	}
+	if c.code == event.ViewFilter || c.code == event.PolicyError && len(c.policies) == 0 {
+		return append(fixes, event.Fix{Summary: "Give the worker a view of its own without that filter, and name it in `reads`."})
+	}
+
+	actor := s.Role(c.relation.Actor)
+	if actor.OID != s.Acting.OID {
+		fixes = append(fixes, s.asInvoker()...)
+	}
+	if s.sharedWithEndUsers(actor) {
+		return append(fixes, ownRole(s.Acting))
+	}
+	fixes = append(fixes, s.policyFix(c, actor))
+	bypass := event.Fix{
+		Summary: fmt.Sprintf("As a last resort, exempt %s from row-level security; that holds for every table it can reach, in every database.", actor.Name),
+		SQL:     fmt.Sprintf("ALTER ROLE %s BYPASSRLS;", actor.Name),
+	}
+	if !slices.ContainsFunc(fixes, func(fix event.Fix) bool { return fix.SQL == bypass.SQL }) {
+		fixes = append(fixes, bypass)
+	}
+	return fixes
+}
+
+// sharedWithEndUsers reports whether more rights for a role would be more for
+// end users too, directly or through a view that it owns.
+func (s situation) sharedWithEndUsers(actor rules.Role) bool {
+	return actor.EndUsers || actor.OID != s.Acting.OID && (s.Acting.EndUsers || s.Named().Public)
+}
+
+func ownRole(worker rules.Role) event.Fix {
+	if worker.EndUsers {
+		return event.Fix{Summary: fmt.Sprintf(
+			"Run the worker under a role of its own, or with the service key: end users share %s, so it must not be given more.", worker.Name)}
+	}
+	return event.Fix{Summary: "Give the worker a view of its own, or the table itself: end users read this view too, so its owner must not be given more."}
+}
+
+// asInvoker has a view judged by the worker's own policies, where those pass it.
+func (s situation) asInvoker() []event.Fix {
+	direct := s.Used(rules.Directly)
+	if s.ServerVersion < 150000 || len(s.Views()) != 1 || len(direct) == 0 || s.Named().Public {
+		return nil
+	}
+	for _, command := range s.queue.Claim {
+		if !direct[0].Gate(command).Open() || !direct[0].Privileges[command].Whole {
+			return nil
+		}
+	}
+	return []event.Fix{{
+		Summary: fmt.Sprintf("Have %s apply each reader's own privileges and policies, which let %s through.", s.Named().Name, s.Acting.Name),
+		SQL:     fmt.Sprintf("ALTER VIEW %s SET (security_invoker = true);", s.Named().Name),
+	}}
+}
+
+var policyFor = map[event.Command]string{
+	event.Select: "worker_reads_all", event.Update: "worker_updates_all", event.Delete: "worker_deletes_all",
+}
+
+// policyFix lets one role past the culprit, and past the rest of its claim.
+func (s situation) policyFix(c culprit, actor rules.Role) event.Fix {
+	rel := c.relation
+	commands := []event.Command{event.Select}
+	if rel.OID == s.Base().OID {
+		commands = s.queue.Claim
+	}
+	var statements, excepted []string
+	for _, policy := range c.policies {
+		if policy.Restrictive {
+			// Under a view current_user is still the reader. CASE, unlike OR, is sure to skip an error.
+			excepted = append(excepted, policy.Name)
+			statements = append(statements, fmt.Sprintf("ALTER POLICY %s ON %s USING (CASE WHEN current_user = %s THEN true ELSE %s END);",
+				policy.Name, rel.Name, pg.Literal(s.Acting.Raw), policy.Using))
+		}
+	}
+	var opened []string
+	for _, command := range commands {
+		if !rel.Gate(command).Admits() && (c.code != event.RestrictivePolicy || len(rel.Gate(command).Permissive) == 0) {
+			opened = append(opened, strings.ToUpper(string(command)))
+			statements = append(statements, fmt.Sprintf("CREATE POLICY %s ON %s FOR %s TO %s USING (true);",
+				rel.FreePolicyName(policyFor[command]), rel.Name, strings.ToUpper(string(command)), actor.Name))
+		}
+	}
+	for _, grant := range s.missingGrants() {
+		statements = append(statements, grant.sql)
+	}
+
+	summary := fmt.Sprintf("Give %s its own policy for %s on %s", actor.Name, plain.List(opened), rel.Name)
+	if len(excepted) > 0 {
+		summary = fmt.Sprintf("Except %s from %s", s.Acting.Name, named("policy", "policies", excepted))
+	}
+	return event.Fix{Summary: summary + ", provided that no end user's request runs as that role.", SQL: strings.Join(statements, "\n")}
+}
+
+// restore undoes the recent changes of the given kinds that took something from the worker.
+func (s situation) restore(kinds ...event.Kind) []event.Fix {
+	var undo, objects []string
+	complete := true
+	for _, change := range slices.Backward(s.recent) {
+		switch {
+		case !change.Narrows || !slices.Contains(kinds, change.Kind):
+			continue
+		case change.Kind == event.KindRowSecurity && change.Undo == "":
+			return nil // turning it off again would open the table to everyone
+		}
+		complete = complete && change.Undo != ""
+		undo = append(undo, change.Undo)
+		objects = append(objects, lowerFirst(change.Summary))
+	}
+	switch {
+	case len(undo) == 0:
+		return nil
+	case !complete:
+		return []event.Fix{{Summary: "Ask whether this was meant to reach the worker: " + plain.List(objects) + "."}}
+	default:
+		return []event.Fix{{Summary: "Restore what was changed: " + plain.List(objects) + ".", SQL: strings.Join(undo, "\n")}}
+	}
+}
+
+func lowerFirst(sentence string) string { return strings.ToLower(sentence[:1]) + sentence[1:] }

@@ -1,0 +1,246 @@
+// Package incident turns a queue's confirmed verdicts into state events: it
+// opens, updates and ends incidents. It is pure; time is passed in.
+package incident
+
+import (
+	"slices"
+	"time"
+
+	"github.com/blindspot-pg/blindspot/event"
+)
+
+const (
+	// swapEvery is the least time between two swaps of working and idle.
+	swapEvery = 10 * time.Second
+	// MissMemory is how long after the last miss of a worker's canary its incident ends.
+	MissMemory = time.Minute
+	// New counts of an open incident go out after a wait that doubles from the first to the last.
+	firstUpdate, lastUpdate = time.Second, 5 * time.Minute
+	// A worker that takes its few visible jobs at once looks blind between them.
+	partialLingers = 5 * time.Second
+)
+
+// Settings are a tracker's rules.
+type Settings struct {
+	RecoverAfter time.Duration
+	UnknownAfter time.Duration
+	// NewID names an incident that opens at the given time.
+	NewID func(time.Time) string
+}
+
+// Verdict is the outcome of a confirmed look.
+type Verdict struct {
+	// State has no Seq, Previous or incident, and its Since is the time of the look.
+	event.State
+	// Rules identifies the rules that decide which rows pass for the worker.
+	Rules string
+}
+
+// Blame is a fault that only a row can show, kept for when the queue has none.
+type Blame struct {
+	Rules string       `json:"rules"`
+	State event.Status `json:"state"`
+	Cause *event.Cause `json:"cause"`
+}
+
+// Tracker follows one queue.
+type Tracker struct {
+	// Blame belongs to the open incident, and must outlive a restart with it.
+	Blame *Blame
+
+	settings Settings
+	last     event.State // as last published; its State is empty before that
+	current  event.State // as last judged
+	gapFrom  time.Time
+	started  bool
+	rules    string // at the last event
+
+	healthySince time.Time
+	unknownSince time.Time
+	missedAt     time.Time
+	partialAt    time.Time
+	swappedAt    time.Time
+	updateAt     time.Time
+	updateWait   time.Duration
+}
+
+// Resume returns a tracker that carries on from the last stored state, which may
+// be nil. watchedUntil is when the queue was last watched, or zero.
+func Resume(settings Settings, last *event.State, blame *Blame, watchedUntil time.Time) *Tracker {
+	t := &Tracker{settings: settings}
+	if last != nil {
+		t.last, t.current, t.gapFrom = *last, *last, watchedUntil
+	}
+	if t.last.Open() {
+		t.Blame = blame
+	}
+	return t
+}
+
+// Current returns the queue's state as last judged, which may not be worth an event yet.
+func (t *Tracker) Current() event.State { return t.current }
+
+// Open reports whether an incident is open.
+func (t *Tracker) Open() bool { return t.last.Open() }
+
+// Recovering reports whether an open incident only waits for health to last.
+func (t *Tracker) Recovering() bool { return t.Open() && !t.healthySince.IsZero() }
+
+// SessionDiffers reports whether the open incident rests on misses of a worker's canary.
+func (t *Tracker) SessionDiffers() bool { return t.Open() && t.last.FoundBy == event.ByWorker }
+
+// Due returns when a verdict like the last would bring an event; zero if never.
+func (t *Tracker) Due() time.Time {
+	switch {
+	case t.Recovering():
+		return t.recoveredAt()
+	case !t.Open() && t.current.State == event.Unknown:
+		return t.unknownSince.Add(t.settings.UnknownAfter)
+	case !t.Open() && t.current.State != t.last.State:
+		return t.swappedAt.Add(swapEvery)
+	}
+	return time.Time{}
+}
+
+func (t *Tracker) recoveredAt() time.Time {
+	if t.SessionDiffers() {
+		return t.missedAt.Add(MissMemory)
+	}
+	return t.healthySince.Add(t.settings.RecoverAfter)
+}
+
+// Observe takes a verdict and returns the event that it calls for, if any.
+func (t *Tracker) Observe(now time.Time, verdict Verdict) (event.State, bool) {
+	first := !t.started
+	if first {
+		t.started, t.missedAt = true, now
+	}
+	next, ends := t.judge(now, verdict)
+	if !ends && next.State == t.current.State {
+		next.Since = t.current.Since
+	}
+	opens := !t.Open() && t.isFault(now, next.State)
+	publish := first || opens || ends || t.isNews(now, next, verdict.Rules)
+
+	switch {
+	case opens:
+		next.Incident, next.Phase, next.OpenedAt = t.settings.NewID(now), event.Opened, next.Since
+	case ends:
+		next.Incident, next.Phase, next.OpenedAt = t.last.Incident, event.Resolved, t.last.OpenedAt
+		t.Blame, t.healthySince = nil, time.Time{}
+	case t.Open():
+		next.Incident, next.Phase, next.OpenedAt = t.last.Incident, event.Updated, t.last.OpenedAt
+	}
+	t.current = next
+	if !publish {
+		return event.State{}, false
+	}
+
+	next.Seq, next.Previous = t.last.Seq+1, t.last.State
+	if first && !t.gapFrom.IsZero() && t.gapFrom.Before(verdict.Since) {
+		next.Gap = &event.Gap{From: event.Timestamp(t.gapFrom), To: event.Timestamp(verdict.Since)}
+	}
+	if !first && next.State.Healthy() && t.last.State.Healthy() {
+		t.swappedAt = now
+	}
+	if t.updateWait = min(2*t.updateWait, lastUpdate); next.State != t.last.State || first || opens {
+		t.updateWait = firstUpdate
+	}
+	t.last, t.rules, t.updateAt = next, verdict.Rules, now.Add(t.updateWait)
+	return next, true
+}
+
+// judge says what state the queue is in, given its past, and whether that ends its incident.
+func (t *Tracker) judge(now time.Time, verdict Verdict) (next event.State, ends bool) {
+	next = verdict.State
+	next.Since = event.Timestamp(next.Since)
+	if next.State != event.Unknown {
+		t.unknownSince = time.Time{}
+	} else if t.unknownSince.IsZero() {
+		t.unknownSince = verdict.Since
+	}
+	if next.FoundBy == event.ByWorker {
+		t.missedAt = now
+	}
+	// A worker whose session is wrong leaves its jobs untaken: the same fault.
+	explained := next.State == event.Stalled && t.SessionDiffers() && now.Before(t.recoveredAt())
+
+	if !next.State.Healthy() && !explained {
+		t.healthySince = time.Time{}
+		return t.judgeFault(now, next, verdict.Rules), false
+	}
+	if !t.Open() {
+		return next, false
+	}
+	unproven := next.State == event.Idle && next.Canary == event.Unproven
+	if unproven && t.healthySince.IsZero() && t.Blame != nil && t.Blame.Rules == verdict.Rules {
+		next.State, next.Cause = t.Blame.State, t.Blame.Cause
+		return next, false
+	}
+
+	if t.healthySince.IsZero() {
+		t.healthySince = verdict.Since
+	}
+	if !now.Before(t.recoveredAt()) {
+		next.Since = event.Timestamp(t.healthySince)
+		return next, true
+	}
+	next.State, next.Cause, next.FoundBy = t.last.State, t.last.Cause, t.last.FoundBy
+	if t.SessionDiffers() {
+		next.Hidden, next.Canary = next.Pending, event.Failed
+	}
+	return next, false
+}
+
+func (t *Tracker) judgeFault(now time.Time, next event.State, rules string) event.State {
+	if next.State == event.Partial {
+		t.partialAt = now
+	}
+	if next.State == event.Blind && t.last.State == event.Partial && rules == t.rules && sameCause(next.Cause, t.last.Cause) &&
+		now.Sub(t.partialAt) < partialLingers {
+		next.State = event.Partial
+	}
+
+	byRows := []event.Code{event.PolicyFilter, event.RestrictivePolicy, event.ViewFilter, event.PolicyError}
+	switch {
+	case next.State == event.Unknown:
+	case next.State.Hiding() && slices.Contains(byRows, next.Cause.Code):
+		if t.Blame == nil || t.Blame.Rules != rules || t.Blame.State != next.State {
+			t.Blame = &Blame{Rules: rules, State: next.State, Cause: next.Cause}
+		}
+	default:
+		t.Blame = nil
+	}
+	return next
+}
+
+func (t *Tracker) isFault(now time.Time, state event.Status) bool {
+	if state == event.Unknown {
+		return now.Sub(t.unknownSince) >= t.settings.UnknownAfter
+	}
+	return !state.Healthy()
+}
+
+// isNews reports whether a state that neither opens nor ends an incident is worth an event.
+func (t *Tracker) isNews(now time.Time, next event.State, rules string) bool {
+	last := t.last
+	switch {
+	case next.State.Healthy() && last.State.Healthy():
+		return next.State != last.State && now.Sub(t.swappedAt) >= swapEvery
+	case next.State != last.State:
+		return true
+	case t.Recovering():
+		return false
+	case next.State.Hiding() && !sameCause(next.Cause, last.Cause) && (rules != t.rules || next.FoundBy == event.ByWorker || last.FoundBy == event.ByWorker):
+		return true
+	}
+	same := sameCount(next.Pending, last.Pending) && sameCount(next.Hidden, last.Hidden) && next.Complete == last.Complete &&
+		next.Canary == last.Canary && sameCause(next.Cause, last.Cause)
+	return !same && !now.Before(t.updateAt)
+}
+
+func sameCount(a, b *int64) bool { return a == b || a != nil && b != nil && *a == *b }
+
+func sameCause(a, b *event.Cause) bool {
+	return a == b || a != nil && b != nil && a.Code == b.Code && a.Command == b.Command && slices.Equal(a.Policies, b.Policies)
+}
