@@ -1,0 +1,77 @@
+package sql
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/cenkalti/backoff/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/blindspot-pg/blindspot/internal/pg"
+)
+
+// keepTrying is how long a script is tried again while it gives way to locks.
+const keepTrying = 30 * time.Second
+
+// Apply runs a script and returns its warnings. It calls waiting each time that
+// the script gave way to a lock and will be tried again.
+func Apply(ctx context.Context, login pg.Login, script string, waiting func()) ([]string, error) {
+	var warnings []string
+	conn, err := login.Connect(ctx, pg.Handlers{Warning: func(text string) { warnings = append(warnings, text) }})
+	if err != nil {
+		return nil, fmt.Errorf("cannot connect as %s: %s", login.User, pg.Describe(err))
+	}
+	defer conn.Hangup()
+
+	_, err = backoff.Retry(ctx, func() (struct{}, error) {
+		warnings = nil
+		// In a single message, so that the locks go with the statement even if this process hangs.
+		err := conn.Exec(ctx, script).Close()
+		if err != nil && !pg.Locked(err) {
+			err = backoff.Permanent(err)
+		}
+		return struct{}{}, err
+	}, backoff.WithMaxElapsedTime(keepTrying), backoff.WithBackOff(backoff.NewConstantBackOff(500*time.Millisecond)),
+		backoff.WithNotify(func(error, time.Duration) { waiting() }))
+
+	server, _ := errors.AsType[*pgconn.PgError](err)
+	switch {
+	case server == nil:
+		return warnings, err
+	case pg.Locked(err):
+		return nil, errors.New("a job table stayed locked by another transaction, so nothing was changed; try again when that has ended")
+	case server.Code == pg.InsufficientPrivilege:
+		return nil, fmt.Errorf("as %s: %s; nothing was changed. Pass --admin URL with a login that owns the job tables "+
+			"and may create a schema, or give the output of --print to your migration tool", login.User, server.Message)
+	case server.Code == pg.DependentObjects:
+		return nil, fmt.Errorf("%s: %s; nothing was changed. Drop or move those first", server.Message, server.Detail)
+	default:
+		return nil, fmt.Errorf("%s; nothing was changed. %s", server.Message, server.Hint)
+	}
+}
+
+// Identity is which database a login reaches, and as whom.
+type Identity struct {
+	// Server and Database together are the same for any route to one database.
+	Server     string
+	Database   string
+	Role       string
+	SearchPath string
+}
+
+// Identify connects to find a login's identity.
+func Identify(ctx context.Context, login pg.Login) (Identity, error) {
+	conn, err := login.Connect(ctx, pg.Handlers{})
+	if err != nil {
+		return Identity{}, fmt.Errorf("cannot connect as %s: %s", login.User, pg.Describe(err))
+	}
+	defer conn.Hangup()
+	row, err := conn.Row(ctx, pg.SQL(`SELECT extract(epoch FROM pg_postmaster_start_time()), current_database(), current_user,
+		(SELECT string_agg(quote_ident(name), ', ') FROM unnest(current_schemas(false)) name WHERE name <> 'blindspot')`))
+	if err != nil {
+		return Identity{}, err
+	}
+	return Identity{Server: row.Text(0), Database: row.Text(1), Role: row.Text(2), SearchPath: row.Text(3)}, nil
+}

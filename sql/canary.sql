@@ -1,0 +1,111 @@
+-- Queue {{.Name}}. PL/pgSQL bodies do not depend on the job table, so its
+-- columns can still be renamed or dropped.
+
+-- A view resolves the condition's names once, now. The function then needs no
+-- search path that others can write to.
+PERFORM set_config('search_path', {{literal .SearchPath}}, true);
+CREATE VIEW blindspot.resolving AS SELECT EXISTS (SELECT FROM {{.Table}} WHERE {{.Condition}});
+PERFORM pg_catalog.set_config('search_path', 'pg_catalog, pg_temp', true);
+resolved := rtrim(pg_get_viewdef('blindspot.resolving'), ';');
+DROP VIEW blindspot.resolving;
+IF to_regproc('blindspot.pending_{{.ID}}') IS NOT NULL THEN
+    DROP FUNCTION blindspot.pending_{{.ID}}();
+END IF;
+-- STABLE, so that it shares the snapshot of the statement that calls it.
+EXECUTE format('CREATE FUNCTION blindspot.pending_{{.ID}}() RETURNS boolean LANGUAGE plpgsql STABLE SECURITY DEFINER '
+    'SET search_path = pg_catalog, pg_temp AS %L', E'#variable_conflict use_column\nBEGIN RETURN (' || resolved || '); END');
+
+IF to_regclass('blindspot.missed_at_{{.ID}}') IS NULL THEN
+    CREATE SEQUENCE blindspot.missed_at_{{.ID}};
+END IF;
+CREATE OR REPLACE FUNCTION blindspot.miss_{{.ID}}() RETURNS void
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS {{.Body}}
+DECLARE
+    now_ms bigint := date_part('epoch', clock_timestamp()) * 1000;
+BEGIN
+    -- Commits that notify run one at a time, so a polling worker sends one miss a second.
+    IF abs(now_ms - coalesce(pg_sequence_last_value('blindspot.missed_at_{{.ID}}'), 0)) >= 1000 THEN
+        IF current_setting('transaction_read_only') = 'off' THEN
+            PERFORM setval('blindspot.missed_at_{{.ID}}', now_ms);
+        END IF;
+        PERFORM blindspot.send(json_build_object('kind', 'miss', 'queue', '{{.Name}}',
+            'role', coalesce(nullif(current_setting('role'), 'none'), session_user),
+            'application', current_setting('application_name'), 'stamp', blindspot.rules_stamp('{{.Name}}')));
+    END IF;
+EXCEPTION WHEN OTHERS THEN
+    NULL;
+END {{.Body}};
+
+-- Runs as its caller, with the caller's settings and search path.
+CREATE OR REPLACE FUNCTION blindspot.canary_{{.ID}}() RETURNS boolean
+LANGUAGE plpgsql VOLATILE AS {{.Body}}
+#variable_conflict use_column
+DECLARE
+    blindspot_blind boolean := false;
+    blindspot_commands text;
+    {{- if and .View .Updates}}
+    blindspot_plan jsonb;
+    {{- end}}
+BEGIN
+    BEGIN
+        IF {{if .Tenants}}true{{else}}pg_catalog.current_setting('transaction_isolation') <> 'read committed'{{end}} THEN
+            -- {{if .Tenants}}The pending jobs may be another tenant's{{else}}An old snapshot under new policies proves nothing{{end}}, so only the privilege is tested.
+            PERFORM FROM {{.From}} WHERE false AND {{.Condition}};
+        {{- if and .Updates (not .View)}}
+        ELSIF pg_catalog.current_setting('transaction_read_only') = 'off' THEN
+            blindspot_blind := blindspot.pending_{{.ID}}() AND NOT EXISTS ({{.LockFreeClaim}});
+        {{- end}}
+        ELSE
+            blindspot_blind := blindspot.pending_{{.ID}}() AND NOT EXISTS (SELECT FROM {{.From}} WHERE {{.Condition}});
+            {{- if and .View .Updates}}
+            IF NOT blindspot_blind AND pg_catalog.current_setting('transaction_read_only') = 'off' AND blindspot.pending_{{.ID}}() THEN
+                -- Some views lock rows by themselves, beneath the join.
+                EXECUTE {{literal (print "EXPLAIN (FORMAT JSON) " .LockFreeClaim)}} INTO blindspot_plan;
+                IF NOT blindspot_plan @? '$[0].Plan.Plans.** ? (@."Node Type" == "LockRows")' THEN
+                    blindspot_blind := blindspot.pending_{{.ID}}() AND NOT EXISTS ({{.LockFreeClaim}});
+                END IF;
+            END IF;
+            {{- end}}
+        END IF;
+    EXCEPTION
+        WHEN SQLSTATE 'BS001' OR feature_not_supported OR wrong_object_type THEN
+            NULL;
+        WHEN OTHERS THEN
+            -- The error is this session's own only if the same condition works for the watcher.
+            BEGIN
+                blindspot_blind := (SQLSTATE ~ '^(21|22|P0|42501|42704|42P17)') AND blindspot.pending_{{.ID}}() IS NOT NULL;
+            EXCEPTION WHEN OTHERS THEN
+                NULL;
+            END;
+            IF NOT blindspot_blind THEN
+                RAISE WARNING 'the canary of queue {{.Name}} cannot tell (SQLSTATE %)', SQLSTATE
+                    USING HINT = 'If the job table has changed, update blindspot.yaml and run "blindspot install".';
+                RETURN true;
+            END IF;
+    END;
+
+    -- With or without jobs, it is blind if it never could obtain one.
+    IF NOT blindspot_blind THEN
+        blindspot_blind := false
+            {{- if .Updates}} OR NOT pg_catalog.has_any_column_privilege({{.Regclass}}, 'UPDATE'){{end}}
+            {{- if .Deletes}} OR NOT pg_catalog.has_table_privilege({{.Regclass}}, 'DELETE'){{end}};
+    END IF;
+    IF NOT blindspot_blind AND pg_catalog.row_security_active({{.Regclass}}) THEN
+        SELECT coalesce(pg_catalog.string_agg(polcmd::text, ''), '') INTO blindspot_commands
+        FROM pg_catalog.pg_policy
+        WHERE polrelid = {{.Regclass}} AND polpermissive AND polqual IS NOT NULL
+          AND EXISTS (SELECT FROM pg_catalog.unnest(polroles) role WHERE role = 0 OR pg_catalog.pg_has_role(role, 'USAGE'));
+        IF pg_catalog.strpos(blindspot_commands, '*') = 0 AND (pg_catalog.strpos(blindspot_commands, 'r') = 0
+            {{- if .Updates}} OR pg_catalog.strpos(blindspot_commands, 'w') = 0{{end}}
+            {{- if .Deletes}} OR pg_catalog.strpos(blindspot_commands, 'd') = 0{{end}}) THEN
+            -- Unless this transaction's snapshot is older than row security itself.
+            SELECT relrowsecurity INTO blindspot_blind FROM pg_catalog.pg_class WHERE oid = {{.Regclass}};
+        END IF;
+    END IF;
+
+    IF blindspot_blind THEN
+        PERFORM blindspot.miss_{{.ID}}();
+        RETURN false;
+    END IF;
+    RETURN true;
+END {{.Body}};

@@ -1,0 +1,37 @@
+-- Start from nothing: default privileges and earlier installs may have granted more.
+FOR item IN
+    SELECT DISTINCT object, CASE WHEN grantee = 0 THEN 'PUBLIC' ELSE grantee::regrole::text END AS grantee
+    FROM (
+        SELECT 'SCHEMA blindspot', nspowner, nspacl FROM pg_namespace WHERE nspname = 'blindspot'
+        UNION ALL
+        SELECT 'TABLE ' || oid::regclass, relowner, relacl FROM pg_class WHERE relnamespace = 'blindspot'::regnamespace
+        UNION ALL
+        SELECT 'FUNCTION ' || oid::regprocedure, proowner, coalesce(proacl, acldefault('f', proowner))
+        FROM pg_proc WHERE pronamespace = 'blindspot'::regnamespace
+    ) objects (object, owner, acl), aclexplode(acl)
+    WHERE grantee <> owner AND pg_has_role(owner, 'USAGE')
+LOOP
+    EXECUTE format('REVOKE ALL ON %s FROM %s CASCADE', item.object, item.grantee);
+END LOOP;
+
+GRANT USAGE ON SCHEMA blindspot TO {{.Watchers}}, {{.Readers}};
+GRANT EXECUTE ON FUNCTION blindspot.listen(), blindspot.send_test(text), blindspot.status(), blindspot.rules_stamp(text) TO {{.Watchers}};
+GRANT SELECT ON blindspot.canary TO {{.Readers}};
+GRANT EXECUTE ON FUNCTION blindspot.canary(text), blindspot.stop_at_first_job() TO {{.Readers}};
+
+-- "Is anything pending?" is asked as the watcher where possible: it is known to
+-- see every job, and has fewer rights to lend than whoever installs.
+GRANT CREATE ON SCHEMA blindspot TO {{.Watchers}};
+{{- range .Queues}}
+GRANT EXECUTE ON FUNCTION blindspot.canary_{{.ID}}(), blindspot.pending_{{.ID}}(), blindspot.miss_{{.ID}}() TO {{.ReaderList}};
+IF pg_has_role({{literal .Watcher}}, CASE WHEN current_setting('server_version_num')::int < 160000 THEN 'MEMBER' ELSE 'SET' END) THEN
+    ALTER FUNCTION blindspot.pending_{{.ID}}() OWNER TO {{ident .Watcher}};
+ELSIF row_security_active({{literal .Table}}) OR NOT has_any_column_privilege({{literal .Table}}, 'SELECT') THEN
+    RAISE WARNING 'the canary of queue {{.Name}} can miss hidden jobs, because % cannot see them all; run GRANT % TO % and install again',
+        quote_ident(current_user), quote_ident({{literal .Watcher}}), quote_ident(current_user);
+END IF;
+{{- end}}
+FOR item IN SELECT rolname FROM pg_roles, pg_namespace n
+            WHERE rolname = ANY ({{.WatcherNames}}) AND n.nspname = 'blindspot' AND n.nspowner <> pg_roles.oid LOOP
+    EXECUTE format('REVOKE CREATE ON SCHEMA blindspot FROM %I', item.rolname);
+END LOOP;

@@ -1,0 +1,69 @@
+package sql
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+)
+
+// NoticeKind is what a notice reports.
+type NoticeKind string
+
+// The kinds of notice.
+const (
+	Insert NoticeKind = "insert" // jobs were inserted
+	Miss   NoticeKind = "miss"   // a worker's canary withheld its row
+	Test   NoticeKind = "test"   // sent to prove that the listener hears
+)
+
+// Notice is the payload of a notification. It is a hint: nothing in it becomes a
+// verdict without a look at the table.
+type Notice struct {
+	Kind NoticeKind `json:"kind"`
+
+	// Of an Insert. Keys holds some of the jobs, or none, as text in the order of Columns.
+	Table   string     `json:"table"`
+	Columns []string   `json:"columns"`
+	Keys    [][]string `json:"keys"`
+	Gate    int64      `json:"gate"` // the gate's value that this notice set
+
+	// Of a Miss.
+	Queue       string `json:"queue"`
+	Role        string `json:"role"`
+	Application string `json:"application"`
+	Stamp       string `json:"stamp"`
+
+	// Of a Test.
+	Token string `json:"token"`
+}
+
+const (
+	maxPayload = 8000 // PostgreSQL's own limit
+	maxName    = 63
+)
+
+// ParseNotice reads a notification's payload.
+func ParseNotice(payload string) (Notice, error) {
+	var n Notice
+	if len(payload) > maxPayload {
+		return n, errors.New("the notice is too long")
+	}
+	if err := json.Unmarshal([]byte(payload), &n); err != nil {
+		// The decoder's own error may quote a key.
+		return Notice{}, errors.New("the notice is not JSON of the right shape")
+	}
+	named := n.Kind == Insert && n.Table != "" || n.Kind == Miss && n.Queue != "" || n.Kind == Test && n.Token != ""
+	if !named {
+		return Notice{}, errors.New("the notice is of no known kind")
+	}
+	if len(n.Keys) > maxNoticeKeys || len(n.Role) > 4*maxName || len(n.Application) > 4*maxName {
+		return Notice{}, errors.New("the notice holds more than any trigger sends")
+	}
+	for _, key := range n.Keys {
+		if len(key) != len(n.Columns) || len(key) == 0 || strings.Contains(strings.Join(key, ""), "\x00") {
+			return Notice{}, fmt.Errorf("the notice has a key that does not fit its %d columns", len(n.Columns))
+		}
+	}
+	return n, nil
+}

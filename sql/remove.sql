@@ -1,0 +1,20 @@
+FOR item IN
+    SELECT tgrelid::regclass AS job_table, tgname FROM pg_trigger t JOIN pg_proc p ON p.oid = tgfoid
+    WHERE p.pronamespace = 'blindspot'::regnamespace AND tgparentid = 0
+      AND (current_setting('max_prepared_transactions') <> '0' OR p.proname || ' ' || tgrelid::regclass <> ALL ({{.WantedTriggers}}))
+    ORDER BY tgrelid
+LOOP
+    -- Without this, dropping a partitioned table's trigger deadlocks with inserts.
+    EXECUTE format('LOCK TABLE %s IN ACCESS EXCLUSIVE MODE', item.job_table);
+    EXECUTE format('DROP TRIGGER %I ON %s', item.tgname, item.job_table);
+END LOOP;
+FOR item IN
+    SELECT object FROM (
+        SELECT 'FUNCTION ' || oid::regprocedure, proname FROM pg_proc WHERE pronamespace = 'blindspot'::regnamespace
+        UNION ALL
+        SELECT 'SEQUENCE ' || oid::regclass, relname FROM pg_class WHERE relnamespace = 'blindspot'::regnamespace AND relkind = 'S'
+    ) objects (object, name)
+    WHERE substring(name, '^[a-z_]+_([0-9a-f]{16})$') <> ALL ({{.WantedIDs}}) AND name ~ '_[0-9a-f]{16}$'
+LOOP
+    EXECUTE 'DROP ' || item.object;
+END LOOP;

@@ -1,0 +1,196 @@
+// Package sql holds what blindspot installs in a database (the insert triggers
+// and the worker's canary), its installer, and the format of its notices.
+//
+// The .sql files are text/template templates.
+package sql
+
+import (
+	"crypto/sha256"
+	"embed"
+	"fmt"
+	"slices"
+	"strings"
+	"text/template"
+	"time"
+
+	"github.com/blindspot-pg/blindspot/event"
+	"github.com/blindspot-pg/blindspot/internal/config"
+	"github.com/blindspot-pg/blindspot/internal/pg"
+)
+
+// Version is the version of the installed objects, recorded in blindspot.installation.
+const Version = 1
+
+// Gate is the least time between two notices from one table.
+const Gate = 50 * time.Millisecond
+
+// maxNoticeKeys is the most jobs that a notice names.
+const maxNoticeKeys = 20
+
+//go:embed *.sql
+var files embed.FS
+
+// Queue is a queue with the facts about it that only the database knows.
+type Queue struct {
+	Config      config.Queue
+	Table       string // quoted, with its schema
+	Bare        string // quoted, without
+	Partitioned bool
+	View        bool     // the worker reads through one
+	Key         []string // raw column names; none if the table has no key
+	Worker      string   // raw role names
+	Watcher     string
+	SearchPath  string // the watcher's
+}
+
+// InstallScript returns the SQL that leaves a database with exactly these
+// queues installed.
+func InstallScript(queues []Queue) string {
+	s := script{quotes: quotesAbsentFrom(fmt.Sprintf("%+v", queues))}
+	for _, q := range queues {
+		canary := canary{Queue: q, quotes: s.quotes, Name: q.Config.Name, ID: id("queue " + q.Config.Name)}
+		if q.Config.Notify {
+			canary.TriggerID = id("table " + q.Table)
+			if !slices.ContainsFunc(s.Triggers, func(t trigger) bool { return t.ID == canary.TriggerID }) {
+				s.Triggers = append(s.Triggers, trigger{quotes: s.quotes, ID: canary.TriggerID, Table: q.Table, Partitioned: q.Partitioned, Columns: q.Key})
+			}
+		}
+		s.Queues = append(s.Queues, canary)
+	}
+	return s.render("install.sql")
+}
+
+// UninstallScript returns the SQL that removes all that was installed.
+func UninstallScript() string {
+	return script{quotes: quotesAbsentFrom("")}.render("uninstall.sql")
+}
+
+// Digest identifies the settings of a queue that its installed objects depend on.
+func Digest(q config.Queue) string {
+	return id(fmt.Sprintln(q.Table, q.Pending, q.Reads, q.Claim, q.Key, q.CanaryRoles, q.Notify,
+		q.Worker.Role, q.Worker.Settings["role"], q.Worker.Tenants != nil))
+}
+
+// id makes the tail of an object's name, as names are too short to hold a queue's.
+func id(text string) string {
+	sum := sha256.Sum256([]byte(text))
+	return fmt.Sprintf("%x", sum[:8])
+}
+
+// quotes are the dollar quotes around the script and around each function's body.
+type quotes struct{ Quote, Body string }
+
+func quotesAbsentFrom(text string) quotes {
+	tail := ""
+	for strings.Contains(text, "$blindspot"+tail) || strings.Contains(text, "$body"+tail) {
+		tail += "_"
+	}
+	return quotes{Quote: "$blindspot" + tail + "$", Body: "$body" + tail + "$"}
+}
+
+type script struct {
+	quotes
+	Queues   []canary
+	Triggers []trigger
+}
+
+func (s script) render(name string) string {
+	templates := template.New("").Funcs(template.FuncMap{"literal": pg.Literal, "ident": pg.Ident})
+	var sql strings.Builder
+	if err := template.Must(templates.ParseFS(files, "*.sql")).ExecuteTemplate(&sql, name, s); err != nil {
+		panic(err) // the templates are part of the program
+	}
+	return sql.String()
+}
+
+func (script) Version() int { return Version }
+
+func (s script) QueueNames() string {
+	return textArray(each(s.Queues, func(c canary) string { return c.Name }))
+}
+
+func (s script) WantedTriggers() string {
+	return textArray(each(s.Triggers, func(t trigger) string { return "inserted_" + t.ID + " " + t.Table }))
+}
+
+func (s script) WantedIDs() string {
+	return textArray(slices.Concat(each(s.Queues, func(c canary) string { return c.ID }), each(s.Triggers, func(t trigger) string { return t.ID })))
+}
+
+func (s script) watchers() []string {
+	return each(s.Queues, func(c canary) string { return c.Watcher })
+}
+
+func (s script) Watchers() string { return roleList(s.watchers()) }
+
+func (s script) WatcherNames() string { return textArray(s.watchers()) }
+
+func (s script) Readers() string { return roleList(slices.Concat(each(s.Queues, canary.readers)...)) }
+
+type canary struct {
+	Queue
+	quotes
+	Name, ID, TriggerID string
+}
+
+func (c canary) readers() []string { return append([]string{c.Worker}, c.Config.CanaryRoles...) }
+
+func (c canary) ReaderList() string { return roleList(c.readers()) }
+func (c canary) Digest() string     { return Digest(c.Config) }
+func (c canary) Condition() string  { return pg.Condition(c.Config.Pending) }
+func (c canary) Tenants() bool      { return c.Config.Worker.Tenants != nil }
+func (c canary) Updates() bool      { return slices.Contains(c.Config.Claim, event.Update) }
+func (c canary) Deletes() bool      { return slices.Contains(c.Config.Claim, event.Delete) }
+
+func (c canary) From() string {
+	if c.Config.Reads == "" {
+		return c.Table
+	}
+	return c.Config.Reads + " AS " + c.Bare
+}
+
+func (c canary) Regclass() string {
+	if c.Config.Reads == "" {
+		return pg.Literal(c.Table) + "::pg_catalog.regclass"
+	}
+	// From text at run time, since the search path decides what the name means.
+	return pg.Literal(c.Config.Reads) + "::text::pg_catalog.regclass"
+}
+
+// LockFreeClaim applies the SELECT and UPDATE policies, and is stopped by the
+// join before any row reaches the lock.
+func (c canary) LockFreeClaim() string {
+	return "SELECT FROM (SELECT FROM " + c.From() + " WHERE " + c.Condition() + ") blindspot_job " +
+		"JOIN (SELECT OFFSET 0) blindspot_once ON blindspot.stop_at_first_job() FOR UPDATE OF blindspot_job SKIP LOCKED"
+}
+
+type trigger struct {
+	quotes
+	ID, Table   string
+	Partitioned bool
+	Columns     []string
+}
+
+func (trigger) GateMillis() int64     { return Gate.Milliseconds() }
+func (trigger) MaxKeys() int          { return maxNoticeKeys }
+func (t trigger) ColumnNames() string { return textArray(t.Columns) }
+
+func (t trigger) KeyTexts(row string) string {
+	return strings.Join(each(t.Columns, func(column string) string { return "concat(" + row + "." + pg.Ident(column) + ")" }), ", ")
+}
+
+func each[From, To any](items []From, convert func(From) To) []To {
+	converted := make([]To, len(items))
+	for i, item := range items {
+		converted[i] = convert(item)
+	}
+	return converted
+}
+
+func textArray(texts []string) string {
+	return "ARRAY[" + strings.Join(each(texts, pg.Literal), ", ") + "]::text[]"
+}
+
+func roleList(roles []string) string {
+	return strings.Join(each(slices.Compact(slices.Sorted(slices.Values(roles))), pg.Ident), ", ")
+}

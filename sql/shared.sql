@@ -1,0 +1,63 @@
+-- trace_notify would show the channel to the caller, but for client_min_messages.
+CREATE OR REPLACE FUNCTION blindspot.send(notice json) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET client_min_messages = error AS {{.Body}}
+BEGIN
+    -- A transaction that has notified cannot be prepared.
+    IF current_setting('max_prepared_transactions') = '0' OR notice ->> 'kind' = 'test' THEN
+        PERFORM pg_notify(channel, notice::text) FROM blindspot.installation;
+    END IF;
+END {{.Body}};
+
+-- The channel appears in no query's text, so pg_stat_activity does not show it.
+CREATE OR REPLACE FUNCTION blindspot.listen() RETURNS text
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET client_min_messages = error AS {{.Body}}
+DECLARE
+    name text := (SELECT channel FROM blindspot.installation);
+BEGIN
+    EXECUTE format('LISTEN %I', name);
+    RETURN encode(sha256(name::bytea), 'hex');
+END {{.Body}};
+
+CREATE OR REPLACE FUNCTION blindspot.send_test(token text) RETURNS void
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS {{.Body}}
+BEGIN
+    PERFORM blindspot.send(json_build_object('kind', 'test', 'token', left(token, 64)));
+END {{.Body}};
+
+CREATE OR REPLACE FUNCTION blindspot.status() RETURNS json
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS {{.Body}}
+BEGIN
+    RETURN json_build_object(
+        'version', (SELECT version FROM blindspot.installation),
+        'prepared_transactions', current_setting('max_prepared_transactions') <> '0',
+        'queues', (
+            SELECT json_object_agg(q.name, json_build_object(
+                'digest', q.digest,
+                'trigger', CASE WHEN q.job_table = ANY (t.tables) THEN CASE WHEN t.enabled THEN 'enabled' ELSE 'disabled' END ELSE 'missing' END,
+                'gate', pg_sequence_last_value(to_regclass('blindspot.gate_' || q.trigger_id))))
+            FROM blindspot.queues q
+            LEFT JOIN (
+                SELECT tgfoid, array_agg(tgrelid::regclass::text) AS tables, bool_and(tgenabled IN ('O', 'A')) AS enabled
+                FROM pg_trigger WHERE tgname = 'blindspot_notice' GROUP BY tgfoid
+            ) t ON t.tgfoid = to_regproc('blindspot.inserted_' || q.trigger_id)));
+END {{.Body}};
+
+-- Goes with each miss, so that the detector can tell a worker whose session is
+-- wrong from one that polled between two statements of a migration.
+CREATE OR REPLACE FUNCTION blindspot.rules_stamp(queue text) RETURNS text
+LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS {{.Body}}
+DECLARE
+    jobs oid := (SELECT to_regclass(job_table) FROM blindspot.queues WHERE name = queue);
+BEGIN
+    RETURN sum(hashtext(version)) FROM (
+        SELECT concat(relrowsecurity, relforcerowsecurity, relowner, relacl) FROM pg_class WHERE oid = jobs
+        UNION ALL SELECT xmin::text FROM pg_policy WHERE polrelid = jobs
+        UNION ALL SELECT xmin::text FROM pg_auth_members) rules (version);
+END {{.Body}};
+
+-- Ends the canary's probe at the first job that it could claim, before that job is locked.
+CREATE OR REPLACE FUNCTION blindspot.stop_at_first_job() RETURNS boolean
+LANGUAGE plpgsql VOLATILE COST 10000 AS {{.Body}}
+BEGIN
+    RAISE SQLSTATE 'BS001';
+END {{.Body}};
