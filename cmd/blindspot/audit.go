@@ -1,0 +1,57 @@
+package main
+
+import (
+	"github.com/spf13/cobra"
+
+	"github.com/blindspot-pg/blindspot/detector"
+	"github.com/blindspot-pg/blindspot/internal/report"
+)
+
+func init() { register(newAuditCommand) }
+
+func newAuditCommand(g *globals) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "audit",
+		Short: "Find policies and roles that can lock a worker out",
+		Long: `For each queue, say whether row-level security applies to the worker and why, which
+policies each command meets, and what can lock it out. It needs no jobs and nothing
+installed, so it can follow the migrations in CI.
+
+Exit status: 0 no certain lock-out; 1 a worker is certainly locked out; 2 could not tell.`,
+		Example: `  blindspot audit
+  blindspot audit --json | jq '.findings[] | select(.severity != "info")'
+  blindspot audit --database "$DATABASE_URL" --preset river --worker-role worker`,
+		Args: cobra.NoArgs,
+	}
+	asJSON := cmd.Flags().Bool("json", false, "print each queue's audit as JSON on a line")
+	load := addQueueFlags(cmd, g)
+
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		cfg, err := load()
+		if err != nil {
+			return err
+		}
+		audits, err := detector.Audit(cmd.Context(), cfg)
+		if err != nil {
+			return err
+		}
+		var result outcome
+		for _, audit := range audits {
+			switch {
+			case audit.Err != nil:
+				result.addMistake(cmd, audit.Err)
+				continue
+			case *asJSON:
+				err = printJSON(cmd, audit.Report)
+			default:
+				err = report.Audit(cmd.OutOrStdout(), colourOf(cmd), audit.Report)
+			}
+			if err != nil {
+				return err
+			}
+			result.finding = result.finding || audit.Report.LockedOut()
+		}
+		return result.status()
+	}
+	return cmd
+}

@@ -1,0 +1,22 @@
+package main
+
+import (
+	"github.com/spf13/cobra"
+
+	"github.com/blindspot-pg/blindspot/internal/config"
+)
+
+// globals are the flags that every command takes.
+type globals struct {
+	configPath string
+}
+
+func newGlobals(root *cobra.Command) *globals {
+	g := &globals{}
+	root.PersistentFlags().StringVar(&g.configPath, "config", "blindspot.yaml", "configuration `FILE`")
+	return g
+}
+
+func (g *globals) load() (*config.Config, error) {
+	return config.Load(g.configPath)
+}

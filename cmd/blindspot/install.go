@@ -1,0 +1,96 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/blindspot-pg/blindspot/internal/config"
+	"github.com/blindspot-pg/blindspot/internal/installer"
+	"github.com/blindspot-pg/blindspot/internal/plain"
+)
+
+func init() { register(newInstallCommand); register(newUninstallCommand) }
+
+func newInstallCommand(g *globals) *cobra.Command {
+	return withScripts(g, installer.Install, "Installed in", &cobra.Command{
+		Use:   "install",
+		Short: "Add the insert triggers and the worker's canary",
+		Long: `Add the insert triggers and the worker's canary, in a schema called blindspot, or
+bring them up to date with the configuration. Each database gets one transaction,
+which gives way to the application's locks. It is safe to run again.`,
+		Example: `  blindspot install --admin "$ADMIN_URL"
+  blindspot install --print > migrations/0042_blindspot.sql`,
+	})
+}
+
+func newUninstallCommand(g *globals) *cobra.Command {
+	return withScripts(g, installer.Uninstall, "Removed from", &cobra.Command{
+		Use:   "uninstall",
+		Short: "Remove the triggers and the canary",
+		Long: `Remove all that install added, in one transaction for each database. It is safe to
+run again. Workers that read the canary get an error from then on.`,
+		Example: `  blindspot uninstall --admin "$ADMIN_URL"
+  blindspot uninstall --print`,
+	})
+}
+
+func withScripts(g *globals, plan func(context.Context, *config.Config) ([]*installer.Script, error), done string, cmd *cobra.Command) *cobra.Command {
+	printOnly := cmd.Flags().Bool("print", false, "write the SQL to standard output instead of running it")
+	admin := cmd.Flags().String("admin", "", "run it by this `URL`, a login that owns the job tables (default: the watcher)")
+	only := cmd.Flags().String("database", "", "take only the database of this `NAME`, where the queues are in several")
+	cmd.MarkFlagsMutuallyExclusive("print", "admin")
+	cmd.Args = cobra.NoArgs
+
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		cfg, err := g.load()
+		if err != nil {
+			return err
+		}
+		scripts, err := plan(cmd.Context(), cfg)
+		if err != nil {
+			return err
+		}
+		if scripts, err = chooseScripts(scripts, *only, *printOnly); err != nil {
+			return err
+		}
+		if *printOnly {
+			_, err := fmt.Fprint(cmd.OutOrStdout(), scripts[0].SQL)
+			return err
+		}
+
+		progress := newProgress(cmd)
+		for _, script := range scripts {
+			warnings, err := script.Apply(cmd.Context(), config.Secret(*admin), func() { progress("waiting for a lock in %s", script.Database) })
+			if err != nil {
+				return fmt.Errorf("database %s: %w", script.Database, err)
+			}
+			for _, warning := range warnings {
+				remark(cmd, warning)
+			}
+			queues := plain.Count(int64(len(script.Queues)), "queue")
+			if _, err := fmt.Fprintf(cmd.OutOrStdout(), "%s database %s (%s).\n", done, plain.Line(script.Database), queues); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+	return cmd
+}
+
+func chooseScripts(scripts []*installer.Script, only string, justOne bool) ([]*installer.Script, error) {
+	var names []string
+	for _, script := range scripts {
+		names = append(names, script.Database)
+	}
+	scripts = slices.DeleteFunc(scripts, func(script *installer.Script) bool { return only != "" && script.Database != only })
+	switch {
+	case len(scripts) == 0:
+		return nil, fmt.Errorf("--database takes the name of one of the queues' databases: %s", plain.List(names))
+	case len(scripts) > 1 && justOne:
+		return nil, fmt.Errorf("each database has its own SQL; choose from %s with --database", plain.List(names))
+	}
+	return scripts, nil
+}

@@ -1,0 +1,82 @@
+// Command blindspot tells a queue worker that has no work from one that cannot
+// see its work.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"runtime/debug"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/blindspot-pg/blindspot/internal/plain"
+)
+
+// version is set by the linker in release builds.
+var version string
+
+// Exit statuses other than 0.
+const (
+	exitFinding    = 1
+	exitCannotTell = 2
+)
+
+// exitStatus ends a command that has already said all there is to say.
+type exitStatus int
+
+func (s exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)) }
+
+var commands []func(*globals) *cobra.Command
+
+func register(command func(*globals) *cobra.Command) { commands = append(commands, command) }
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+	err := newRootCommand().ExecuteContext(ctx)
+	stop()
+
+	if status, ok := errors.AsType[exitStatus](err); ok {
+		os.Exit(int(status))
+	}
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "blindspot:", plain.Lines(err.Error()))
+		os.Exit(exitCannotTell)
+	}
+}
+
+func newRootCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "blindspot",
+		Short: "Catch PostgreSQL row-level security that hides jobs from a queue worker",
+		Long: `blindspot catches PostgreSQL row-level security that hides jobs from a queue worker,
+says why, stores the events in NATS JetStream and alerts in Slack.
+
+Exit status: 0 fine, 1 a finding, 2 could not tell or bad usage.`,
+		Example: `  blindspot demo                   # watch an incident on throwaway servers
+  blindspot init "$DATABASE_URL"   # find your queues and write blindspot.yaml
+  blindspot check                  # can each worker get its jobs right now?
+  blindspot install && blindspot run`,
+		Version:       buildVersion(),
+		SilenceUsage:  true,
+		SilenceErrors: true,
+	}
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
+	})
+	g := newGlobals(root)
+	for _, command := range commands {
+		root.AddCommand(command(g))
+	}
+	return root
+}
+
+func buildVersion() string {
+	if info, ok := debug.ReadBuildInfo(); ok && version == "" {
+		return info.Main.Version
+	}
+	return version
+}

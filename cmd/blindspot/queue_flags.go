@@ -1,0 +1,39 @@
+package main
+
+import (
+	"errors"
+	"reflect"
+
+	"github.com/spf13/cobra"
+
+	"github.com/blindspot-pg/blindspot/internal/config"
+)
+
+// addQueueFlags lets a command take one queue from flags instead of a file, and
+// returns what loads whichever was given.
+func addQueueFlags(cmd *cobra.Command, g *globals) (load func() (*config.Config, error)) {
+	var queue config.Flags
+	flags := cmd.Flags()
+	flags.SortFlags = false
+	flags.StringVar(&queue.Database, "database", "", "without a file: the watcher's `URL` (default: the PG* variables)")
+	flags.StringVar(&queue.Preset, "preset", "", "without a file: the queue `LIBRARY`, such as river")
+	flags.StringVar(&queue.Table, "table", "", "without a file: the job `TABLE`")
+	flags.StringVar(&queue.Pending, "pending", "", "without a file: the `CONDITION` of a job that is ready")
+	flags.StringVar(&queue.WorkerURL, "worker-url", "", "without a file: the worker's own `URL`")
+	flags.StringVar(&queue.WorkerRole, "worker-role", "", "without a file: the worker's `ROLE`, taken by SET ROLE")
+	flags.StringArrayVar(&queue.Settings, "setting", nil, "without a file: a `NAME=VALUE` that the worker sets; repeatable")
+	flags.StringSliceVar(&queue.Claim, "claim", nil, "without a file: the `COMMANDS` that claim a job (default update)")
+	flags.StringSliceVar(&queue.Key, "key", nil, "without a file: the `COLUMNS` that identify a job (default: the primary key)")
+	flags.StringVar(&queue.Reads, "reads", "", "without a file: the `RELATION` as the worker's query spells it")
+
+	return func() (*config.Config, error) {
+		switch {
+		case reflect.ValueOf(queue).IsZero():
+			return g.load()
+		case flags.Changed("config"):
+			return nil, errors.New("give the queue either by --config or by flags, not both")
+		default:
+			return config.FromFlags(queue)
+		}
+	}
+}

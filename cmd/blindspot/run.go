@@ -1,0 +1,60 @@
+package main
+
+import (
+	"fmt"
+	"log/slog"
+
+	"github.com/spf13/cobra"
+
+	"github.com/blindspot-pg/blindspot/internal/pipeline"
+)
+
+func init() { register(newRunCommand) }
+
+func newRunCommand(g *globals) *cobra.Command {
+	var only, format, level string
+	cmd := &cobra.Command{
+		Use:   "run",
+		Short: "Watch the queues, store events in NATS and alert in Slack",
+		Long: `Watch the queues, store their events in NATS JetStream and alert in Slack, until
+SIGTERM or Ctrl-C. Logs go to standard error.
+
+It starts even while a database or NATS is down. It exits with status 2 if a
+database that it reaches at the start shows the configuration to be wrong.`,
+		Example: `  blindspot run
+  blindspot run --config /etc/blindspot/blindspot.yaml --log-format json
+  blindspot run --only detector   # and --only notifier elsewhere, on the same nats.url`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			log, err := newLogger(cmd, format, level)
+			if err != nil {
+				return err
+			}
+			cfg, err := g.load()
+			if err != nil {
+				return err
+			}
+			return pipeline.Run(cmd.Context(), cfg, only, log)
+		},
+	}
+	cmd.Flags().StringVar(&only, "only", "", "run one `HALF`, detector or notifier, against an outside NATS")
+	cmd.Flags().StringVar(&format, "log-format", "text", "`FORMAT` of the logs: text (key=value) or json")
+	cmd.Flags().StringVar(&level, "log-level", "info", "least `LEVEL` to log: debug, info, warn or error")
+	return cmd
+}
+
+func newLogger(cmd *cobra.Command, format, levelName string) (*slog.Logger, error) {
+	var level slog.Level
+	if err := level.UnmarshalText([]byte(levelName)); err != nil {
+		return nil, fmt.Errorf("--log-level takes debug, info, warn or error, not %q", levelName)
+	}
+	options := &slog.HandlerOptions{Level: level}
+	switch format {
+	case "text":
+		return slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), options)), nil
+	case "json":
+		return slog.New(slog.NewJSONHandler(cmd.ErrOrStderr(), options)), nil
+	default:
+		return nil, fmt.Errorf("--log-format takes text or json, not %q", format)
+	}
+}

@@ -1,0 +1,108 @@
+package detector
+
+import (
+	"time"
+
+	"github.com/blindspot-pg/blindspot/detector/probe"
+	"github.com/blindspot-pg/blindspot/sql"
+)
+
+const (
+	// Sweeps rest this many times as long as they work, which keeps them within
+	// 5% of a core. burst is the work that a rested queue may do without a pause.
+	restFactor = 21
+	burst      = 300 * time.Millisecond
+	// urgentInterval is the longest between sweeps while something is wrong.
+	urgentInterval = time.Second
+	// maxRest bounds the wait after a look that failed slowly.
+	maxRest = 10 * time.Second
+	// mailEvery bounds the looks that a flood of notices can cause.
+	mailEvery = 20 * time.Millisecond
+	// firstFollowUp is just after the gate has opened again.
+	firstFollowUp = sql.Gate + 10*time.Millisecond
+)
+
+// schedule says when a queue is next looked at.
+type schedule struct {
+	sweepAt time.Time
+	// paidAt is when the sweeps' work so far will have been rested off.
+	paidAt time.Time
+	// hurry lets the pass under way go without rests.
+	hurry bool
+	// restUntil holds off all looks after one that failed slowly.
+	restUntil time.Time
+	mailAt    time.Time
+
+	// After a notice the gate holds back others for a while, and the
+	// transactions that it silenced may commit at any later time. So looks
+	// follow at growing distances, until the sweeps are as frequent.
+	followUpAt   time.Time
+	followUpWait time.Duration
+	followFrom   probe.Key
+}
+
+// charge accounts for a step of a sweep.
+func (s *schedule) charge(now time.Time, cost time.Duration) {
+	if !s.hurry {
+		s.paidAt = later(s.paidAt, now.Add(-cost)).Add(restFactor * cost)
+	}
+}
+
+// stepAt returns when a sweep may take its next step.
+func (s *schedule) stepAt(underWay bool) time.Time {
+	at := s.restUntil
+	if !underWay {
+		at = later(at, s.sweepAt)
+	}
+	if !s.hurry {
+		at = later(at, s.paidAt.Add(-restFactor*burst))
+	}
+	return at
+}
+
+// planSweep sets the next sweep for the next multiple of interval, so that
+// queues wake together, or for an earlier deadline.
+func (s *schedule) planSweep(now time.Time, interval time.Duration, deadlines ...time.Time) {
+	s.sweepAt = now.Add(interval)
+	if aligned := s.sweepAt.Truncate(interval); interval <= urgentInterval {
+		s.sweepAt = now.Add(aligned.Sub(now))
+	}
+	for _, deadline := range deadlines {
+		if deadline.After(now) {
+			s.sweepAt = earlier(s.sweepAt, deadline)
+		}
+	}
+}
+
+// noticed plans the looks that follow a notice. covered says that the whole
+// table has just been looked at, which settles any follow-up that was due.
+func (s *schedule) noticed(now time.Time, first probe.Key, covered bool) {
+	if covered || s.followUpWait != firstFollowUp || s.followUpAt.IsZero() {
+		s.followUpAt, s.followFrom = now.Add(firstFollowUp), first
+	}
+	s.followUpWait = firstFollowUp
+}
+
+// followedUp plans the next follow-up after one that had the given cost.
+func (s *schedule) followedUp(now time.Time, cost, interval time.Duration) {
+	s.followUpWait = max(3*s.followUpWait, 10*cost)
+	s.followUpAt = now.Add(s.followUpWait)
+	if s.followUpWait >= interval {
+		s.followUpAt = time.Time{}
+	}
+}
+
+func later(a, b time.Time) time.Time {
+	if a.After(b) {
+		return a
+	}
+	return b
+}
+
+// earlier takes a zero b to mean never.
+func earlier(a, b time.Time) time.Time {
+	if b.IsZero() || a.Before(b) {
+		return a
+	}
+	return b
+}
