@@ -54,6 +54,7 @@ func (l *lane) settleDoubt(ctx context.Context) bool {
 		book.Channel(l.id.Channel).Doubt = time.Time{}
 		return true
 	})
+	l.reportStore(aboutSaving, l.save(ctx, false))
 	// Reading took time, in which the lead may have been lost or a Retry-After begun.
 	return false
 }

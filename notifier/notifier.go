@@ -25,16 +25,14 @@ import (
 // name is that of the bucket and of the durable consumer.
 const name = "notifier"
 
-// lookBack is how far before its very first start a notifier's duty begins.
-const lookBack = 5 * time.Minute
-
 // timing holds the waits that tests shorten.
 type timing struct {
-	pace    time.Duration // Slack's, between posts to a channel; other waits on Slack are multiples of it
-	request time.Duration // limit on one request to Slack
-	poll    time.Duration // between a standby's pings, and between tries to reach NATS
-	tick    time.Duration // between looks at the clock and the silences
-	unheard time.Duration // without a heartbeat, before an alert
+	pace     time.Duration // Slack's, between posts to a channel; other waits on Slack are multiples of it
+	request  time.Duration // limit on one request to Slack
+	poll     time.Duration // between a standby's pings, and between tries to reach NATS
+	tick     time.Duration // between looks at the clock and the silences
+	unheard  time.Duration // without a heartbeat, before an alert
+	lookBack time.Duration // how far before its very first start the notifier's duty begins
 }
 
 // Notifier posts incidents to Slack.
@@ -67,7 +65,7 @@ func New(cfg *config.Config, conn *stream.Conn, log *slog.Logger) *Notifier {
 		cfg: cfg, conn: conn, log: log, problems: map[any]string{},
 		timing: timing{
 			pace: time.Second, request: 10 * time.Second, poll: time.Second,
-			tick: 5 * time.Second, unheard: 3 * event.HeartbeatEvery,
+			tick: 5 * time.Second, unheard: 3 * event.HeartbeatEvery, lookBack: 5 * time.Minute,
 		},
 	}
 }
@@ -80,7 +78,7 @@ func (n *Notifier) Run(ctx context.Context) error {
 		<-ctx.Done()
 		return nil
 	}
-	horizon := time.Now().Add(-lookBack)
+	horizon := time.Now().Add(-n.timing.lookBack)
 	slack := slackapi.New(n.cfg.Slack, n.timing.request)
 	var checking sync.WaitGroup
 	defer checking.Wait()

@@ -13,8 +13,11 @@ import (
 func (l *Ledger) Tick(now time.Time) bool {
 	changed := false
 	for _, s := range l.Stories {
-		reminds := s.topic() == incidents || s.topic() == heartbeats
-		if reminds && s.open() && s.waiting() == 0 && now.Sub(s.Alerted) >= remindEvery && !l.webhook() && !s.Muted {
+		if !s.open() || s.waiting() > 0 || s.Muted || now.Sub(s.Alerted) < remindEvery || l.webhook() {
+			continue
+		}
+		// While a queue is unwatched nobody knows that its incident goes on.
+		if s.topic() == heartbeats || s.topic() == incidents && !l.latest(s.Queue, heartbeats).open() {
 			l.note(s, reminder(s, now))
 			changed = true
 		}

@@ -107,7 +107,7 @@ func (l *Ledger) update(story *Story, id string, facts wording.Facts) {
 	case facts.State != before.State:
 		// People are called once an incident, when it first hides jobs.
 		note.Kind, note.Loud = wording.NewState, facts.State.Hiding() && story.Hid == ""
-	case facts.Code != before.Code || facts.State.Hiding() && facts.Cause != before.Cause:
+	case facts.Code != before.Code || facts.Blamed != before.Blamed:
 		note.Kind = wording.NewCause
 	case facts.Gap != nil:
 		note.Kind = wording.Gap

@@ -38,20 +38,23 @@ func (l *Ledger) Found(channel string, r Receipt, now time.Time) (news bool) {
 			l.posted(s, channel, r, now)
 			news = true
 		}
-		s.Notes = slices.DeleteFunc(s.Notes, func(note Note) bool {
-			if !slices.Contains(r.Keys, note.Key) {
-				return false
+		// Notes are posted in order, so those before one that arrived have arrived too.
+		arrived := 0
+		for i, note := range s.Notes {
+			if slices.Contains(r.Keys, note.Key) {
+				arrived = i + 1
 			}
-			if note.Loud {
-				s.Alerted = now
-			}
-			s.Aired = s.Aired || r.Broadcast
-			if thread := l.Threads[s.Thread]; thread != nil {
-				thread.LastReply, thread.Tried = max(thread.LastReply, r.TS), nil
-			}
-			news = true
-			return true
-		})
+		}
+		if arrived == 0 {
+			continue
+		}
+		if slices.ContainsFunc(s.Notes[:arrived], Note.loud) {
+			s.Alerted = now
+		}
+		s.Notes, s.Aired, news = slices.Delete(s.Notes, 0, arrived), s.Aired || r.Broadcast, true
+		if thread := l.Threads[s.Thread]; thread != nil {
+			thread.LastReply, thread.Tried = max(thread.LastReply, r.TS), nil
+		}
 	}
 	return news
 }

@@ -64,6 +64,7 @@ type Detail struct {
 	Table    string     `json:"table,omitempty"`
 	Incident string     `json:"incident,omitempty"`
 	Code     event.Code `json:"code,omitempty"`
+	Blamed   string     `json:"blamed,omitempty"` // the command and policies, to tell a new cause from new words
 	Cause    string     `json:"cause,omitempty"`
 	Changes  []string   `json:"changes,omitempty"`
 	Fix      string     `json:"fix,omitempty"`
@@ -88,6 +89,11 @@ func OfState(e event.Event) Facts {
 		return f
 	}
 	f.Code, f.Cause = event.Code(clean(string(s.Cause.Code), maxName)), clean(s.Cause.Summary, maxCause)
+	blamed := []string{string(s.Cause.Command)}
+	for _, policy := range s.Cause.Policies {
+		blamed = append(blamed, policy.Name)
+	}
+	f.Blamed = clean(strings.Join(blamed, " "), maxChange)
 	var changes []string
 	for _, change := range s.Cause.Changes {
 		changes = append(changes, change.Summary)

@@ -207,7 +207,7 @@ func replySummary(items []Item) string {
 	case kind == NewState:
 		return gravest(items).icon() + " Now " + tally(items, true)
 	}
-	return fmt.Sprintf("%d updates on %s", len(items), count)
+	return fmt.Sprintf("%s %d updates on %s", gravest(items).icon(), len(items), count)
 }
 
 // tally spells "40 queues are blind and 2 are partial: 90 jobs hidden".

@@ -1,0 +1,244 @@
+package notifier
+
+import (
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/blindspot-pg/blindspot/internal/config"
+	"github.com/blindspot-pg/blindspot/internal/slackfake"
+	"github.com/blindspot-pg/blindspot/internal/stream/streamtest"
+	"github.com/blindspot-pg/blindspot/internal/throwaway/wait"
+)
+
+func TestSlackFaultsLoseAndRepeatNothing(t *testing.T) {
+	for name, test := range map[string]struct {
+		fault    slackfake.Fault
+		readable bool
+	}{
+		"429":                     {fault: slackfake.Fault{RetryAfter: time.Second, Times: 1}},
+		"5xx":                     {fault: slackfake.Fault{Status: 503, Times: 3}},
+		"internal error":          {fault: slackfake.Fault{Error: "internal_error", Times: 1}},
+		"hang":                    {fault: slackfake.Fault{Hang: true, Times: 1}},
+		"lost reply":              {fault: slackfake.Fault{LoseReply: true, Times: 2}},
+		"lost reply, threads too": {fault: slackfake.Fault{LoseReply: true, Times: 2}, readable: true},
+		"blocks refused":          {fault: slackfake.Fault{Error: "invalid_blocks", Times: 2}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t, slackfake.Options{ReadableThreads: test.readable})
+			r.timing.request = time.Second
+			p := r.lead()
+			test.fault.Method = slackfake.Post
+			r.slack.Inject(test.fault)
+			r.publish(blind("jobs"))
+			r.expect(p, "is blind")
+			r.slack.Inject(test.fault)
+			r.publish(mended("jobs"))
+			r.expect(p, "is blind", "recovered")
+			r.await("Resolved")
+			if test.fault.LoseReply {
+				r.slack.Inject(test.fault)
+				r.publish(blind("jobs"))
+				r.expect(p, "is blind", "recovered", "blind again")
+			}
+		})
+	}
+}
+
+func TestWithoutHistoryALostReplyRepeatsTheAlert(t *testing.T) {
+	for name, fault := range map[string]slackfake.Fault{"not a member": {Error: "not_in_channel"}, "history down": {Status: 500}} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t, slackfake.Options{})
+			fault.Method = slackfake.History
+			r.slack.Inject(fault)
+			r.slack.Inject(slackfake.Fault{Method: slackfake.Post, LoseReply: true, Times: 1})
+			p := r.lead()
+			r.publish(blind("jobs"))
+			r.expect(p, "is blind", "is blind")
+		})
+	}
+}
+
+func TestRefusedTokenKeepsAlertsInOrder(t *testing.T) {
+	r := newRig(t, slackfake.Options{})
+	r.slack.Inject(slackfake.Fault{Error: "token_revoked"})
+	p := r.lead()
+	r.awaitProblem(p, "slack.token")
+	r.publish(blind("jobs"), mended("jobs"))
+	wait.For(t, "two to be waiting", func() bool { return p.Health().Waiting == 2 })
+	p.stop()
+	r.slack.Heal()
+	p = r.start()
+	r.expect(p, "already over: queue jobs was blind", "jobs recovered")
+	if live := r.await("already over").Posted().Text; strings.Contains(live, "<!here>") {
+		t.Error("a late alert mentions people")
+	}
+}
+
+func TestBadChannelHoldsUpNoOtherAndIsMendedByConfig(t *testing.T) {
+	r := newRig(t, slackfake.Options{})
+	r.cfg.Queues = []config.Queue{{Name: "mail", Slack: config.QueueSlack{Channel: "#typo"}}}
+	r.slack.Inject(slackfake.Fault{Channel: "#typo", Error: "channel_not_found"})
+	p := r.lead()
+	r.publish(blind("mail"), blind("jobs"))
+	r.await("jobs is blind")
+	r.awaitProblem(p, "#typo (channel_not_found)")
+	p.stop()
+	r.cfg.Queues = []config.Queue{{Name: "mail", Slack: config.QueueSlack{Channel: "#mail"}}}
+	r.expect(r.start(), "jobs is blind", "mail is blind")
+}
+
+func TestDeletedAlertIsPostedAfresh(t *testing.T) {
+	r := newRig(t, slackfake.Options{})
+	p := r.lead()
+	r.publish(blind("jobs"))
+	r.expect(p, "is blind")
+	r.slack.Delete(r.await("is blind").TS)
+	more := blind("jobs")
+	more.Pending = new(int64(4))
+	r.publish(more)
+	r.expect(p, "3 of 4")
+	r.slack.Delete(r.await("3 of 4").TS)
+	r.publish(mended("jobs"))
+	r.expect(p, "recovered")
+}
+
+func TestKillBetweenPostAndSaveRepeatsNothing(t *testing.T) {
+	var victim atomic.Pointer[Notifier]
+	r := newRig(t, slackfake.Options{OnMessage: func(m slackfake.Message) {
+		if len(m.Edits) == 0 {
+			if n := victim.Swap(nil); n != nil {
+				n.conn.Close()
+			}
+		}
+	}})
+	var want []string
+	p := r.lead()
+	for i, words := range []string{"is blind", "recovered", "blind again"} {
+		victim.Store(p.Notifier)
+		if want = append(want, words); i == 1 {
+			r.publish(mended("jobs"))
+		} else {
+			r.publish(blind("jobs"))
+		}
+		r.await(words)
+		p.kill()
+		p = r.start()
+		wait.For(t, "the post to be recognised", func() bool { return p.Health().Posted > 0 })
+		r.expect(p, want...)
+	}
+}
+
+func TestSeveralNotifiersPostOneThread(t *testing.T) {
+	r := newRig(t, slackfake.Options{})
+	r.timing.poll = time.Second
+	first := r.lead()
+	second := r.start()
+	r.publish(blind("jobs"))
+	r.expect(first, "is blind")
+	first.kill()
+	r.publish(mended("jobs"))
+	r.expect(second, "is blind", "recovered")
+	if r.await("recovered").ThreadTS != r.await("is blind").TS {
+		t.Error("the standby began another thread")
+	}
+}
+
+func TestLeaderThatStopsAnsweringIsReplacedAndPostsNoMore(t *testing.T) {
+	r := newRig(t, slackfake.Options{})
+	r.timing.tick = time.Hour
+	first := r.lead()
+	r.timing = quick
+	r.timing.poll = 200 * time.Millisecond
+	// Health answers the pings, so holding its lock makes the leader look frozen.
+	first.mu.Lock()
+	second := r.lead()
+	r.publish(blind("jobs"))
+	first.mu.Unlock()
+	wait.For(t, "the old leader to step down", func() bool { return !first.Health().Leading })
+	r.expect(second, "is blind")
+}
+
+func TestNATSOutageIsOutlastedAndBlamesNoDetector(t *testing.T) {
+	r := newRig(t, slackfake.Options{})
+	r.timing.unheard = 2 * time.Second
+	r.server.Stop()
+	p := r.start()
+	r.awaitProblem(p, "NATS")
+	r.server.Start()
+
+	detector, err := nats.Connect(r.server.URL(), nats.MaxReconnects(-1), nats.ReconnectWait(20*time.Millisecond))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer detector.Close()
+	go func() {
+		for sleep(t.Context(), 50*time.Millisecond) {
+			_ = detector.Publish(r.conn.Subjects.Heartbeat("jobs"), nil)
+		}
+	}()
+	r.publish(blind("jobs"))
+	r.expect(p, "is blind")
+
+	r.server.Stop()
+	time.Sleep(r.timing.unheard + 2*r.timing.tick) // the outage itself
+	r.server.Start()
+	r.publish(mended("jobs"))
+	r.expect(p, "is blind", "recovered")
+	wait.For(t, "the problems to clear", func() bool { return len(p.Health().Problems) == 0 })
+}
+
+func TestClusterLosingTheBucketsLeaderKeepsOneThread(t *testing.T) {
+	r := newRig(t, slackfake.Options{})
+	cluster, slack := streamtest.NewCluster(t), r.cfg.Slack
+	r.cfg = cluster.Config(t)
+	r.cfg.Slack = slack
+	r.conn = streamtest.Serve(t, r.cfg)
+	p := r.lead()
+	r.publish(blind("jobs"))
+	r.expect(p, "is blind")
+	cluster.Leader(t, "KV_"+r.cfg.NATS.Stream+"_"+name).Stop()
+	r.publish(mended("jobs"))
+	r.expect(p, "is blind", "recovered")
+}
+
+func TestLostStreamAndBucketAreMadeAnew(t *testing.T) {
+	r := newRig(t, slackfake.Options{})
+	p := r.lead()
+	r.publish(blind("one"))
+	r.expect(p, "one is blind")
+	if err := r.conn.JS.DeleteStream(t.Context(), r.cfg.NATS.Stream); err != nil {
+		t.Fatal(err)
+	}
+	r.publish(blind("two"))
+	r.expect(p, "one is blind", "two is blind")
+	for _, name := range []string{r.cfg.NATS.Stream, "KV_" + r.cfg.NATS.Stream + "_notifier"} {
+		if err := r.conn.JS.DeleteStream(t.Context(), name); err != nil {
+			t.Fatal(err)
+		}
+	}
+	wait.For(t, "a new term", func() bool { return strings.Count(r.logged.String(), "notifier is leading") > 1 })
+	r.publish(blind("three"))
+	r.expect(p, "one is blind", "two is blind", "three is blind")
+}
+
+func TestNewerStateIsRefusedAndLeftAlone(t *testing.T) {
+	r := newRig(t, slackfake.Options{})
+	const newer = `{"format":2}`
+	bucket, err := r.conn.Bucket(t.Context(), name)
+	if err == nil {
+		_, err = bucket.PutString(t.Context(), ledgerKey, newer)
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	p := r.start()
+	r.awaitProblem(p, "newer blindspot")
+	p.stop()
+	if entry, err := bucket.Get(t.Context(), ledgerKey); err != nil || string(entry.Value()) != newer {
+		t.Errorf("the newer state was touched: %v", err)
+	}
+}

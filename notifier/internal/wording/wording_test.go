@@ -1,0 +1,127 @@
+package wording
+
+import (
+	"encoding/json"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"pgregory.net/rapid"
+
+	"github.com/blindspot-pg/blindspot/event"
+	"github.com/blindspot-pg/blindspot/internal/slackfake"
+)
+
+const runbook = "https://wiki.example.com/jobs?a=1&b=2"
+
+var noon = time.Date(2027, 1, 1, 12, 0, 0, 0, time.UTC)
+
+func startSlack(t *testing.T) *slackfake.Server {
+	t.Helper()
+	slack, err := slackfake.Start(slackfake.Options{Pace: time.Nanosecond})
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(slack.Close)
+	return slack
+}
+
+// show returns a message as Slack has it.
+func show(t rapid.TB, slack *slackfake.Server, m Message) slackfake.Message {
+	blocks, _ := json.Marshal(m.Blocks)
+	response, err := http.PostForm(slack.APIURL()+slackfake.Post, url.Values{ //nolint:noctx // a loopback stand-in
+		"token": {slackfake.Token}, "channel": {"#ops"}, "parse": {"none"}, "text": {m.Text}, "blocks": {string(blocks)},
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	_ = response.Body.Close()
+	if violations := slack.Violations(); len(violations) > 0 {
+		t.Fatal(violations)
+	}
+	messages := slack.Messages()
+	return messages[len(messages)-1]
+}
+
+func TestAlertTellsTheWholeStoryInBothForms(t *testing.T) {
+	facts := OfState(event.NewState("/blindspot/app", noon, event.State{
+		Queue: "jobs", Table: "public.jobs", Role: "worker", State: event.Blind, Since: noon, Incident: "K3QF",
+		Pending: new(int64(1200)), Hidden: new(int64(1200)), Complete: true,
+		Cause: &event.Cause{
+			Summary: "Policy own_jobs lets no pending job through.",
+			Changes: []event.RecentChange{{Difference: event.Difference{Summary: "Policy own_jobs was created."}}},
+			Fixes:   []event.Fix{{Summary: "Add a policy for worker.", SQL: "CREATE POLICY p ON jobs TO worker USING (id > 0);"}, {Summary: "Second."}},
+		},
+	}))
+	m := show(t, startSlack(t), Compose([]Item{{Kind: Standing, Facts: facts, Mention: "<!here>", Runbook: runbook}}))
+	const want = `🔴 Queue jobs is blind: 1,200 of 1,200 jobs hidden from role worker
+Since 2027-01-01 12:00:00 UTC. @here
+Cause: Policy own_jobs lets no pending job through.
+What changed: Policy own_jobs was created.
+Fix: Add a policy for worker.
+CREATE POLICY p ON jobs TO worker USING (id > 0);
+Runbook: ` + runbook
+	if got := (slackfake.Content{Text: m.Text}).Render(); got != want {
+		t.Errorf("the notification is\n%s", got)
+	}
+	if got := m.Render(); got != want+"\nTable public.jobs · Timeline: blindspot replay --incident K3QF" {
+		t.Errorf("the message is\n%s", got)
+	}
+}
+
+func TestCountsSayOnlyWhatIsKnown(t *testing.T) {
+	zero, one, five := new(int64(0)), new(int64(1)), new(int64(5))
+	for want, facts := range map[string]Facts{
+		"1 of 1 job hidden from role w":                                          {Pending: one, Hidden: one},
+		"at least 1 of 5 or more jobs hidden from role w":                        {Pending: five, Hidden: one, AtLeast: true},
+		"at least 5 jobs hidden from role w":                                     {Hidden: five, AtLeast: true},
+		"jobs hidden from role w (count not known)":                              {},
+		"jobs hidden from role w (5 jobs pending, how many hidden is not known)": {Pending: five},
+		"no job pending, but any would be hidden from role w":                    {Pending: zero, Hidden: zero},
+	} {
+		facts.Role, facts.State = "w", event.Blind
+		if got := facts.finding(); got != want {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	}
+}
+
+func TestNoNameMentionsLinksOrBreaksALimit(t *testing.T) {
+	slack := startSlack(t)
+	pieces := []string{"<!channel>", "<@U9>", "@everyone", "#general", "https://evil.example", "<https://evil.example|x>", "```", "&", "<", "\n", "\x1b", "😀", "é", "jobs"}
+	text := rapid.Custom(func(t *rapid.T) string {
+		return strings.Repeat(strings.Join(rapid.SliceOfN(rapid.SampledFrom(pieces), 0, 3).Draw(t, "pieces"), ""), rapid.SampledFrom([]int{1, 1, 30, 400}).Draw(t, "times"))
+	})
+	kinds := []Kind{Standing, Late, NewState, NewCause, RulesChanged, Gap, Reminder, Returned, Ended, LeftOut}
+	states := []event.Status{event.Blind, event.Partial, event.Stalled, event.Unknown, Unwatched, Unproven}
+	rapid.Check(t, func(t *rapid.T) {
+		var samples, items []Item
+		for range rapid.IntRange(1, 3).Draw(t, "samples") {
+			change := event.RecentChange{Difference: event.Difference{Summary: text.Draw(t, "change")}}
+			item := Item{Kind: rapid.SampledFrom(kinds).Draw(t, "kind"), Mention: "<@U1>", Runbook: runbook}
+			item.Facts = OfState(event.NewState("", noon, event.State{
+				Queue: text.Draw(t, "queue"), Role: text.Draw(t, "role"), Table: text.Draw(t, "table"), Incident: text.Draw(t, "incident"),
+				State: rapid.SampledFrom(states).Draw(t, "state"), Hidden: rapid.Ptr(rapid.Int64Min(0), true).Draw(t, "hidden"),
+				Cause: &event.Cause{
+					Code: event.Code(text.Draw(t, "code")), Summary: text.Draw(t, "cause"), Changes: slices.Repeat([]event.RecentChange{change}, 5),
+					Fixes: []event.Fix{{Summary: text.Draw(t, "fix"), SQL: text.Draw(t, "sql")}},
+				},
+			}))
+			if item.Kind == Ended {
+				item.Ended = noon.Add(time.Minute)
+			}
+			samples = append(samples, item)
+		}
+		for i := range rapid.SampledFrom([]int{1, 3, 100}).Draw(t, "items") {
+			items = append(items, samples[i%len(samples)])
+		}
+		m := show(t, slack, Compose(items))
+		live := slices.DeleteFunc(m.Live(), func(target string) bool { return target == runbook })
+		if !slices.Equal(live, []string{"@U1", "@U1"}) {
+			t.Fatalf("live: %q", live)
+		}
+	})
+}

@@ -1,0 +1,190 @@
+package notifier
+
+import (
+	"bytes"
+	"context"
+	"log/slog"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/blindspot-pg/blindspot/event"
+	"github.com/blindspot-pg/blindspot/internal/config"
+	"github.com/blindspot-pg/blindspot/internal/slackfake"
+	"github.com/blindspot-pg/blindspot/internal/stream"
+	"github.com/blindspot-pg/blindspot/internal/stream/streamtest"
+	"github.com/blindspot-pg/blindspot/internal/throwaway/wait"
+)
+
+var quick = timing{
+	pace: 20 * time.Millisecond, request: 10 * time.Second, poll: 500 * time.Millisecond,
+	tick: 50 * time.Millisecond, unheard: time.Hour, lookBack: time.Minute,
+}
+
+// rig is a real NATS server, a Slack stand-in and a config for both.
+type rig struct {
+	*testing.T
+	server *streamtest.Server
+	conn   *stream.Conn
+	slack  *slackfake.Server
+	cfg    *config.Config
+	timing timing
+	logged lockedBuffer
+}
+
+func newRig(t *testing.T, options slackfake.Options) *rig {
+	t.Helper()
+	t.Parallel()
+	r := &rig{T: t, server: streamtest.NewServer(t), timing: quick}
+	if options.Pace == 0 {
+		options.Pace = quick.pace
+	}
+	r.timing.pace = options.Pace
+	var err error
+	if r.slack, err = slackfake.Start(options); err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() {
+		r.slack.Close()
+		if violations := r.slack.Violations(); len(violations) > 0 {
+			t.Errorf("Slack's limits were broken: %q", violations)
+		}
+		if log := r.logged.String(); strings.Contains(log, slackfake.Token) || strings.Contains(log, "stand-in-secret") {
+			t.Error("the log holds a secret")
+		}
+		if t.Failed() {
+			t.Logf("log:\n%s\nSlack:\n%s", r.logged.String(), strings.Join(r.firstLines(), "\n"))
+		}
+	})
+	r.cfg = r.server.Config(t)
+	r.cfg.Slack = config.Slack{Token: slackfake.Token, APIURL: r.slack.APIURL(), QueueSlack: config.QueueSlack{Channel: "#ops", Mention: "<!here>"}}
+	r.conn = streamtest.Serve(t, r.cfg)
+	return r
+}
+
+func (r *rig) useWebhook() {
+	r.cfg.Slack.Token, r.cfg.Slack.WebhookURL = "", config.Secret(r.slack.WebhookURL())
+}
+
+// process is a notifier with a connection of its own.
+type process struct {
+	*Notifier
+	stop func()
+}
+
+// kill cuts the notifier off from NATS first, so that it saves nothing more.
+func (p process) kill() {
+	p.conn.Close()
+	p.stop()
+}
+
+func (r *rig) notifier() *Notifier {
+	cfg := *r.cfg
+	n := New(&cfg, streamtest.Serve(r, &cfg), slog.New(slog.NewTextHandler(&r.logged, nil)))
+	n.timing = r.timing
+	return n
+}
+
+func (r *rig) start() process {
+	n := r.notifier()
+	ctx, cancel := context.WithCancel(context.Background())
+	done := make(chan error)
+	go func() { done <- n.Run(ctx) }()
+	stop := sync.OnceFunc(func() {
+		cancel()
+		if err := <-done; err != nil {
+			r.Errorf("Run returned %v", err)
+		}
+	})
+	r.Cleanup(stop)
+	return process{n, stop}
+}
+
+func (r *rig) lead() process {
+	p := r.start()
+	wait.For(r, "a leader", func() bool { return p.Health().Leading })
+	return p
+}
+
+func (r *rig) publish(states ...event.State) {
+	r.Helper()
+	for _, state := range states {
+		e := event.NewState("/blindspot/app", state.Since, state)
+		wait.For(r, "NATS to store an event", func() bool { return r.conn.Publish(r.Context(), e) == nil })
+	}
+}
+
+func blind(queue string) event.State {
+	return event.State{
+		Queue: queue, Table: "public." + queue, Role: "worker", State: event.Blind, Since: time.Now(),
+		Incident: "of-" + queue, Phase: event.Opened, Pending: new(int64(3)), Hidden: new(int64(3)), Complete: true,
+		Cause: &event.Cause{Code: event.PolicyFilter, Summary: "Policy own_jobs lets no job through."},
+	}
+}
+
+func mended(queue string) event.State {
+	state := blind(queue)
+	state.State, state.Previous, state.Phase, state.Cause = event.Working, event.Blind, event.Resolved, nil
+	return state
+}
+
+// await returns the first message whose notification text holds, or once held, the words.
+func (r *rig) await(words string) slackfake.Message {
+	r.Helper()
+	ctx, cancel := context.WithTimeout(r.Context(), time.Minute)
+	defer cancel()
+	m, err := r.slack.Wait(ctx, func(m slackfake.Message) bool {
+		return strings.Contains(m.Text, words) || strings.Contains(m.Posted().Text, words)
+	})
+	if err != nil {
+		r.Fatalf("waiting for %q: %v", words, err)
+	}
+	return m
+}
+
+func (r *rig) awaitProblem(p process, words string) {
+	r.Helper()
+	wait.For(r, "a problem about "+words, func() bool { return strings.Contains(strings.Join(p.Health().Problems, " "), words) })
+}
+
+// firstLines gives each message as first posted, with replies indented.
+func (r *rig) firstLines() (lines []string) {
+	for _, m := range r.slack.Messages() {
+		line, _, _ := strings.Cut(m.Posted().Text, "\n")
+		if m.ThreadTS != "" {
+			line = "> " + line
+		}
+		lines = append(lines, line)
+	}
+	return lines
+}
+
+// expect waits until nothing is left to post, and then holds Slack to exactly
+// these messages, each given by words of its first line.
+func (r *rig) expect(p process, want ...string) {
+	r.Helper()
+	r.await(want[len(want)-1])
+	wait.For(r, "nothing to be waiting", func() bool { h := p.Health(); return h.Leading && h.Waiting == 0 })
+	if got := r.firstLines(); !slices.EqualFunc(got, want, strings.Contains) {
+		r.Fatalf("Slack has %q, want %q", got, want)
+	}
+}
+
+type lockedBuffer struct {
+	mu   sync.Mutex
+	text bytes.Buffer
+}
+
+func (b *lockedBuffer) Write(p []byte) (int, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.text.Write(p)
+}
+
+func (b *lockedBuffer) String() string {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.text.String()
+}
