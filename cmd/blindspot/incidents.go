@@ -1,8 +1,6 @@
 package main
 
 import (
-	"bufio"
-	"encoding/json"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -49,13 +47,12 @@ that it reached. --since and --until select those that were open at any time bet
 			if !asJSON {
 				return history.WriteIncidents(cmd.OutOrStdout(), incidents, colourOf(cmd))
 			}
-			out := bufio.NewWriter(cmd.OutOrStdout())
 			for _, incident := range incidents {
-				if err := json.NewEncoder(out).Encode(incident); err != nil {
+				if err := printJSON(cmd, incident); err != nil {
 					return err
 				}
 			}
-			return out.Flush()
+			return nil
 		},
 	}
 	from.add(cmd)

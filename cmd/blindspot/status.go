@@ -1,8 +1,6 @@
 package main
 
 import (
-	"encoding/json"
-
 	"github.com/spf13/cobra"
 
 	"github.com/blindspot-pg/blindspot/internal/health"
@@ -33,7 +31,7 @@ problem; 2 a queue is unknown or not watched.`,
 				return err
 			}
 			if asJSON {
-				err = json.NewEncoder(cmd.OutOrStdout()).Encode(status)
+				err = printJSON(cmd, status)
 			} else {
 				err = status.WriteTable(cmd.OutOrStdout(), colourOf(cmd))
 			}

@@ -4,6 +4,7 @@ import (
 	"go/ast"
 	"go/parser"
 	"go/token"
+	"maps"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -33,9 +34,7 @@ func properties(s *jsonschema.Schema) map[string]*jsonschema.Schema {
 		if s.Items2020 != nil {
 			s = s.Items2020
 		}
-		for name, property := range s.Properties {
-			all[name] = property
-		}
+		maps.Copy(all, s.Properties)
 	}
 	return all
 }

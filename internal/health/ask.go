@@ -85,6 +85,9 @@ func ask(ctx context.Context, cfg *config.Config, conn *stream.Conn) (*Status, e
 	if !errors.Is(err, nats.ErrNoResponders) && !errors.Is(err, context.DeadlineExceeded) {
 		return nil, fmt.Errorf("ask the running processes: %w", err)
 	}
+	if len(status.Processes) == 0 && errors.Is(conn.NATS.LastError(), nats.ErrPermissionViolation) {
+		return nil, fmt.Errorf("%w; let this login publish and subscribe to %s", conn.NATS.LastError(), statusSubject(conn))
+	}
 	if len(status.Processes) > 0 && status.lacksNotifier(cfg) {
 		status.Problems = append(status.Problems, "No notifier is running, so alerts do not reach Slack. Start `blindspot run --only notifier`.")
 	}

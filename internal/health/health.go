@@ -103,6 +103,9 @@ func (s *server) healthz(w http.ResponseWriter, _ *http.Request) {
 // finding it is the job.
 func (s *server) troubles(r Report) []string {
 	troubles := slices.Clone(r.Problems)
+	if down := s.conn.Down(); down != nil && len(troubles) == 0 {
+		troubles = append(troubles, fmt.Sprintf("No event can be passed on: %v.", down))
+	}
 	for _, name := range s.overdue(r) {
 		troubles = append(troubles, "Queue "+name+" is not being looked at.")
 	}

@@ -15,6 +15,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nats-io/nats-server/v2/server"
+
 	"github.com/blindspot-pg/blindspot/event"
 	"github.com/blindspot-pg/blindspot/internal/config"
 	"github.com/blindspot-pg/blindspot/internal/eventtest"
@@ -132,6 +134,19 @@ func TestHealthzIsAboutBlindspotItself(t *testing.T) {
 		code, body := p.get(t, "/healthz")
 		contains(t, fmt.Sprint(code, " ", body), c.want)
 	}
+}
+
+func TestHealthzFailsWhileNATSIsDownThoughNoEventWaits(t *testing.T) {
+	t.Parallel()
+	nats := streamtest.NewServer(t)
+	cfg := nats.Config(t)
+	cfg.HTTP = "127.0.0.1:0"
+	p := start(t, cfg, health.Report{Notifier: true})
+	nats.Stop()
+	wait.For(t, "a 503", func() bool {
+		code, body := p.get(t, "/healthz")
+		return code == http.StatusServiceUnavailable && strings.Contains(body, "not connected to NATS")
+	})
 }
 
 func TestMetrics(t *testing.T) {
@@ -262,6 +277,18 @@ func TestStatusNeverTakesAStoredStateForTheCurrentOne(t *testing.T) {
 	start(t, cfg, leading(blind))
 	_, table = survey(t, cfg, 1, health.Finding)
 	contains(t, table, "jobs blind", "mail not watched", "jobs: Policy tenant_jobs hides", blind.Incident, "No notifier is running")
+}
+
+func TestStatusSaysWhenItMayNotAsk(t *testing.T) {
+	t.Parallel()
+	cfg := streamtest.NewServer(t, func(o *server.Options) {
+		denied := &server.Permissions{Publish: &server.SubjectPermission{Deny: []string{"blindspot-status"}}}
+		o.Users, o.NoAuthUser = []*server.User{{Username: "limited", Permissions: denied}}, "limited"
+	}).Config(t)
+	wait.For(t, "the refusal", func() bool {
+		_, err := health.Survey(t.Context(), cfg)
+		return strings.Contains(fmt.Sprint(err), "let this login publish and subscribe to blindspot-status")
+	})
 }
 
 func TestStatusBeforeTheFirstRun(t *testing.T) {

@@ -98,7 +98,7 @@ func (t *Timeline) state(e event.Event) {
 func (t *Timeline) change(e event.Event) {
 	t.line(e, "", "change", e.Change.Summary)
 	for _, difference := range e.Change.Changes {
-		if difference.Summary != e.Change.Summary {
+		if len(e.Change.Changes) > 1 || !strings.HasPrefix(e.Change.Summary, difference.Summary) {
 			t.detail("", difference.Summary)
 		}
 		t.detail("before", cmp.Or(difference.Before, "(none)"))
