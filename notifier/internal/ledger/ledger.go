@@ -72,7 +72,7 @@ type Story struct {
 	Hid     event.Status `json:"hid,omitempty"`     // the incident's last state that hid jobs
 	Alerted time.Time    `json:"alerted"`           // when it last showed in the channel
 	Closed  time.Time    `json:"closed,omitzero"`   // the time of the event that ended it
-	Revised bool         `json:"revised,omitempty"` // it has changed since it began
+	Revised bool         `json:"revised,omitempty"` // Now has moved on from Opening
 	Muted   bool         `json:"muted,omitempty"`   // a silence has covered it
 	Aired   bool         `json:"aired,omitempty"`   // one of its replies showed in the channel
 }

@@ -111,7 +111,7 @@ func (l *Ledger) Gone(send *Send) {
 	thread.TS = ""
 	for _, s := range l.Stories {
 		if s.Thread == send.thread && s.open() {
-			s.Key, s.Thread, s.Opening, s.Notes = key(s.Key), "", new(s.Now), nil
+			s.Key, s.Thread, s.Opening, s.Notes, s.Revised = key(s.Key), "", new(s.Now), nil, false
 		}
 	}
 }

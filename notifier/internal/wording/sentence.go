@@ -39,7 +39,8 @@ type Item struct {
 
 // Sentence says the item in one line.
 func (i Item) Sentence() string {
-	icon, text := i.icon(), ""
+	var text string
+	icon := i.icon()
 	switch {
 	case i.Kind == RulesChanged:
 		icon, text = "🔧", fmt.Sprintf("The rules for %s on queue %s changed: %s", i.role(), i.Queue, strings.Join(i.Changes, "; "))
