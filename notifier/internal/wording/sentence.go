@@ -61,7 +61,7 @@ func (i Item) Sentence() string {
 	case i.Kind == Returned:
 		text = fmt.Sprintf("Queue %s is %s again: %s", i.Queue, i.State, i.finding())
 	case i.Kind == Reminder:
-		text = fmt.Sprintf("Queue %s is still %s after %s: %s", i.Queue, i.State, plain.Duration(i.At.Sub(i.Opened).Round(time.Minute)), i.finding())
+		text = fmt.Sprintf("Queue %s is still %s after %s: %s", i.Queue, i.State, plain.Duration(i.At.Sub(i.Opened)), i.finding())
 	default:
 		text = fmt.Sprintf("Queue %s is %s: %s", i.Queue, i.State, i.finding())
 	}
