@@ -1,0 +1,17 @@
+CREATE TABLE jobs (
+    id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    user_id text NOT NULL,
+    task text NOT NULL,
+    status text NOT NULL DEFAULT 'pending'
+);
+CREATE INDEX ON jobs (id) WHERE status = 'pending';
+
+CREATE ROLE web LOGIN;
+GRANT SELECT, INSERT ON jobs TO web;
+
+CREATE ROLE worker LOGIN;
+GRANT SELECT, UPDATE ON jobs TO worker;
+
+CREATE ROLE watcher LOGIN NOINHERIT BYPASSRLS;
+GRANT SELECT ON jobs TO watcher;
+GRANT worker TO watcher;
