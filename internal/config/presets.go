@@ -32,7 +32,7 @@ type Preset struct {
 type Conditions struct {
 	Pending  string   `yaml:"pending"`
 	Paused   string   `yaml:"paused"`
-	Consults []string `yaml:"consults"` // the other tables that Paused reads, on which the watcher needs SELECT
+	Consults []string `yaml:"consults"` // the other tables that they read, on which the watcher needs SELECT
 }
 
 // Signature tells a library's job table from any other.

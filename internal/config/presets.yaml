@@ -1,8 +1,8 @@
 # The queue libraries. In a condition {table} is the job table's own name, and
 # {schema} is its schema with a dot, or nothing where it was named without one.
 #
-# The worker evaluates `pending` too, so it reads the job's row alone and, in one
-# snapshot, never turns false as time passes. The rest goes in `paused`.
+# The worker evaluates `pending` too, so it reads only what the worker must see and, in
+# one snapshot, never turns false as time passes. The rest goes in `paused`.
 #
 # A Rails application may keep times with or without a zone. Comparing epochs is
 # right for both under any TimeZone; the loose bound before it lets an index serve.
@@ -24,12 +24,15 @@
 
 - name: graphile-worker
   table: graphile_worker._private_jobs
-  claim: [update]
-  pending: is_available and run_at <= now()
+  claim: [update, delete] # a finished job that cannot be deleted runs again after 4 hours
+  # The subqueries are always true, unless the worker is blind to those tables, which also stops it.
+  pending: >-
+    is_available and run_at <= now() and task_id in (select t.id from {schema}_private_tasks t)
+    and (job_queue_id is null or job_queue_id in (select q.id from {schema}_private_job_queues q))
   paused: >-
     {table}.job_queue_id is not null
     and {table}.job_queue_id in (select q.id from {schema}_private_job_queues q where not q.is_available)
-  consults: [_private_job_queues]
+  consults: [_private_tasks, _private_job_queues]
   signature:
     table: _private_jobs
     columns: [is_available, run_at, job_queue_id]
