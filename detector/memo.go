@@ -20,10 +20,12 @@ const (
 // memo is what a queue's detector must remember beyond its last event. The
 // journal keeps it for whoever leads the queue next.
 type memo struct {
-	Version int             `json:"version"`
-	Facts   *cause.Facts    `json:"facts,omitempty"`
-	Recent  []cause.Change  `json:"recent,omitempty"`
-	Blame   *incident.Blame `json:"blame,omitempty"`
+	Version int `json:"version"`
+	// Worked identifies the settings under which a look last reached a verdict.
+	Worked string          `json:"worked,omitempty"`
+	Facts  *cause.Facts    `json:"facts,omitempty"`
+	Recent []cause.Change  `json:"recent,omitempty"`
+	Blame  *incident.Blame `json:"blame,omitempty"`
 }
 
 // readMemo returns an empty memo for one that it cannot read: the cost is one

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"hash/maphash"
-	"log/slog"
 	"strings"
 	"time"
 
@@ -29,6 +28,7 @@ type record struct {
 
 	memo      memo
 	memoDirty bool
+	settings  string       // their digest
 	rules     *rules.Rules // that memo.Facts came from
 	digest    string       // of those rules
 	// hidden are jobs that the open incident found hidden.
@@ -37,7 +37,7 @@ type record struct {
 }
 
 func openRecord(w *watch, j *journal.Journal, term *journal.Term) *record {
-	r := &record{w: w, journal: j, term: term}
+	r := &record{w: w, journal: j, term: term, settings: w.settingsDigest()}
 	var readable bool
 	if r.memo, readable = readMemo(term.Memo); !readable {
 		w.log.Warn("cannot read the notes on this queue's rules, which a later release wrote; starting them afresh")
@@ -68,6 +68,9 @@ func newIncidentID(at time.Time) string {
 // note records a confirmed sighting.
 func (r *record) note(ctx context.Context, seen sighting, foundBy event.Finder) {
 	changes := r.noteRules(seen)
+	if seen.failure == nil && r.memo.Worked != r.settings {
+		r.memo.Worked, r.memoDirty = r.settings, true
+	}
 	state := r.w.verdict(ctx, seen, foundBy, r.memo.Recent)
 	switch {
 	case !seen.healthy():
@@ -126,7 +129,6 @@ func (r *record) noteRules(seen sighting) []event.Event {
 	for _, c := range changes {
 		change.Changes = append(change.Changes, c.Difference)
 	}
-	r.w.log.Info("the rules changed", "change", change.Summary)
 	return []event.Event{event.NewChange(r.w.site.source, seen.at, change)}
 }
 
@@ -186,12 +188,15 @@ func (r *record) publish(state event.State, events []event.Event) {
 		memo = r.memo.bytes()
 	}
 	if memo != nil || len(events) > 0 {
-		if err := r.term.Append(memo, events...); err != nil && !errors.Is(err, journal.ErrTermOver) {
+		switch err := r.term.Append(memo, events...); {
+		case errors.Is(err, journal.ErrTermOver):
+			return
+		case err != nil:
 			r.w.log.Error("cannot record an event", "error", err)
 		}
 	}
-	if isNews {
-		r.logState(next)
+	for _, e := range events {
+		r.w.logEvent(e)
 	}
 	r.show(now)
 }
@@ -211,16 +216,4 @@ func (r *record) show(now time.Time) {
 		first, _ := r.w.heartbeat()
 		r.journal.Heartbeat(event.NewHeartbeat(r.w.site.source, now, first))
 	}
-}
-
-func (r *record) logState(state event.State) {
-	level := slog.LevelInfo
-	attrs := append([]any{"state", state.State, "found_by", state.FoundBy}, countAttrs(state.Pending, state.Hidden)...)
-	if state.Incident != "" {
-		attrs = append(attrs, "incident", state.Incident, "phase", state.Phase)
-	}
-	if state.Cause != nil {
-		level, attrs = slog.LevelWarn, append(attrs, "cause", state.Cause.Code, "why", state.Cause.Summary)
-	}
-	r.w.log.Log(context.Background(), level, "state", attrs...)
 }

@@ -10,8 +10,12 @@ import (
 	"github.com/blindspot-pg/blindspot/event"
 )
 
-// cheapPass is the most that a pass may usually cost for it to be the answer to every notice.
-const cheapPass = 10 * time.Millisecond
+const (
+	// cheapPass is the most that a pass may usually cost for it to be the answer to every notice.
+	cheapPass = 10 * time.Millisecond
+	// countsWait is the longest that an alert waits for the rest of a pass.
+	countsWait = time.Second
+)
 
 // shift is the looking that is done while this copy leads a queue.
 type shift struct {
@@ -150,9 +154,13 @@ func (s *shift) step(ctx context.Context, foundBy event.Finder) {
 		// One slow pass is noise, and one fast pass is proof.
 		s.typicalCost = min(s.passWork, (3*s.typicalCost+s.passWork)/4)
 		s.conclude(ctx, sight(pass.Result, nil), foundBy)
-	case pass.Result.Fault != nil && s.trouble == nil && !s.passRaised && s.passWork > quickPass:
-		s.passRaised, s.passCost = true, max(s.passCost, s.passWork)
-		s.conclude(ctx, sight(pass.Result, nil), foundBy)
+	case pass.Result.Fault != nil && s.trouble == nil && !s.passRaised:
+		// Whole counts are worth a short wait, and no more.
+		s.hurry = true
+		if whole := time.Duration(float64(s.passWork) / pass.Progress()); whole-s.passWork > countsWait {
+			s.passRaised, s.passCost = true, max(s.passCost, whole)
+			s.conclude(ctx, sight(pass.Result, nil), foundBy)
+		}
 	default:
 		// A change of the rules, or the end of an incident, is worth a pass at full speed.
 		s.hurry = s.hurry || s.rulesChanged() || s.tracker.Recovering() && !start.Before(s.tracker.Due())

@@ -2,12 +2,17 @@ package detector
 
 import (
 	"context"
+	"crypto/sha256"
+	"fmt"
 	"log/slog"
+	"maps"
+	"slices"
 	"sync/atomic"
 
 	"github.com/blindspot-pg/blindspot/detector/journal"
 	"github.com/blindspot-pg/blindspot/detector/probe"
 	"github.com/blindspot-pg/blindspot/event"
+	"github.com/blindspot-pg/blindspot/sql"
 )
 
 // watch is one queue, whether this copy leads it or stands by.
@@ -22,8 +27,15 @@ type watch struct {
 }
 
 func (w *watch) run(ctx context.Context, j *journal.Journal) error {
-	if mistake := w.mistake(sight(probe.Result{}, w.probe.Verify(ctx))); mistake != nil {
-		return mistake
+	seen := sight(probe.Result{}, w.probe.Verify(ctx))
+	if mistake := w.mistake(seen); mistake != nil {
+		// If these settings once worked, the database has changed under them. That
+		// makes this queue unknown, and is no reason to leave the others unwatched.
+		remembered, _ := readMemo(j.Remembered(w.queue.Name))
+		if loginRefused := seen.failure.Cause.Code == event.Unreachable; loginRefused || remembered.Worked != w.settingsDigest() {
+			return mistake
+		}
+		w.log.Error("the queue's settings no longer fit the database", "error", mistake)
 	}
 	w.learnTable()
 	select {
@@ -37,6 +49,14 @@ func (w *watch) run(ctx context.Context, j *journal.Journal) error {
 		}
 	}
 	return nil
+}
+
+// settingsDigest identifies what the database judges of the queue's settings, apart from passwords.
+func (w *watch) settingsDigest() string {
+	q, watcher := w.queue, w.probe.Watcher().Login
+	sum := sha256.Sum256(fmt.Appendln(nil, sql.Digest(q), q.CanaryRow, q.Paused, q.Worker.Tenants,
+		slices.Sorted(maps.Keys(q.Worker.Settings)), watcher.User, watcher.Database))
+	return fmt.Sprintf("%x", sum[:8])
 }
 
 func (w *watch) learnTable() {
@@ -58,6 +78,22 @@ func (w *watch) heartbeat() (beat event.Heartbeat, leads bool) {
 func (w *watch) logHeartbeat(level slog.Level, beat event.Heartbeat) {
 	attrs := append([]any{"state", beat.State}, countAttrs(beat.Pending, beat.Hidden)...)
 	w.log.Log(context.Background(), level, "heartbeat", append(attrs, "canary", beat.Canary, "notices", beat.Notices)...)
+}
+
+func (w *watch) logEvent(e event.Event) {
+	if e.Change != nil {
+		w.log.Info("the rules changed", "change", e.Change.Summary, "id", e.ID)
+		return
+	}
+	state, level := e.State, slog.LevelInfo
+	attrs := append([]any{"state", state.State, "found_by", state.FoundBy}, countAttrs(state.Pending, state.Hidden)...)
+	if state.Incident != "" {
+		attrs = append(attrs, "incident", state.Incident, "phase", state.Phase)
+	}
+	if state.Cause != nil {
+		level, attrs = slog.LevelWarn, append(attrs, "cause", state.Cause.Code, "why", state.Cause.Summary)
+	}
+	w.log.Log(context.Background(), level, "state", append(attrs, "id", e.ID)...)
 }
 
 func countAttrs(pending, hidden *int64) []any {

@@ -48,7 +48,7 @@ type Listener struct {
 
 var (
 	errDeaf       = errors.New("a test notice did not arrive")
-	errDeafPooler = errors.New("a test notice did not arrive, as happens behind a transaction pooler; set listen_url to a direct connection")
+	errDeafPooler = errors.New("a transaction pooler passes on no notices; set listen_url to a direct connection")
 )
 
 // Run listens until ctx ends, reconnecting for ever.
@@ -98,9 +98,12 @@ func (l *Listener) listen(ctx context.Context) error {
 	}
 	defer conn.Hangup()
 	if conn.Direct {
-		if err := l.evictIfHung(ctx, conn); err != nil {
-			return err
-		}
+		err = l.evictIfHung(ctx, conn)
+	} else {
+		err = l.keepsItsSession(ctx, conn)
+	}
+	if err != nil {
+		return err
 	}
 
 	var channel string
@@ -123,6 +126,35 @@ func (l *Listener) listen(ctx context.Context) error {
 			return err
 		}
 	}
+}
+
+// keepsItsSession fails behind a pooler that hands the session to others between
+// transactions. That has to be known first, or they would be left listening.
+func (l *Listener) keepsItsSession(ctx context.Context, conn *pg.Conn) error {
+	backend := pg.SQL("SELECT pg_catalog.pg_backend_pid()")
+	rival, err := l.Login.Connect(ctx, pg.Handlers{})
+	if err != nil {
+		return nil // the test notice will tell
+	}
+	defer rival.Hangup()
+	first, err := l.ask(ctx, conn, backend)
+	if err != nil {
+		return err
+	}
+	// Such a pooler now gives the rival that session, or gives conn another.
+	taken, err := l.ask(ctx, rival, pg.SQL("BEGIN"), backend)
+	if err != nil {
+		return err
+	}
+	defer func() { _, _ = l.ask(ctx, rival, pg.SQL("ROLLBACK")) }()
+	if taken.Int(0) == first.Int(0) {
+		return errDeafPooler
+	}
+	again, err := l.ask(ctx, conn, backend)
+	if err == nil && again.Int(0) != first.Int(0) {
+		return errDeafPooler
+	}
+	return err
 }
 
 // subscribe listens on the installed channel, and returns "" if there is none.
@@ -179,10 +211,10 @@ func (l *Listener) evictIfHung(ctx context.Context, conn *pg.Conn) error {
 	return err
 }
 
-func (l *Listener) ask(ctx context.Context, conn *pg.Conn, statement pg.Statement) (pg.Row, error) {
+func (l *Listener) ask(ctx context.Context, conn *pg.Conn, statements ...pg.Statement) (pg.Row, error) {
 	ctx, cancel := context.WithTimeout(ctx, l.Patience)
 	defer cancel()
-	return conn.Row(ctx, statement)
+	return conn.Row(ctx, statements...)
 }
 
 // drain receives notifications for the given time, or until done.

@@ -73,7 +73,9 @@ BEGIN
         WHEN OTHERS THEN
             -- The error is this session's own only if the same condition works for the watcher.
             BEGIN
-                blindspot_blind := (SQLSTATE ~ '^(21|22|P0|42501|42704|42P17)') AND blindspot.pending_{{.ID}}() IS NOT NULL;
+                blindspot_blind := (SQLSTATE ~ '^(21|22|P0|42501|42704|42P17)'
+                    {{- if and .Config.Reads (not .View)}} OR pg_catalog.to_regclass({{literal .Config.Reads}}) IS NULL{{end}})
+                    AND blindspot.pending_{{.ID}}() IS NOT NULL;
             EXCEPTION WHEN OTHERS THEN
                 NULL;
             END;

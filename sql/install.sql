@@ -10,12 +10,14 @@ DECLARE
 BEGIN
 {{template "begin.sql" .}}
 
+-- Whoever owns the schema can replace anything in it, and so borrow the installer's rights.
+FOR item IN SELECT rolname FROM pg_namespace JOIN pg_roles r ON r.oid = nspowner
+            WHERE nspname = 'blindspot' AND rolname <> current_user AND NOT rolsuper LOOP
+    RAISE 'schema blindspot belongs to another role, %', quote_ident(item.rolname)
+        USING HINT = 'Install as that role, or remove the schema first ("blindspot uninstall", if it made it).';
+END LOOP;
+
 IF to_regclass('blindspot.installation') IS NULL THEN
-    -- Whoever owns the schema can replace anything in it.
-    IF EXISTS (SELECT FROM pg_namespace WHERE nspname = 'blindspot' AND nspowner::regrole::text <> quote_ident(current_user)) THEN
-        RAISE 'schema blindspot belongs to another role'
-            USING HINT = 'Drop or rename it, or install as its owner.';
-    END IF;
     IF to_regnamespace('blindspot') IS NULL THEN
         CREATE SCHEMA blindspot;
     END IF;

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -40,7 +41,7 @@ run again. Workers that read the canary get an error from then on.`,
 func withScripts(g *globals, plan func(context.Context, *config.Config) ([]*installer.Script, error), done string, cmd *cobra.Command) *cobra.Command {
 	printOnly := cmd.Flags().Bool("print", false, "write the SQL to standard output instead of running it")
 	admin := cmd.Flags().String("admin", "", "run it by this `URL`, a login that owns the job tables (default: the watcher)")
-	only := cmd.Flags().String("database", "", "take only the database of this `NAME`, where the queues are in several")
+	only := cmd.Flags().String("database", "", "where the queues are in several databases, take only the one with this `NAME` or this queue")
 	cmd.MarkFlagsMutuallyExclusive("print", "admin")
 	cmd.Args = cobra.NoArgs
 
@@ -61,10 +62,14 @@ func withScripts(g *globals, plan func(context.Context, *config.Config) ([]*inst
 			return err
 		}
 
-		progress := newProgress(cmd)
+		progress, applied := newProgress(cmd), false
 		for _, script := range scripts {
 			warnings, err := script.Apply(cmd.Context(), config.Secret(*admin), func() { progress("waiting for a lock in %s", script.Database) })
-			if err != nil {
+			if errors.Is(err, installer.ErrOtherServer) {
+				remark(cmd, fmt.Sprintf("database %s (%s) is on another server; run this again with that server's --admin", script.Database, plain.List(script.Queues)))
+				continue
+			}
+			if applied = true; err != nil {
 				return fmt.Errorf("database %s: %w", script.Database, err)
 			}
 			for _, warning := range warnings {
@@ -75,6 +80,9 @@ func withScripts(g *globals, plan func(context.Context, *config.Config) ([]*inst
 				return err
 			}
 		}
+		if !applied {
+			return exitStatus(exitCannotTell)
+		}
 		return nil
 	}
 	return cmd
@@ -83,12 +91,14 @@ func withScripts(g *globals, plan func(context.Context, *config.Config) ([]*inst
 func chooseScripts(scripts []*installer.Script, only string, justOne bool) ([]*installer.Script, error) {
 	var names []string
 	for _, script := range scripts {
-		names = append(names, script.Database)
+		names = append(names, fmt.Sprintf("%s (queue %s)", script.Database, script.Queues[0]))
 	}
-	scripts = slices.DeleteFunc(scripts, func(script *installer.Script) bool { return only != "" && script.Database != only })
+	scripts = slices.DeleteFunc(scripts, func(script *installer.Script) bool {
+		return only != "" && script.Database != only && !slices.Contains(script.Queues, only)
+	})
 	switch {
 	case len(scripts) == 0:
-		return nil, fmt.Errorf("--database takes the name of one of the queues' databases: %s", plain.List(names))
+		return nil, fmt.Errorf("--database takes the name of a database or of a queue in it: %s", plain.List(names))
 	case len(scripts) > 1 && justOne:
 		return nil, fmt.Errorf("each database has its own SQL; choose from %s with --database", plain.List(names))
 	}

@@ -20,7 +20,9 @@ func newRunCommand(g *globals) *cobra.Command {
 SIGTERM or Ctrl-C. Logs go to standard error.
 
 It starts even while a database or NATS is down. It exits with status 2 if a
-database that it reaches at the start shows the configuration to be wrong.`,
+database that it reaches at the start refuses the watcher's login, or shows a
+queue's settings to be wrong. If those same settings have worked before, it goes
+on with that queue as unknown.`,
 		Example: `  blindspot run
   blindspot run --config /etc/blindspot/blindspot.yaml --log-format json
   blindspot run --only detector   # and --only notifier elsewhere, on the same nats.url`,

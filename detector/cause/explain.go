@@ -181,7 +181,7 @@ func dependence(c culprit, inputs rules.Inputs, unset []string) string {
 	var names []string
 	switch {
 	case len(unset) > 0:
-		return fmt.Sprintf("; %s %s %s, which the worker does not set", it, reads, plain.List(unset))
+		return fmt.Sprintf("; %s %s %s, unset in the worker's session", it, reads, plain.List(unset))
 	case len(inputs.Tables) > 0:
 		for _, table := range inputs.Tables {
 			names = append(names, table.Name)

@@ -81,8 +81,24 @@ func (s situation) asInvoker() []event.Fix {
 	}}
 }
 
+const anyCommand event.Command = "all"
+
 var policyFor = map[event.Command]string{
-	event.Select: "worker_reads_all", event.Update: "worker_updates_all", event.Delete: "worker_deletes_all",
+	event.Select: "worker_reads_all", event.Update: "worker_updates_all", event.Delete: "worker_deletes_all", anyCommand: "worker_uses_all",
+}
+
+func allowAll(rel *rules.Relation, command event.Command, role rules.Role) string {
+	return fmt.Sprintf("CREATE POLICY %s ON %s FOR %s TO %s USING (true);",
+		rel.FreePolicyName(policyFor[command]), rel.Name, strings.ToUpper(string(command)), role.Name)
+}
+
+// openUp lets a role use a table beside the job table. A queue library writes
+// to its own, which shows in the worker's privileges.
+func openUp(rel *rules.Relation, role rules.Role) string {
+	if rel.Privileges[event.Update].Any() {
+		return allowAll(rel, anyCommand, role)
+	}
+	return allowAll(rel, event.Select, role)
 }
 
 // policyFix lets one role past the culprit, and past the rest of its claim.
@@ -103,10 +119,18 @@ func (s situation) policyFix(c culprit, actor rules.Role) event.Fix {
 	}
 	var opened []string
 	for _, command := range commands {
-		if !rel.Gate(command).Admits() && (c.code != event.RestrictivePolicy || len(rel.Gate(command).Permissive) == 0) {
-			opened = append(opened, strings.ToUpper(string(command)))
-			statements = append(statements, fmt.Sprintf("CREATE POLICY %s ON %s FOR %s TO %s USING (true);",
-				rel.FreePolicyName(policyFor[command]), rel.Name, strings.ToUpper(string(command)), actor.Name))
+		switch gate := rel.Gate(command); {
+		case gate.Admits() || c.code == event.RestrictivePolicy && len(gate.Permissive) > 0:
+		case rel.Use == rules.InPending:
+			statements = append(statements, openUp(rel, actor))
+		default:
+			opened, statements = append(opened, strings.ToUpper(string(command))), append(statements, allowAll(rel, command, actor))
+		}
+	}
+	var others []string
+	for _, other := range s.Used(rules.InPending) {
+		if other != rel && !other.Gate(event.Select).Admits() {
+			others, statements = append(others, other.Name), append(statements, openUp(other, s.Acting))
 		}
 	}
 	for _, grant := range s.missingGrants() {
@@ -114,8 +138,14 @@ func (s situation) policyFix(c culprit, actor rules.Role) event.Fix {
 	}
 
 	summary := fmt.Sprintf("Give %s its own policy for %s on %s", actor.Name, plain.List(opened), rel.Name)
+	if rel.Use == rules.InPending {
+		summary = fmt.Sprintf("Give %s its own policy on %s", actor.Name, rel.Name)
+	}
 	if len(excepted) > 0 {
 		summary = fmt.Sprintf("Except %s from %s", s.Acting.Name, named("policy", "policies", excepted))
+	}
+	if len(others) > 0 {
+		summary += " (and one on " + plain.List(others) + ", which its query also reads)"
 	}
 	return event.Fix{Summary: summary + ", provided that no end user's request runs as that role.", SQL: strings.Join(statements, "\n")}
 }
@@ -124,12 +154,18 @@ func (s situation) policyFix(c culprit, actor rules.Role) event.Fix {
 func (s situation) restore(kinds ...event.Kind) []event.Fix {
 	var undo, objects []string
 	complete := true
-	for _, change := range slices.Backward(s.recent) {
+	for i, change := range slices.Backward(s.recent) {
+		// One thing may have changed several times. What counts is where it ended up.
+		same := pick(s.recent, func(j int) bool { return s.recent[j].Kind == change.Kind && s.recent[j].Object == change.Object })
+		narrowed := slices.ContainsFunc(s.recent[:i+1], func(c Change) bool { return c.Narrows && slices.Contains(same, c) })
+		backAgain := len(same) > 1 && same[0].Before == same[len(same)-1].After
 		switch {
-		case !change.Narrows || !slices.Contains(kinds, change.Kind):
+		case !narrowed || backAgain || !slices.Contains(kinds, change.Kind):
 			continue
 		case change.Kind == event.KindRowSecurity && change.Undo == "":
 			return nil // turning it off again would open the table to everyone
+		case change.Kind == event.KindRoleAttribute && !change.Narrows:
+			continue
 		}
 		complete = complete && change.Undo != ""
 		undo = append(undo, change.Undo)
@@ -141,7 +177,7 @@ func (s situation) restore(kinds ...event.Kind) []event.Fix {
 	case !complete:
 		return []event.Fix{{Summary: "Ask whether this was meant to reach the worker: " + plain.List(objects) + "."}}
 	default:
-		return []event.Fix{{Summary: "Restore what was changed: " + plain.List(objects) + ".", SQL: strings.Join(undo, "\n")}}
+		return []event.Fix{{Summary: "Undo the change: " + plain.List(objects) + ".", SQL: strings.Join(undo, "\n")}}
 	}
 }
 

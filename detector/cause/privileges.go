@@ -23,6 +23,8 @@ func newGrant(role rules.Role, command event.Command, what string) grant {
 	return grant{role: role, command: command, what: what, sql: fmt.Sprintf("GRANT %s TO %s;", what, role.Name)}
 }
 
+var inProse = strings.NewReplacer(" ON SCHEMA ", " on schema ", " ON FUNCTION ", " on function ", " ON ", " on ")
+
 func (s situation) privilegeMissing() *event.Cause {
 	cause := &event.Cause{Code: event.PrivilegeMissing, Command: s.fault.Command}
 	missing := s.missingGrants()
@@ -40,7 +42,7 @@ func (s situation) privilegeMissing() *event.Cause {
 	var lacks, statements []string
 	for _, g := range missing {
 		if g.role.OID == first.role.OID {
-			lacks = append(lacks, strings.Replace(g.what, " ON ", " on ", 1))
+			lacks = append(lacks, inProse.Replace(g.what))
 		}
 		if s.sharedWithEndUsers(g.role) {
 			statements = nil
@@ -48,7 +50,7 @@ func (s situation) privilegeMissing() *event.Cause {
 		}
 		statements = append(statements, g.sql)
 	}
-	cause.Summary = fmt.Sprintf("%s lacks %s, so the worker's poll of %s fails.", first.role.Name, plain.List(lacks), s.Named().Name)
+	cause.Summary = fmt.Sprintf("The worker's poll of %s fails because %s lacks %s.", s.Named().Name, first.role.Name, plain.List(lacks))
 	if first.what == s.Acting.Name {
 		cause.Summary = fmt.Sprintf("%s may not switch to role %s, so the worker cannot poll %s.", first.role.Name, s.Acting.Name, s.Named().Name)
 	}

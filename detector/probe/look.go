@@ -150,7 +150,7 @@ func (p *Probe) inOneSnapshot(ctx context.Context, statement pg.Statement, key s
 	if err := take(rows[2]); err != nil {
 		return err
 	}
-	if worker.tenants, err = p.listTenants(ctx, watcher); err != nil {
+	if p.tenants, err = p.listTenants(ctx, watcher); err != nil {
 		return err
 	}
 

@@ -23,7 +23,7 @@ type losses struct {
 // obtain tries the result's keys as the worker and records what it cannot get.
 func (s *session) obtain(ctx context.Context, sc scope) (err error) {
 	var lost losses
-	if len(s.tenants) > 0 {
+	if len(s.probe.tenants) > 0 {
 		lost, err = s.tryEachTenant(ctx, sc)
 	} else {
 		lost, err = s.tryKeys(ctx, sc, s.result.Keys, s.probe.KeepHidden)
@@ -137,7 +137,7 @@ func (s *session) tryEachTenant(ctx context.Context, sc scope) (losses, error) {
 	if _, err := s.conn.Run(ctx, pg.SQL("SAVEPOINT tenant")); err != nil {
 		return lost, s.probe.outage(err, "worker")
 	}
-	for i, tenant := range s.tenants {
+	for i, tenant := range s.probe.tenants {
 		if i > 0 && len(remaining) == 0 {
 			break
 		}

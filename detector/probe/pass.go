@@ -25,8 +25,9 @@ type Pass struct {
 	probe   *Probe
 	started bool
 	next    int64 // the first block not yet covered
-	// exactUntil is the end of a stretch whose tally disagreed.
-	exactUntil int64
+	// After a tally has disagreed, its stretch is tallied again in small parts up
+	// to suspectUntil, and a part that disagrees is looked at by key up to exactUntil.
+	suspectUntil, exactUntil int64
 }
 
 // NewPass starts a pass.
@@ -44,7 +45,9 @@ func (p *Probe) Scan(ctx context.Context) (Result, error) {
 }
 
 // Progress returns the share of the table that has been covered.
-func (s *Pass) Progress() float64 { return float64(s.next) / float64(max(s.probe.pace.blocks, 1)) }
+func (s *Pass) Progress() float64 {
+	return float64(max(s.next, 1)) / float64(max(s.probe.pace.blocks, s.next, 1))
+}
 
 // Step makes one look.
 func (s *Pass) Step(ctx context.Context) error {
@@ -107,8 +110,7 @@ func (s *Pass) lookNext(ctx context.Context) (Result, stretch, error) {
 		p.pace.wholeAtOnce = p.pace.wholeAtOnce || err == nil
 		return part, next, err
 	case err == nil:
-		room := 0.7 * pageSize / float64(max(part.Pending, 1))
-		p.pace.lookBlocks = resize(p.pace.size(next), min(room, timeFactor(took)))
+		p.pace.lookBlocks = resize(p.pace.size(next), min(pageFactor(part.Pending), timeFactor(took)))
 		p.pace.wholeAtOnce = false
 		return part, next, nil
 	}

@@ -32,6 +32,7 @@ type Probe struct {
 	lastRules *rules.Rules
 	pace      pace
 	quiet     quiet
+	tenants   []string // as of the last look
 	// troubled is true while looks are slow or fail.
 	troubled bool
 }

@@ -14,11 +14,10 @@ import (
 
 // session is one transaction as the worker. It is always rolled back.
 type session struct {
-	probe   *Probe
-	plan    *plan
-	conn    *pg.Conn // nil when the worker cannot log in
-	result  *Result
-	tenants []string
+	probe  *Probe
+	plan   *plan
+	conn   *pg.Conn // nil when the worker cannot log in
+	result *Result
 }
 
 // canImitate says why SET ROLE cannot stand in for the worker's login.

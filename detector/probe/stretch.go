@@ -73,6 +73,9 @@ func (p *pace) size(s stretch) int64 {
 
 func timeFactor(took time.Duration) float64 { return float64(lookTime) / float64(max(took, 1)) }
 
+// pageFactor scales a stretch that held so many jobs to fit one look, with room to spare.
+func pageFactor(jobs int64) float64 { return 0.7 * pageSize / float64(max(jobs, 1)) }
+
 func resize(blocks int64, factor float64) int64 {
 	return max(1, int64(math.Round(float64(blocks)*min(factor, 4))))
 }

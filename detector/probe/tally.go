@@ -28,27 +28,35 @@ func (p *Probe) canTally() bool {
 // in a way that is already explained. Otherwise it leaves the stretch to looks by key.
 func (s *Pass) tallyNext(ctx context.Context) (Result, stretch, error) {
 	p := s.probe
+	suspect := s.next < s.suspectUntil
 	next := p.pace.stretch(s.next, p.pace.tallyBlocks)
+	if suspect {
+		next = p.pace.stretch(s.next, p.pace.lookBlocks)
+	}
 	start := time.Now()
 	part, err := p.tally(ctx, next)
 	factor := timeFactor(time.Since(start))
 	if tooSlow(err) {
 		factor = 1.0 / 8
 	}
-	if !next.last() || factor < 1 {
+	if factor < 1 || !suspect && !next.last() {
 		p.pace.tallyBlocks = resize(p.pace.tallyBlocks, factor)
 	}
 
-	explained := len(s.Result.HiddenKeys) >= min(p.KeepHidden, pageSize) || s.Result.Fault.total()
+	explained := len(s.Result.HiddenKeys) >= p.KeepHidden || s.Result.Fault.total()
 	if err == nil && part.Fault != nil && part.Pending > 0 && (part.Hidden < part.Pending || !explained) {
 		err = errOverflow
 	}
 	if errors.Is(err, errOverflow) {
-		s.exactUntil = next.to
-		if part.Hidden == part.Pending {
+		p.pace.lookBlocks = resize(p.pace.size(next), pageFactor(part.Pending))
+		switch {
+		case part.Hidden == part.Pending:
 			s.exactUntil = s.next + 1 // one look by key will explain it
+		case suspect || part.Pending <= pageSize:
+			s.exactUntil = next.to
+		default:
+			s.suspectUntil = next.to
 		}
-		p.pace.lookBlocks = resize(p.pace.size(next), 0.7*pageSize/float64(max(part.Pending, 1)))
 	}
 	return part, next, err
 }

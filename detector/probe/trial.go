@@ -33,21 +33,44 @@ func (p *Probe) Try(ctx context.Context, policies []rules.Policy, keys []Key) []
 			return err
 		}
 		return p.asWorker(ctx, &Result{}, func(ctx context.Context, worker *session) error {
-			for i, policy := range policies {
-				row, err := worker.try(ctx, p.plan.overRows("pg_catalog.json_agg(("+policy.Using+") IS TRUE)", columns, values))
-				switch {
-				case err == nil:
-					_ = json.Unmarshal(row[0], &trials[i].Passes) // else it stays untried
-				case !pg.Rejected(err):
+			if len(p.tenants) == 0 {
+				return worker.tryPolicies(ctx, trials, policies, columns, values)
+			}
+			for _, tenant := range p.tenants {
+				if _, err := worker.conn.Run(ctx, setLocal(p.queue.Worker.Tenants.Setting, tenant)); err != nil {
 					return err
-				default:
-					trials[i].Raises = !pg.InOwnText(err) && pg.Code(err) != pg.InsufficientPrivilege
+				}
+				if err := worker.tryPolicies(ctx, trials, policies, columns, values); err != nil {
+					return err
 				}
 			}
 			return nil
 		})
 	})
 	return trials
+}
+
+// tryPolicies adds to the trials the rows that pass in this session.
+func (s *session) tryPolicies(ctx context.Context, trials []Trial, policies []rules.Policy, columns []rules.Column, values [][]*string) error {
+	for i, policy := range policies {
+		row, err := s.try(ctx, s.plan.overRows("pg_catalog.json_agg(("+policy.Using+") IS TRUE)", columns, values))
+		if pg.Rejected(err) {
+			trials[i].Raises = !pg.InOwnText(err) && pg.Code(err) != pg.InsufficientPrivilege
+			continue
+		}
+		if err != nil {
+			return err
+		}
+		var passes []bool
+		if err := json.Unmarshal(row[0], &passes); err != nil {
+			return err
+		}
+		for r, passed := range trials[i].Passes[:min(len(passes), len(trials[i].Passes))] {
+			passes[r] = passes[r] || passed
+		}
+		trials[i].Passes = passes
+	}
+	return nil
 }
 
 func columnsOf(policies []rules.Policy) []rules.Column {

@@ -13,6 +13,9 @@ import (
 	"github.com/blindspot-pg/blindspot/sql"
 )
 
+// ErrOtherServer says that the admin login leads to another server than a script is for.
+var ErrOtherServer = errors.New("it is on another server")
+
 // Script is the SQL for one database.
 type Script struct {
 	Database string
@@ -93,12 +96,12 @@ func (s *Script) adminLogin(ctx context.Context, admin config.Secret) (pg.Login,
 		return login, err
 	}
 	identity, err := sql.Identify(ctx, login)
-	if err != nil || identity.Database != s.Database {
+	if err != nil || identity.Server == s.server && identity.Database != s.Database {
 		login = login.In(s.Database)
 		identity, err = sql.Identify(ctx, login)
 	}
 	if err == nil && identity.Server != s.server {
-		err = fmt.Errorf("this is not the server that holds database %s; use --database to take one database at a time", s.Database)
+		err = ErrOtherServer
 	}
 	return login, err
 }

@@ -4,10 +4,11 @@
 package pg
 
 import (
+	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io/fs"
-	"maps"
 	"strings"
 	"time"
 
@@ -38,11 +39,9 @@ func ParseLogin(url config.Secret) (Login, error) {
 			"percent-encode special characters in the password, and check the options after \"?\"")
 	}
 
-	// libpq reads these itself, whereas pgx would send them to the server. Go
-	// turns TCP keepalives on by default.
-	maps.DeleteFunc(cfg.RuntimeParams, func(name, _ string) bool {
-		return strings.HasPrefix(name, "keepalives") || name == "gssencmode" || name == "fallback_application_name"
-	})
+	if err := takeLibpqOptions(cfg); err != nil {
+		return Login{}, err
+	}
 	cfg.RuntimeParams["client_encoding"] = "UTF8"
 	if cfg.RuntimeParams["application_name"] == "" {
 		cfg.RuntimeParams["application_name"] = "blindspot"
@@ -59,6 +58,36 @@ func ParseLogin(url config.Secret) (Login, error) {
 		login.Database = login.User
 	}
 	return login, nil
+}
+
+// takeLibpqOptions deals with the options that libpq reads itself and pgx would
+// send to the server. Most can be dropped: Go turns TCP keepalives on by itself.
+func takeLibpqOptions(cfg *pgconn.Config) error {
+	for name, value := range cfg.RuntimeParams {
+		switch name {
+		case "sslcrl", "sslcrldir", "requirepeer":
+			return fmt.Errorf("blindspot cannot enforce the option %s; leave it out of the connection string", name)
+		case "gssencmode":
+			if value == "require" {
+				return errors.New("blindspot cannot enforce gssencmode=require; use sslmode=verify-full instead")
+			}
+		case "hostaddr":
+			cfg.LookupFunc = func(context.Context, string) ([]string, error) { return strings.Split(value, ","), nil }
+		case "ssl_min_protocol_version":
+			// The fallbacks are the other hosts and TLS modes to try.
+			for _, attempt := range append([]*pgconn.FallbackConfig{{TLSConfig: cfg.TLSConfig}}, cfg.Fallbacks...) {
+				if attempt.TLSConfig != nil && value == "TLSv1.3" {
+					attempt.TLSConfig.MinVersion = tls.VersionTLS13
+				}
+			}
+		case "keepalives", "keepalives_idle", "keepalives_interval", "keepalives_count", "tcp_user_timeout", "fallback_application_name",
+			"sslcompression", "sslcertmode", "ssl_max_protocol_version", "gssdelegation", "gsslib", "load_balance_hosts":
+		default:
+			continue
+		}
+		delete(cfg.RuntimeParams, name)
+	}
+	return nil
 }
 
 // In returns the same login to another database.

@@ -13,6 +13,7 @@ import (
 	"github.com/blindspot-pg/blindspot/detector/journal"
 	"github.com/blindspot-pg/blindspot/internal/config"
 	"github.com/blindspot-pg/blindspot/internal/health"
+	"github.com/blindspot-pg/blindspot/internal/history"
 	"github.com/blindspot-pg/blindspot/internal/stream"
 	"github.com/blindspot-pg/blindspot/notifier"
 )
@@ -68,6 +69,7 @@ func Run(ctx context.Context, cfg *config.Config, only string, log *slog.Logger)
 	if p.notifier != nil {
 		group.Go(func() error { return p.notifier.Run(running) })
 	}
+	group.Go(func() error { history.KeepBookmark(running, p.conn, log); return nil })
 	group.Go(func() error { return health.Serve(running, cfg, p.conn, p.report, log) })
 	if err := unlessStopped(ctx, group.Wait()); err != nil {
 		return err

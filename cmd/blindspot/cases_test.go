@@ -1,0 +1,233 @@
+package main
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/jackc/pgx/v5"
+	"go.yaml.in/yaml/v3"
+
+	"github.com/blindspot-pg/blindspot/event"
+	"github.com/blindspot-pg/blindspot/internal/config"
+	"github.com/blindspot-pg/blindspot/internal/pg"
+	"github.com/blindspot-pg/blindspot/internal/pipeline/pipelinetest"
+)
+
+// incidentCase is a file of testdata/cases.
+type incidentCase struct {
+	Setup, Change, Poll string
+	Queue               map[string]any
+	Expect              struct {
+		State           event.Status
+		Pending, Hidden int64
+		Cause           event.Code
+		Command         event.Command
+		Mentions        []string
+		Innocent        []string
+		Changed         string
+		Untested        []event.Command
+	}
+
+	*pipelinetest.Bed `yaml:"-"`
+	role              string
+	settings          map[string]any
+}
+
+func TestCases(t *testing.T) {
+	t.Parallel()
+	files, _ := filepath.Glob("testdata/cases/*.yaml")
+	if len(files) == 0 {
+		t.Fatal("no cases")
+	}
+	for _, file := range files {
+		t.Run(strings.TrimSuffix(filepath.Base(file), ".yaml"), func(t *testing.T) {
+			t.Parallel()
+			c := readCase(t, file)
+			var fixes []event.Fix
+			for _, byURL := range []bool{false, true} {
+				fixes = c.play(t, byURL)
+			}
+			for _, fix := range fixes {
+				if fix.SQL != "" {
+					c.mend(t, fix)
+				}
+			}
+		})
+	}
+}
+
+func readCase(t *testing.T, file string) *incidentCase {
+	text, err := os.ReadFile(file)
+	c := &incidentCase{}
+	if err := cmp.Or(err, yaml.Unmarshal(text, c)); err != nil {
+		t.Fatal(err)
+	}
+	worker := c.Queue["worker"].(map[string]any)
+	c.role = worker["role"].(string)
+	c.settings, _ = worker["settings"].(map[string]any)
+	c.Bed = pipelinetest.New(t, "select")
+	return c
+}
+
+const wipe = `do $$ declare name text; begin
+	for name in select nspname from pg_namespace where nspname !~ '^pg_|^information_schema$' loop
+		execute format('drop schema %I cascade', name);
+	end loop;
+	for name in select rolname from pg_roles where rolname !~ '^pg_|^postgres$' loop
+		execute format('drop owned by %I; drop role %1$I', name);
+	end loop;
+	create schema public;
+	grant usage on schema public to public;
+	grant connect on database postgres to public;
+end $$`
+
+// reset leaves the server as the case's setup does, with a watcher that is no superuser.
+func (c *incidentCase) reset(t *testing.T, byURL bool) *config.Config {
+	c.Exec(t, wipe)
+	c.Exec(t, c.Setup)
+	c.Exec(t, `create role watcher login noinherit bypassrls;
+		do $$ begin execute (
+			select format('grant usage on schema %s to watcher; grant select on all tables in schema %1$s to watcher', string_agg(quote_ident(nspname), ','))
+			from pg_namespace where nspname !~ '^pg_|^information_schema$'); end $$`)
+	worker := map[string]any{"url": c.URL(c.role)}
+	if !byURL {
+		worker = map[string]any{"role": c.role}
+		c.Exec(t, "grant "+pg.Ident(c.role)+" to watcher")
+	}
+	if c.settings != nil {
+		worker["settings"] = c.settings
+	}
+	queue := maps.Clone(c.Queue)
+	queue["name"], queue["worker"] = "q", worker
+	line, _ := json.Marshal(queue)
+	c.Dir = t.TempDir()
+	return c.Config(t, pipelinetest.Brisk, string(line))
+}
+
+// play takes the case through run, check and the worker's canary, and returns run's fixes.
+func (c *incidentCase) play(t *testing.T, byURL bool) []event.Fix {
+	cfg := c.reset(t, byURL)
+	c.Install(t, cfg)
+	run := pipelinetest.Start(t, cfg)
+	defer run.Stop()
+	if first := run.Await(t, "a verdict", func(e event.Event) bool { return e.State != nil }).State; !first.State.Healthy() {
+		t.Fatalf("before the change: %+v: %+v", first, first.Cause)
+	}
+	c.Exec(t, c.Change)
+
+	checked := c.check(t)
+	c.hold(t, fmt.Sprint("check, by URL ", byURL), checked)
+	if c.Expect.State.Healthy() {
+		if c.Expect.State == event.Idle {
+			run.AwaitState(t, event.Idle)
+		}
+		c.holdCanary(t)
+		for _, e := range run.Events() {
+			if e.State != nil && !e.State.State.Healthy() {
+				t.Errorf("run raised %+v: %+v", e.State, e.State.Cause)
+			}
+		}
+		return nil
+	}
+	state := run.AwaitState(t, event.Blind, event.Partial)
+	if !state.Complete {
+		state = run.Await(t, "whole counts", func(e event.Event) bool { return e.State != nil && e.State.Complete }).State
+	}
+	c.hold(t, fmt.Sprint("run, by URL ", byURL), state)
+	c.holdCanary(t)
+	if len(state.Cause.Fixes) == 0 {
+		t.Errorf("no fix for %+v", state.Cause)
+	}
+	return state.Cause.Fixes
+}
+
+func (c *incidentCase) check(t *testing.T) *event.State {
+	ran := blindspot(t, "check", "--json", "--config", c.Path())
+	var state event.State
+	if err := json.Unmarshal([]byte(ran.stdout), &state); err != nil {
+		t.Fatalf("%v\n%+v", err, ran)
+	}
+	if want := map[bool]int{true: 0, false: exitFinding}[state.State.Healthy()]; ran.status != want {
+		t.Fatalf("exit status %d, want %d: %+v", ran.status, want, ran)
+	}
+	return &state
+}
+
+func (c *incidentCase) hold(t *testing.T, through string, state *event.State) {
+	t.Helper()
+	cause := cmp.Or(state.Cause, &event.Cause{})
+	want := fmt.Sprint(c.Expect.State, " ", c.Expect.Pending, c.Expect.Hidden, " ", c.Expect.Cause, " ", c.Expect.Command)
+	got := fmt.Sprint(state.State, " ", *state.Pending, *state.Hidden, " ", cause.Code, " ", cause.Command)
+	if got != want || !state.Complete || !slices.Equal(state.Untested, c.Expect.Untested) {
+		t.Errorf("%s: got %s, want %s: %+v", through, got, want, cause)
+	}
+	for _, name := range c.Expect.Mentions {
+		if !strings.Contains(cause.Summary, name) {
+			t.Errorf("%s: %q does not mention %s", through, cause.Summary, name)
+		}
+	}
+	for _, name := range c.Expect.Innocent {
+		if text, _ := json.Marshal(cause); strings.Contains(string(text), name) {
+			t.Errorf("%s: %s is blamed in %s", through, name, text)
+		}
+	}
+	if c.Expect.Changed != "" && strings.HasPrefix(through, "run") && !strings.Contains(fmt.Sprint(cause.Changes), c.Expect.Changed) {
+		t.Errorf("%s: the changes %v do not say %q", through, cause.Changes, c.Expect.Changed)
+	}
+}
+
+// asWorker counts the rows of a statement in the worker's own session, and rolls it back.
+func (c *incidentCase) asWorker(t *testing.T, statement string) (int64, error) {
+	conn, err := pgx.Connect(t.Context(), c.URL(c.role))
+	if err != nil {
+		return 0, err
+	}
+	defer conn.Close(t.Context())
+	sql := "begin;"
+	for name, value := range c.settings {
+		sql += fmt.Sprintf("select set_config('%s', %s, true);", name, pg.Literal(value.(string)))
+	}
+	if _, err := conn.Exec(t.Context(), sql); err != nil {
+		return 0, err
+	}
+	tag, err := conn.Exec(t.Context(), statement)
+	return tag.RowsAffected(), err
+}
+
+func (c *incidentCase) holdCanary(t *testing.T) {
+	t.Helper()
+	if c.Expect.Cause == event.LoginFailed {
+		return
+	}
+	rows, err := c.asWorker(t, "select 1 from blindspot.canary where queue = 'q'")
+	// It cannot try a DELETE policy that depends on the row.
+	blind := c.Expect.State == event.Blind && (c.Expect.Command != event.Delete || c.Expect.Cause != event.PolicyFilter)
+	if err != nil || rows == 0 != blind {
+		t.Errorf("the worker's canary gave %d rows, error %v", rows, err)
+	}
+}
+
+var widening = regexp.MustCompile(`(?i)\b(TO|ROLE) (PUBLIC|anon|authenticated)\b|DISABLE ROW`)
+
+// mend applies a fix and holds the result against the worker's own poll.
+func (c *incidentCase) mend(t *testing.T, fix event.Fix) {
+	if widening.MatchString(fix.SQL) {
+		t.Errorf("this gives end users more: %s", fix.SQL)
+	}
+	c.reset(t, true)
+	c.Exec(t, c.Change)
+	c.Exec(t, fix.SQL)
+	state := c.check(t)
+	obtained, err := c.asWorker(t, c.Poll)
+	if !state.State.Healthy() || err != nil || obtained != c.Expect.Pending {
+		t.Errorf("after %s\nthe queue is %s (%+v), and the poll gets %d of %d jobs, error %v", fix.SQL, state.State, state.Cause, obtained, c.Expect.Pending, err)
+	}
+}

@@ -1,0 +1,158 @@
+package main
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/blindspot-pg/blindspot/event"
+	"github.com/blindspot-pg/blindspot/internal/eventtest"
+	"github.com/blindspot-pg/blindspot/internal/pipeline/pipelinetest"
+	"github.com/blindspot-pg/blindspot/internal/slackfake"
+	"github.com/blindspot-pg/blindspot/internal/stream/streamtest"
+	"github.com/blindspot-pg/blindspot/internal/throwaway/program"
+	"github.com/blindspot-pg/blindspot/internal/throwaway/wait"
+)
+
+const byNotice = "interval: 1h\nsettle: 20ms\nrecover_after: 100ms\nprobe_timeout: 20s\n"
+
+func startSlack(t *testing.T) (slack *slackfake.Server, config string) {
+	slack, err := slackfake.Start(slackfake.Options{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() {
+		if slack.Close(); len(slack.Violations()) > 0 {
+			t.Error(slack.Violations())
+		}
+	})
+	return slack, fmt.Sprintf("slack: {token: %s, channel: '#ops', api_url: %q}\n", slackfake.Token, slack.APIURL())
+}
+
+func awaitSlack(t *testing.T, slack *slackfake.Server, text string) {
+	t.Helper()
+	wait.For(t, "Slack to show "+text, func() bool {
+		for _, message := range slack.Messages() {
+			if strings.Contains(message.Render(), text) {
+				return true
+			}
+		}
+		return false
+	})
+}
+
+func awaitLog(t *testing.T, process *program.Process, text string) {
+	t.Helper()
+	wait.For(t, "the log to say "+text, func() bool { return strings.Contains(process.Stderr(), text) })
+}
+
+func TestAHiddenJobBecomesAnEventAndAnAlert(t *testing.T) {
+	t.Parallel()
+	bed := pipelinetest.New(t, pipelinetest.Jobs)
+	slack, slackConfig := startSlack(t)
+	bed.Config(t, byNotice+slackConfig, pipelinetest.Queue)
+	config := "--config=" + bed.Path()
+
+	blindspot(t, "install", config).expect(t, exitCannotTell, "--admin", "--print")
+	bed.Exec(t, blindspot(t, "install", "--print", config).expect(t, 0).stdout)
+	blindspot(t, "install", "--admin", bed.URL("postgres"), config).expect(t, 0, "Installed in database postgres")
+	run := start(t, "run", config)
+	awaitLog(t, run, "state=idle")
+	awaitLog(t, run, "hearing notices")
+	blindspot(t, "run", config).expect(t, exitCannotTell, "data_dir")
+
+	bed.Exec(t, pipelinetest.Hide+"insert into jobs (tenant) values ('private-tenant')")
+	awaitSlack(t, slack, "own_jobs")
+	blindspot(t, "status", config).expect(t, exitFinding, "blind", "arriving")
+	blindspot(t, "check", "--keys", config).expect(t, exitFinding, "1 of 1 pending job hidden from worker", "Hidden jobs of jobs (id):\n      1\n")
+
+	bed.Exec(t, "create policy workers on jobs to worker using (true)")
+	awaitSlack(t, slack, "recovered after")
+	blindspot(t, "silence", "jobs", "--for", "1h", config).expect(t, 0)
+	blindspot(t, "silence", "--list", config).expect(t, 0, "jobs")
+	blindspot(t, "silence", "jbos", "--for", "1h", config).expect(t, exitCannotTell, "jbos")
+	if status := run.Stop(); status != 0 {
+		t.Errorf("SIGTERM gave exit status %d", status)
+	}
+
+	blindspot(t, "replay", config).expect(t, 0, "found by notice", "own_jobs", "resolved")
+	blindspot(t, "incidents", config).expect(t, 0, "policy_filter")
+	kept := blindspot(t, "replay", "--json", config).expect(t, 0).stdout
+	for line := range strings.Lines(kept) {
+		eventtest.Validate(t, []byte(line))
+	}
+	file := filepath.Join(bed.Dir, "kept.jsonl")
+	if err := os.WriteFile(file, []byte(kept), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	postmortem := blindspot(t, "postmortem", "--file", file).expect(t, 0, "own", "workers").stdout
+	blindspot(t, "drill", config).expect(t, 0)
+	awaitSlack(t, slack, "DRILL")
+
+	said := fmt.Sprint(kept, postmortem, run.Stderr(), slack.Messages())
+	if strings.Contains(said, "private-tenant") || strings.Contains(said, slackfake.Token) {
+		t.Errorf("a row's value or the token leaked:\n%s", said)
+	}
+	blindspot(t, "uninstall", "--admin", bed.URL("postgres"), config).expect(t, 0, "Removed from database postgres")
+}
+
+func TestTheHalvesRunApartOnAnOutsideNATS(t *testing.T) {
+	t.Parallel()
+	bed := pipelinetest.New(t, pipelinetest.Jobs+pipelinetest.Hide+"insert into jobs default values")
+	slack, slackConfig := startSlack(t)
+	bed.Config(t, slackConfig, pipelinetest.Queue)
+	blindspot(t, "run", "--only", "detector", "--config", bed.Path()).expect(t, exitCannotTell, "nats.url")
+
+	bed.Config(t, fmt.Sprintf("%snats: {url: %q}", slackConfig, streamtest.NewServer(t).Config(t).NATS.URL.Reveal()), pipelinetest.Queue)
+	awaitLog(t, start(t, "run", "--only", "detector", "--log-format", "json", "--config", bed.Path()), `"state":"blind"`)
+	if len(slack.Messages()) > 0 {
+		t.Error("the detector posted")
+	}
+	start(t, "run", "--only", "notifier", "--config", bed.Path())
+	awaitSlack(t, slack, "own_jobs")
+}
+
+func TestAWrongSettingGivesItsLineAndTheMend(t *testing.T) {
+	t.Parallel()
+	bed := pipelinetest.New(t, pipelinetest.Jobs+"create role stranger login; create view queue as select * from jobs")
+	const password = "hunter2-secret"
+	good := fmt.Sprintf("database: %q\ndata_dir: data\nqueues:\n  - table: jobs\n    pending: status = 'pending'\n    worker:\n      role: worker\n", bed.URL("watcher"))
+	for _, c := range []struct{ from, to, place, says string }{
+		{"table: jobs", "table: jbos", ":4: ", "no table jbos"},
+		{"table: jobs", "table: queue", ":4: ", "in `reads`"},
+		{"status =", "stauts =", ":5: ", `"stauts" does not exist`},
+		{"status = 'pending'", "status", ":5: ", "boolean"},
+		{"role: worker", "role: wroker", ":7: ", `no role "wroker"`},
+		{"role: worker", "role: stranger", ":7: ", "GRANT stranger TO watcher"},
+		{"role: worker", "role: worker\n    key: [idd]", ":8: ", "Choose from id"},
+		{"role: worker", "role: worker\n    reads: nowhere", ":8: ", "no table or view nowhere"},
+		{"role: worker", "role: worker\n    canary_row: idd = 0", ":8: ", "idd"},
+		{"role: worker", "role: worker\n      settings: {no_dot: " + password + "}", ":8: ", "no_dot"},
+		{"watcher@", "nobody:" + password + "@", ":1: ", "refuses the watcher's login"},
+		{"watcher@", "stranger@", ":", "stranger"},
+	} {
+		if err := os.WriteFile(bed.Path(), []byte(strings.Replace(good, c.from, c.to, 1)), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		for _, command := range []string{"check", "run"} {
+			ran := blindspot(t, command, "--config", bed.Path()).expect(t, exitCannotTell, "blindspot.yaml"+c.place, c.says)
+			if strings.Contains(ran.stdout+ran.stderr, password) {
+				t.Errorf("%s printed a secret: %+v", command, ran)
+			}
+		}
+	}
+}
+
+func TestCheckRunsOnFlagsAlone(t *testing.T) {
+	t.Parallel()
+	bed := pipelinetest.New(t, pipelinetest.Jobs+pipelinetest.Hide+"insert into jobs (tenant) values ('a'), ('b')")
+	ran := blindspot(t, "check", "--json", "--database", bed.URL("watcher"), "--table", "jobs", "--pending", "status = 'pending'",
+		"--worker-url", bed.URL("worker"), "--setting", "app.tenant=a").expect(t, exitFinding, "CREATE INDEX")
+	var state event.State
+	if err := json.Unmarshal([]byte(ran.stdout), &state); err != nil || state.State != event.Partial {
+		t.Error(err, ran)
+	}
+}

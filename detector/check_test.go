@@ -1,0 +1,200 @@
+package detector_test
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/blindspot-pg/blindspot/event"
+	"github.com/blindspot-pg/blindspot/internal/pipeline/pipelinetest"
+)
+
+const (
+	jobs  = pipelinetest.Jobs
+	queue = pipelinetest.Queue
+	hide  = pipelinetest.Hide
+	brisk = pipelinetest.Brisk
+)
+
+// with returns the usual queue with further keys.
+func with(keys string) string { return strings.TrimSuffix(queue, "}") + ", " + keys + "}" }
+
+func TestAFilteredWatcherIsNeverHealthy(t *testing.T) {
+	t.Parallel()
+	bed := pipelinetest.New(t, jobs+hide+"alter role watcher nobypassrls; insert into jobs default values")
+	cfg := bed.Config(t, brisk, queue)
+	state := check(t, cfg).State
+	expect(t, &state, event.Unknown, event.WatcherFiltered)
+	if state.Pending != nil || state.Hidden != nil {
+		t.Errorf("counts that are not known must be null: %s", counts(&state))
+	}
+
+	bed.Exec(t, state.Cause.Fixes[0].SQL)
+	expect(t, new(check(t, cfg).State), event.Blind, event.PolicyFilter)
+
+	bed.Exec(t, "create policy fence on jobs as restrictive using (tenant <> 'x')")
+	expect(t, new(check(t, cfg).State), event.Unknown, event.WatcherFiltered)
+}
+
+func TestAWatcherFilteredInsideAFunctionIsNotTrusted(t *testing.T) {
+	t.Parallel()
+	bed := pipelinetest.New(t, jobs+`alter role watcher nobypassrls;
+		create table open_tenants as select 'a' as name; grant select on open_tenants to public;
+		alter table open_tenants enable row level security;
+		create function is_open(text) returns bool language plpgsql as $$ begin return $1 in (select name from open_tenants); end $$;
+		insert into jobs default values`)
+	cfg := bed.Config(t, brisk, `{table: jobs, pending: is_open(tenant), worker: {role: worker}}`)
+	expect(t, new(check(t, cfg).State), event.Unknown, event.WatcherFiltered)
+}
+
+func TestOnlyARealLoginCanAnswerAPolicyOnSessionUser(t *testing.T) {
+	t.Parallel()
+	bed := pipelinetest.New(t, jobs+`insert into jobs default values; alter table jobs enable row level security;
+		create function me() returns name language sql as 'select session_user';
+		create policy by_login on jobs using (me() = 'worker')`)
+	state := check(t, bed.Config(t, brisk, queue)).State
+	expect(t, &state, event.Unknown, event.QueryFailed)
+	if !strings.Contains(state.Cause.Fixes[0].Summary, "worker.url") {
+		t.Errorf("no advice in %+v", state.Cause)
+	}
+	byURL := fmt.Sprintf(`{table: jobs, pending: "true", worker: {url: %q}}`, bed.URL("worker"))
+	expect(t, new(check(t, bed.Config(t, brisk, byURL)).State), event.Working, "")
+}
+
+func TestARoleWithoutLoginIsFineIfSomeLoginSwitchesToIt(t *testing.T) {
+	t.Parallel()
+	bed := pipelinetest.New(t, jobs+"alter role worker nologin; create role gateway login noinherit in role worker")
+	expect(t, new(check(t, bed.Config(t, brisk, queue)).State), event.Idle, "")
+}
+
+func TestOneQueuesSettingsDoNotLeakIntoAnothers(t *testing.T) {
+	t.Parallel()
+	bed := pipelinetest.New(t, jobs+`insert into jobs default values; alter table jobs enable row level security;
+		create policy no_user on jobs using (current_setting('app.user', true) is null)`)
+	cfg := bed.Config(t, brisk, with("name: plain"), `{table: jobs, pending: "true", worker: {role: worker, settings: {app.user: u}}}`)
+	run := pipelinetest.Start(t, cfg)
+	run.AwaitState(t, event.Blind)
+	bed.Exec(t, "insert into jobs default values")
+	run.Await(t, "new counts", func(e event.Event) bool { return e.Queue == "jobs" && e.State != nil && *e.State.Pending == 2 })
+	for _, e := range run.Events() {
+		if e.Queue == "plain" && e.State != nil {
+			expect(t, e.State, event.Working, "")
+		}
+	}
+}
+
+func TestAJobIsHiddenOnlyIfNoTenantObtainsIt(t *testing.T) {
+	t.Parallel()
+	bed := pipelinetest.New(t, jobs+hide+`create table tenants (name text); grant select on tenants to watcher;
+		insert into tenants values ('a'), ('b'), (null); insert into jobs (tenant) values ('a'), ('b'), ('b')`)
+	cfg := bed.Config(t, brisk, `{table: jobs, pending: "true", worker: {role: worker, settings: {app.tenant: {query: select name from tenants}}}}`)
+	expect(t, new(check(t, cfg).State), event.Working, "")
+
+	bed.Exec(t, "insert into jobs (tenant) values ('gone')")
+	checked := check(t, cfg)
+	expect(t, &checked.State, event.Partial, event.PolicyFilter)
+	expectCounts(t, &checked.State, 4, 1)
+	if fmt.Sprint(checked.HiddenKeys) != "[[4]]" || checked.State.Cause.Settings[0].Unset {
+		t.Errorf("keys %v, cause %+v", checked.HiddenKeys, checked.State.Cause)
+	}
+
+	bed.Exec(t, "delete from jobs where id = 4; create policy frozen on jobs as restrictive for update using (id <> 2)")
+	checked = check(t, cfg)
+	expect(t, &checked.State, event.Partial, event.RestrictivePolicy)
+	if fmt.Sprint(checked.HiddenKeys) != "[[2]]" || checked.State.Cause.Command != event.Update {
+		t.Errorf("keys %v, cause %+v", checked.HiddenKeys, checked.State.Cause)
+	}
+}
+
+func TestTheCanaryRowCatchesAPolicyOnAnEmptyQueue(t *testing.T) {
+	t.Parallel()
+	bed := pipelinetest.New(t, jobs+hide+"insert into jobs (status) values ('canary')")
+	if state := check(t, bed.Config(t, brisk, queue)).State; state.State != event.Idle || state.Canary != event.Unproven {
+		t.Errorf("without it: %s", counts(&state))
+	}
+	cfg := bed.Config(t, brisk, with(`canary_row: "status = 'canary'"`))
+	state := check(t, cfg).State
+	expect(t, &state, event.Blind, event.PolicyFilter)
+	expectCounts(t, &state, 0, 0)
+
+	bed.Exec(t, "alter role worker set app.tenant = 'a'")
+	if state := check(t, cfg).State; state.Canary != event.Passed {
+		t.Errorf("mended: %s", counts(&state))
+	}
+	bed.Exec(t, "delete from jobs")
+	if checked := check(t, cfg); checked.State.Canary != event.Unproven || !checked.CanaryRowMissing {
+		t.Errorf("with the row gone: %+v", checked)
+	}
+}
+
+func TestABacklogIsCoveredInStretches(t *testing.T) {
+	t.Parallel()
+	bed := pipelinetest.New(t, jobs+`
+		insert into jobs (status) select case when n % 3 = 0 or n < 20000 then 'done' else 'pending' end from generate_series(1, 65000) n;
+		create view queue as select * from jobs; alter view queue owner to worker;
+		alter table jobs enable row level security;
+		create policy reads on jobs for select using (true); create policy claims on jobs for update using (true)`)
+	admin := bed.Connect(t, "postgres")
+	for _, policies := range [][2]string{
+		{"true", "true"}, {"id <> 64999", "true"}, {"true", "id <> 20000"}, {"id % 7 <> 0", "id % 5 <> 0"}, {"id < 0", "true"}, {"true", "id < 40000"},
+	} {
+		bed.Exec(t, fmt.Sprintf("alter policy reads on jobs using (%s); alter policy claims on jobs using (%s)", policies[0], policies[1]))
+		var pending, hidden int64
+		err := admin.QueryRow(t.Context(), fmt.Sprintf("select count(*), count(*) filter (where not (%s and %s)) from jobs where status = 'pending'",
+			policies[0], policies[1])).Scan(&pending, &hidden)
+		if err != nil {
+			t.Fatal(err)
+		}
+		// Through a view the worker cannot tally, so every key makes the trip.
+		for _, q := range []string{queue, with("reads: queue")} {
+			checked := check(t, bed.Config(t, brisk, q))
+			expectCounts(t, &checked.State, pending, hidden)
+			if len(checked.HiddenKeys) != int(min(hidden, 1000)) {
+				t.Errorf("%v: %d keys listed of %d", policies, len(checked.HiddenKeys), hidden)
+			}
+		}
+	}
+}
+
+func TestALookLeavesNoTrace(t *testing.T) {
+	t.Parallel()
+	bed := pipelinetest.New(t, jobs+`insert into jobs (tenant) values ('a'), ('b');
+		create view barred with (security_barrier) as select * from jobs where tenant <> '';
+		create view sorted as select * from jobs order by id;
+		grant all on barred, sorted to worker;
+		alter table jobs enable row level security;
+		create policy reads on jobs for select using (true);
+		create policy updates on jobs for update using (tenant = 'a');
+		create policy deletes on jobs for delete using (id > 0);
+		create sequence fired;
+		create function fire() returns trigger language plpgsql security definer as $$ begin perform nextval('fired'); return null; end $$;
+		create trigger on_write after update or delete on jobs for each statement execute function fire()`)
+	for reads, untested := range map[string]bool{"jobs": false, "barred": true, "sorted": true} {
+		state := check(t, bed.Config(t, brisk, with("claim: [update, delete], reads: "+reads))).State
+		if slices.Contains(state.Untested, event.Update) != untested || state.Canary == event.Passed {
+			t.Errorf("through %s: %s", reads, counts(&state))
+		}
+	}
+	var touched bool
+	err := bed.Connect(t, "postgres").QueryRow(t.Context(), "select bool_or(xmax <> 0) or (select is_called from fired) from jobs").Scan(&touched)
+	if err != nil || touched {
+		t.Errorf("a row was locked or a trigger fired: %v, %v", touched, err)
+	}
+}
+
+func TestTheSuggestedIndexSatisfiesTheAdvice(t *testing.T) {
+	t.Parallel()
+	for _, pending := range []string{"status = 'pending'", "run_at <= now() and status = 'pending'"} {
+		bed := pipelinetest.New(t, jobs)
+		cfg := bed.Config(t, brisk, fmt.Sprintf("{table: jobs, pending: %q, worker: {role: worker}}", pending))
+		index := check(t, cfg).MissingIndex
+		if !strings.HasPrefix(index, "CREATE INDEX CONCURRENTLY") {
+			t.Fatalf("%s: %q", pending, index)
+		}
+		bed.Exec(t, index)
+		if again := check(t, cfg).MissingIndex; again != "" {
+			t.Errorf("after %s: %s", index, again)
+		}
+	}
+}
