@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"os"
 	"os/signal"
@@ -37,7 +38,7 @@ database of yours.`,
 			switch {
 			case errors.Is(err, syscall.EPIPE):
 				return nil
-			case err != nil && cmd.Context().Err() != nil:
+			case err != nil && errors.Is(err, context.Cause(cmd.Context())):
 				cmd.PrintErrln("\nStopped; the servers and their files are gone.")
 				return exitStatus(exitCannotTell)
 			}

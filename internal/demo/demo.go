@@ -5,7 +5,6 @@ package demo
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"time"
@@ -38,7 +37,10 @@ func (s *stage) run(ctx context.Context, options Options) error {
 	if ctx.Err() != nil {
 		err = context.Cause(ctx)
 	}
-	if err := errors.Join(err, s.close()); err != nil {
+	if leftover := s.close(); leftover != nil {
+		return fmt.Errorf("could not clear up: %w", leftover)
+	}
+	if err != nil {
 		return err
 	}
 	n.say("")

@@ -19,8 +19,8 @@ CREATE POLICY own_jobs ON jobs
     USING (user_id = current_setting('app.user_id', true));`
 
 const (
-	glance = 250 * time.Millisecond
-	beat   = time.Second
+	glance = 200 * time.Millisecond
+	beat   = 700 * time.Millisecond
 	// slackPace is the least time between two posts to a channel.
 	slackPace = time.Second
 )
