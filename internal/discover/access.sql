@@ -1,0 +1,27 @@
+-- Who has to do with some tables, and their policies. $1 the tables, $2 the watcher's policy.
+WITH sessions AS MATERIALIZED (
+    SELECT usesysid, application_name, query,
+           query ~* '\mfor\s+(no\s+key\s+)?update\M|\mpg_try_advisory' AS claims
+    FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()
+), roles AS MATERIALIZED (
+    SELECT oid, rolname, rolsuper, oid IN (SELECT usesysid FROM sessions) AS connected,
+           oid IN (SELECT usesysid FROM sessions WHERE application_name ~* 'worker|consumer') AS as_worker,
+           (SELECT string_agg(query, ' ') FROM sessions WHERE usesysid = pg_roles.oid AND claims) AS claims
+    FROM pg_roles WHERE rolname !~ '^pg_'
+)
+SELECT json_object_agg(c.oid, json_build_object(
+    'HasWatcherPolicy', EXISTS (SELECT FROM pg_policy WHERE polrelid = c.oid AND polname = $2::text),
+    'RestrictsAll', EXISTS (
+        SELECT FROM pg_policy
+        WHERE polrelid = c.oid AND NOT polpermissive AND polcmd IN ('r', '*') AND polqual IS NOT NULL AND 0 = ANY (polroles)),
+    'Policies', (SELECT string_agg(pg_get_expr(polqual, polrelid), ' ') FROM pg_policy WHERE polrelid = c.oid),
+    'Users', (
+        SELECT json_agg(u ORDER BY u.role) FROM (
+            SELECT r.rolname AS role, r.connected, r.as_worker AS "AsWorker",
+                   r.claims ~* ('\m' || regexp_replace(c.relname, '\W', '.', 'g') || '\M') AS claiming,
+                   has_any_column_privilege(r.oid, c.oid, 'UPDATE') AS updates,
+                   has_table_privilege(r.oid, c.oid, 'DELETE') AS deletes,
+                   r.oid IN (SELECT grantee FROM aclexplode(c.relacl)) AND r.oid <> c.relowner AS granted,
+                   EXISTS (SELECT FROM pg_policy WHERE polrelid = c.oid AND polcmd <> 'a' AND r.oid = ANY (polroles)) AS "InPolicy"
+            FROM roles r WHERE has_any_column_privilege(r.oid, c.oid, 'SELECT, UPDATE')) u)))
+FROM pg_class c WHERE c.oid = ANY ($1::oid[])

@@ -1,0 +1,129 @@
+package discover
+
+import (
+	"context"
+	_ "embed"
+	"encoding/json"
+	"errors"
+	"fmt"
+
+	"github.com/blindspot-pg/blindspot/internal/pg"
+)
+
+var (
+	//go:embed server.sql
+	serverSQL string
+	//go:embed states.sql
+	statesSQL string
+	//go:embed access.sql
+	accessSQL string
+)
+
+// In all of these Raw is a name as stored, and Name is as written in SQL.
+
+// server is the database as the login sees it.
+type server struct {
+	Version        int
+	Login, Me      string // session_user and current_user
+	Database       container
+	OtherDatabases []string
+	Schemas        map[string]container
+	Roles          map[string]*role
+	Tables         []*table
+}
+
+// container is a database or a schema.
+type container struct {
+	Raw, Name, Owner string
+	Open             bool // every role may enter
+}
+
+type role struct {
+	Raw, Name                                           string
+	CanLogin, Superuser, CreateRole, BypassRLS, Inherit bool
+
+	Powerful   bool // it is, or can become, a role that administers the server
+	EndUsers   bool // anon or authenticated, or a group of theirs
+	ThroughAPI bool // PostgREST's authenticator can become it
+	HasWatcher bool // the watcher is a member already
+
+	// What the login that looks can do with it: use its rights, SET ROLE to it, grant it.
+	Inherited, Assumable, Administered bool
+}
+
+type table struct {
+	OID                      pg.OID
+	Schema, Raw, Name, Owner string
+	Partition, Extension     bool
+	Columns                  []column
+}
+
+type column struct {
+	Raw, Name string
+	NotNull   bool
+	Type      uint32
+	Category  string // pg_type.typcategory
+}
+
+// states is what is known of a status column's values.
+type states struct {
+	Default, Checks string // SQL
+	Labels, Common  []string
+}
+
+// access is who has to do with a table.
+type access struct {
+	HasWatcherPolicy bool
+	RestrictsAll     bool   // a restrictive policy binds every role's SELECT
+	Policies         string // their USING expressions
+	Users            []user
+}
+
+type user struct {
+	Role                                string
+	Updates, Deletes, Granted, InPolicy bool
+	Connected, AsWorker, Claiming       bool
+}
+
+// limits hold for one batch, since a pooler passes the session on.
+var limits = pg.SQL(`SELECT pg_catalog.set_config('search_path', 'pg_catalog, pg_temp', true),
+	pg_catalog.set_config('statement_timeout', '2min', true),
+	pg_catalog.set_config('lock_timeout', '5s', true),
+	pg_catalog.set_config('jit', 'off', true)`)
+
+// read runs a query whose result is one JSON value.
+func read[T any](ctx context.Context, conn *pg.Conn, sql string, args ...string) (result T, err error) {
+	row, err := conn.Row(ctx, limits, pg.SQL(sql, args...))
+	switch {
+	case pg.Locked(err):
+		return result, errors.New("another session, probably a migration, holds an exclusive lock on a job table; try again when it is done")
+	case err != nil:
+		return result, fmt.Errorf("cannot read the catalog: %s", pg.Describe(err))
+	case row[0] == nil:
+		return result, nil
+	}
+	return result, json.Unmarshal(row[0], &result)
+}
+
+func (s *server) me() *role { return s.Roles[s.Me] }
+
+// hasRoleOptions reports whether memberships and CREATEROLE work as from PostgreSQL 16 on.
+func (s *server) hasRoleOptions() bool { return s.Version >= 160000 }
+
+func (s *server) mayCreateRoles() bool { return s.me().Superuser || s.me().CreateRole }
+
+func (s *server) mayGrantBypassRLS() bool {
+	return s.me().Superuser || s.hasRoleOptions() && s.me().CreateRole && s.me().BypassRLS
+}
+
+func (s *server) mayGrant(r *role) bool {
+	return s.me().Superuser || s.mayCreateRoles() && (r.Administered || !s.hasRoleOptions())
+}
+
+func (t *table) columnNames() []string {
+	names := make([]string, len(t.Columns))
+	for i, c := range t.Columns {
+		names[i] = c.Raw
+	}
+	return names
+}
