@@ -179,6 +179,7 @@ func TestEveryLibraryIsRecognisedAndWatched(t *testing.T) {
 		grant all on pgmq.q_parts to worker;
 		alter table "pg-boss-12".job drop column blocked;
 		alter table "graphile-worker"._private_job_queues enable row level security;
+		create policy works on "graphile-worker"._private_job_queues to worker using (true);
 		alter table solid_queue.solid_queue_jobs add finished_at timestamp, add arguments text`)
 
 	cfg := follow(t, db, "admin", look(t, db, "admin", Options{}))
