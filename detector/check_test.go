@@ -198,3 +198,19 @@ func TestTheSuggestedIndexSatisfiesTheAdvice(t *testing.T) {
 		}
 	}
 }
+
+func TestHugeRulesStillFitInAnEvent(t *testing.T) {
+	t.Parallel()
+	bed, run := startInstalled(t, "insert into jobs default values", brisk, queue)
+	run.AwaitState(t, event.Working)
+	bed.Exec(t, `alter table jobs enable row level security;
+		do $$ begin for n in 1..70 loop
+			execute format('create policy p%s on jobs using (tenant = %L)', n, repeat('é', 20000));
+		end loop; end $$`)
+	if change := run.AwaitChange(t); len(change.Changes) != 50 || !strings.Contains(change.Summary, "70 other changes") {
+		t.Errorf("%d changes: %s", len(change.Changes), change.Summary)
+	}
+	if cause := run.AwaitState(t, event.Blind).Cause; len(cause.Policies) != 20 || !strings.Contains(cause.Summary, "and 67 others") {
+		t.Errorf("%d policies: %s", len(cause.Policies), cause.Summary)
+	}
+}

@@ -126,7 +126,7 @@ func (r *record) noteRules(seen sighting) []event.Event {
 	if len(changes) > 1 {
 		change.Summary = fmt.Sprintf("%s, with %s.", changes[0].Summary, plain.Count(int64(len(changes)-1), "other change"))
 	}
-	for _, c := range changes {
+	for _, c := range changes[:min(len(changes), cause.MaxChanges)] {
 		change.Changes = append(change.Changes, c.Difference)
 	}
 	return []event.Event{event.NewChange(r.w.site.source, seen.at, change)}

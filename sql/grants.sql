@@ -27,7 +27,7 @@ GRANT EXECUTE ON FUNCTION blindspot.canary_{{.ID}}(), blindspot.pending_{{.ID}}(
 IF pg_has_role({{literal .Watcher}}, CASE WHEN current_setting('server_version_num')::int < 160000 THEN 'MEMBER' ELSE 'SET' END) THEN
     ALTER FUNCTION blindspot.pending_{{.ID}}() OWNER TO {{ident .Watcher}};
 ELSIF row_security_active({{literal .Table}}) OR NOT has_any_column_privilege({{literal .Table}}, 'SELECT') THEN
-    RAISE WARNING 'the canary of queue {{.Name}} can miss hidden jobs, because % cannot see them all; run GRANT % TO % and install again',
+    RAISE WARNING 'the canary of queue {{.Name}} can miss hidden jobs, because % cannot see them all; run GRANT % TO %, install again, and revoke it',
         quote_ident(current_user), quote_ident({{literal .Watcher}}), quote_ident(current_user);
 END IF;
 {{- end}}

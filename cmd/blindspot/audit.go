@@ -7,8 +7,6 @@ import (
 	"github.com/blindspot-pg/blindspot/internal/report"
 )
 
-func init() { register(newAuditCommand) }
-
 func newAuditCommand(g *globals) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "audit",

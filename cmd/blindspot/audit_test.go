@@ -40,7 +40,7 @@ func TestAudit(t *testing.T) {
 			if err := json.Unmarshal([]byte(blindspot(t, "audit", "--json", "--config", bed.Path()).stdout), &report); err != nil {
 				t.Fatal(err)
 			}
-			if findings := append(report.Findings, cause.Finding{}); findings[0].Severity != c.worst || len(report.Commands) != 2 {
+			if append(report.Findings, cause.Finding{})[0].Severity != c.worst || len(report.Commands) != 2 {
 				t.Errorf("%+v", report)
 			}
 		})

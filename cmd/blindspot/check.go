@@ -11,8 +11,6 @@ import (
 	"github.com/blindspot-pg/blindspot/internal/report"
 )
 
-func init() { register(newCheckCommand) }
-
 // maxKeys is how many hidden jobs --keys lists for a queue.
 const maxKeys = 1000
 

@@ -13,8 +13,6 @@ import (
 	"github.com/blindspot-pg/blindspot/internal/demo"
 )
 
-func init() { register(newDemoCommand) }
-
 func newDemoCommand(*globals) *cobra.Command {
 	return &cobra.Command{
 		Use:   "demo",

@@ -13,8 +13,6 @@ import (
 	"github.com/blindspot-pg/blindspot/notifier"
 )
 
-func init() { register(newDrillCommand) }
-
 func newDrillCommand(g *globals) *cobra.Command {
 	var drill notifier.Drill
 	cmd := &cobra.Command{

@@ -8,8 +8,6 @@ import (
 	"github.com/blindspot-pg/blindspot/internal/history"
 )
 
-func init() { register(newIncidentsCommand) }
-
 func newIncidentsCommand(g *globals) *cobra.Command {
 	var from sourceFlag
 	var selection filterFlags

@@ -11,8 +11,6 @@ import (
 	"github.com/blindspot-pg/blindspot/internal/discover"
 )
 
-func init() { register(newInitCommand) }
-
 func newInitCommand(g *globals) *cobra.Command {
 	var options discover.Options
 	cmd := &cobra.Command{

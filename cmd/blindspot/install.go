@@ -13,8 +13,6 @@ import (
 	"github.com/blindspot-pg/blindspot/internal/plain"
 )
 
-func init() { register(newInstallCommand); register(newUninstallCommand) }
-
 func newInstallCommand(g *globals) *cobra.Command {
 	return withScripts(g, installer.Install, "Installed in", &cobra.Command{
 		Use:   "install",

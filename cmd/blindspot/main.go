@@ -30,10 +30,6 @@ type exitStatus int
 
 func (s exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)) }
 
-var commands []func(*globals) *cobra.Command
-
-func register(command func(*globals) *cobra.Command) { commands = append(commands, command) }
-
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	err := newRootCommand().ExecuteContext(ctx)
@@ -56,10 +52,11 @@ func newRootCommand() *cobra.Command {
 says why, stores the events in NATS JetStream and alerts in Slack.
 
 Exit status: 0 fine, 1 a finding, 2 could not tell or bad usage.`,
-		Example: `  blindspot demo                   # watch an incident on throwaway servers
-  blindspot init "$DATABASE_URL"   # find your queues and write blindspot.yaml
-  blindspot check                  # can each worker get its jobs right now?
-  blindspot install && blindspot run`,
+		Example: `  blindspot demo                           # watch an incident on throwaway servers
+  blindspot init "$ADMIN_URL"              # find your queues and write blindspot.yaml
+  blindspot check                          # can each worker get its jobs right now?
+  blindspot install --admin "$ADMIN_URL"   # add the triggers
+  blindspot run`,
 		Version:       buildVersion(),
 		SilenceUsage:  true,
 		SilenceErrors: true,
@@ -68,9 +65,16 @@ Exit status: 0 fine, 1 a finding, 2 could not tell or bad usage.`,
 		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
 	})
 	g := newGlobals(root)
-	for _, command := range commands {
-		root.AddCommand(command(g))
+	add := func(title string, commands ...*cobra.Command) {
+		root.AddGroup(&cobra.Group{ID: title, Title: title + ":"})
+		for _, command := range commands {
+			command.GroupID = title
+			root.AddCommand(command)
+		}
 	}
+	add("Setting up", newDemoCommand(g), newInitCommand(g), newInstallCommand(g), newUninstallCommand(g))
+	add("Watching", newCheckCommand(g), newAuditCommand(g), newRunCommand(g), newStatusCommand(g), newSilenceCommand(g), newDrillCommand(g))
+	add("Looking back", newReplayCommand(g), newIncidentsCommand(g), newPostmortemCommand(g))
 	return root
 }
 

@@ -10,8 +10,6 @@ import (
 	"github.com/blindspot-pg/blindspot/internal/postmortem"
 )
 
-func init() { register(newPostmortemCommand) }
-
 func newPostmortemCommand(g *globals) *cobra.Command {
 	var from sourceFlag
 	var format string

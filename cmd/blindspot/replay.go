@@ -13,8 +13,6 @@ import (
 	"github.com/blindspot-pg/blindspot/internal/stream"
 )
 
-func init() { register(newReplayCommand) }
-
 type replayFlags struct {
 	source                  sourceFlag
 	selection               filterFlags

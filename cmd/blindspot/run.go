@@ -9,8 +9,6 @@ import (
 	"github.com/blindspot-pg/blindspot/internal/pipeline"
 )
 
-func init() { register(newRunCommand) }
-
 func newRunCommand(g *globals) *cobra.Command {
 	var only, format, level string
 	cmd := &cobra.Command{

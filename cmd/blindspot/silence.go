@@ -23,8 +23,6 @@ const (
 	silenceTime = "2006-01-02 15:04:05 MST"
 )
 
-func init() { register(newSilenceCommand) }
-
 func newSilenceCommand(g *globals) *cobra.Command {
 	var length time.Duration
 	var list, lift bool

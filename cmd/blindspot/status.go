@@ -6,8 +6,6 @@ import (
 	"github.com/blindspot-pg/blindspot/internal/health"
 )
 
-func init() { register(newStatusCommand) }
-
 func newStatusCommand(g *globals) *cobra.Command {
 	var asJSON bool
 	cmd := &cobra.Command{

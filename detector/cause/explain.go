@@ -41,6 +41,9 @@ func Explain(ctx context.Context, p *probe.Probe, queue config.Queue, result pro
 		cause = s.filtered(s.blame(func(policies []rules.Policy) []probe.Trial { return p.Try(ctx, policies, result.HiddenKeys) }))
 	}
 	cause.Changes = Published(recent)
+	for i, fix := range cause.Fixes {
+		cause.Fixes[i].SQL = wholeOrNone(fix.SQL)
+	}
 	return cause
 }
 
@@ -115,8 +118,8 @@ func (s situation) filtered(c culprit) *event.Cause {
 
 func published(policies []rules.Policy) []event.Policy {
 	var list []event.Policy
-	for _, policy := range policies {
-		list = append(list, event.Policy{Name: policy.Raw, Using: policy.Using, Restrictive: policy.Restrictive})
+	for _, policy := range policies[:min(len(policies), maxListed)] {
+		list = append(list, event.Policy{Name: policy.Raw, Using: clip(policy.Using), Restrictive: policy.Restrictive})
 	}
 	return list
 }
@@ -201,6 +204,10 @@ func dependence(c culprit, inputs rules.Inputs, unset []string) string {
 func named(singular, plural string, names []string) string {
 	if len(names) == 1 {
 		return singular + " " + names[0]
+	}
+	const maxNamed = 4
+	if len(names) > maxNamed {
+		names = append(slices.Clone(names[:maxNamed-1]), plain.Count(int64(len(names)-maxNamed+1), "other"))
 	}
 	return plural + " " + plain.List(names)
 }

@@ -30,7 +30,7 @@ type Fact struct {
 	// Aspect tells apart the facts of one object: a role's attributes.
 	Aspect string `json:"aspect,omitempty"`
 	Value  string `json:"value"`
-	// Hash stands for a value that must not be shown.
+	// Hash stands for a value that must not be shown, or is too long to.
 	Hash string `json:"hash,omitempty"`
 	// ForOthers marks a policy that does not apply to the worker.
 	ForOthers bool `json:"for_others,omitempty"`
@@ -58,13 +58,11 @@ func FactsOf(r *rules.Rules, queue config.Queue) Facts {
 		f.addGroups(r, role)
 	}
 
-	read := append(r.ClaimInputs(queue.Claim).Settings, "search_path", "role", "row_security")
-	for _, name := range read {
+	for _, name := range append(r.ClaimInputs(queue.Claim).Settings, "search_path", "role", "row_security") {
 		object := name + " for " + r.Login.Name
 		f.hold(object)
 		if value, set := r.Login.Defaults[name]; set {
-			hash := sha256.Sum256([]byte(object + value))
-			f.add(Fact{Kind: event.KindRoleSetting, Object: object, Holder: object, Value: "set", Hash: fmt.Sprintf("%x", hash[:4]), Grants: true})
+			f.add(Fact{Kind: event.KindRoleSetting, Object: object, Holder: object, Value: "set", Hash: hash(object + value), Grants: true})
 		}
 	}
 	return f
@@ -81,6 +79,10 @@ func (f *Facts) hold(holder string) bool {
 
 func (f *Facts) add(fact Fact) {
 	if _, known := f.find(fact); !known {
+		if shown := clip(fact.Value); shown != fact.Value {
+			fact.Value, fact.Hash = shown, hash(fact.Value)
+		}
+		fact.Make = wholeOrNone(fact.Make)
 		f.List = append(f.List, fact)
 		f.hold(fact.Holder)
 	}
@@ -93,6 +95,12 @@ func (f *Facts) find(like Fact) (Fact, bool) {
 		}
 	}
 	return Fact{}, false
+}
+
+// hash is just long enough to show a change.
+func hash(text string) string {
+	sum := sha256.Sum256([]byte(text))
+	return fmt.Sprintf("%x", sum[:3])
 }
 
 func unless(shared bool, format string, args ...any) string {
@@ -130,6 +138,9 @@ func (f *Facts) addRelation(r *rules.Rules, rel *rules.Relation) {
 	}
 	add(security)
 	for _, policy := range rel.Policies {
+		if !policy.ForActor && len(rel.Policies) > maxListed*5 {
+			continue // one for each tenant's role, say; they are kept only to word a later change
+		}
 		object, definition := policy.Name+" ON "+rel.Name, policyDefinition(policy)
 		add(Fact{
 			Kind: event.KindPolicy, Object: policy.Name + " on " + rel.Name, Value: definition,

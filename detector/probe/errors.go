@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/jackc/pgx/v5/pgconn"
 
@@ -31,14 +32,11 @@ type Error struct {
 }
 
 func (e *Error) Error() string {
-	text := e.Cause.Summary
-	for _, fix := range e.Cause.Fixes[:min(1, len(e.Cause.Fixes))] {
-		text += " " + fix.Summary
-		if fix.SQL != "" {
-			text += "\n    " + fix.SQL
-		}
+	if len(e.Cause.Fixes) == 0 {
+		return e.Cause.Summary
 	}
-	return text
+	fix := e.Cause.Fixes[0]
+	return strings.TrimSpace(e.Cause.Summary + " " + fix.Summary + "\n    " + fix.SQL)
 }
 
 func cannotTell(code event.Code, format string, args ...any) *Error {
@@ -154,7 +152,7 @@ func (p *Probe) watcherFiltered(rel *rules.Relation) *Error {
 		e.Cause.Summary = fmt.Sprintf("Row-level security on %s can hide rows from the watcher %s too, so blindspot cannot know which jobs exist.",
 			rel.Name, watcher)
 		if len(rel.Gate(event.Select).Restrictive) == 0 {
-			e.mend("Give the watcher a policy that shows it every row.",
+			e = e.mend("Give the watcher a policy that shows it every row.",
 				fmt.Sprintf("CREATE POLICY %s ON %s FOR SELECT TO %s USING (true);", rel.FreePolicyName("blindspot_watches"), rel.Name, watcher))
 		}
 	}

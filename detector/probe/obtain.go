@@ -69,6 +69,7 @@ func (s *session) tryKeys(ctx context.Context, sc scope, keys []Key, wanted int)
 		} else if left, err = test.add(ctx, command, visible, left); err != nil {
 			return failed(command, err)
 		}
+		left = min(left, before) // a key can recur in an inheriting table, or through a join
 		if test.denied {
 			return losses{count: len(keys), fault: &Fault{Kind: Denied, Command: command}}, nil
 		}
