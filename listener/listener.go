@@ -131,28 +131,31 @@ func (l *Listener) listen(ctx context.Context) error {
 // keepsItsSession fails behind a pooler that hands the session to others between
 // transactions. That has to be known first, or they would be left listening.
 func (l *Listener) keepsItsSession(ctx context.Context, conn *pg.Conn) error {
-	backend := pg.SQL("SELECT pg_catalog.pg_backend_pid()")
 	rival, err := l.Login.Connect(ctx, pg.Handlers{})
 	if err != nil {
-		return nil // the test notice will tell
+		return err
 	}
 	defer rival.Hangup()
-	first, err := l.ask(ctx, conn, backend)
-	if err != nil {
-		return err
-	}
-	// Such a pooler now gives the rival that session, or gives conn another.
-	taken, err := l.ask(ctx, rival, pg.SQL("BEGIN"), backend)
-	if err != nil {
-		return err
-	}
-	defer func() { _, _ = l.ask(ctx, rival, pg.SQL("ROLLBACK")) }()
-	if taken.Int(0) == first.Int(0) {
-		return errDeafPooler
-	}
-	again, err := l.ask(ctx, conn, backend)
-	if err == nil && again.Int(0) != first.Int(0) {
-		return errDeafPooler
+
+	// While the rival holds a session, such a pooler has given it conn's or gives
+	// conn another. Other clients can hide that by chance, though not every time.
+	const rounds = 10
+	backend := pg.SQL("SELECT pg_catalog.pg_backend_pid()")
+	own, err := l.ask(ctx, conn, backend)
+	for round := 0; round < rounds && err == nil; round++ {
+		var taken, again pg.Row
+		if taken, err = l.ask(ctx, rival, pg.SQL("BEGIN"), backend); err != nil {
+			break
+		}
+		if taken.Int(0) != own.Int(0) {
+			again, err = l.ask(ctx, conn, backend)
+		}
+		if _, ended := l.ask(ctx, rival, pg.SQL("ROLLBACK")); ended != nil || err != nil {
+			return errors.Join(err, ended)
+		}
+		if again == nil || again.Int(0) != own.Int(0) {
+			return errDeafPooler
+		}
 	}
 	return err
 }

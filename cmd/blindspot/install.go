@@ -60,9 +60,17 @@ func withScripts(g *globals, plan func(context.Context, *config.Config) ([]*inst
 			return err
 		}
 
+		var adminURL config.Secret
+		if *admin != "" {
+			if adminURL, err = config.LoginFromFlag("admin", *admin); err != nil {
+				return err
+			}
+		} else if cmd.Flags().Changed("admin") {
+			return errors.New("--admin is empty; is its variable set?")
+		}
 		progress, applied := newProgress(cmd), false
 		for _, script := range scripts {
-			warnings, err := script.Apply(cmd.Context(), config.Secret(*admin), func() { progress("waiting for a lock in %s", script.Database) })
+			warnings, err := script.Apply(cmd.Context(), adminURL, func() { progress("waiting for a lock in %s", script.Database) })
 			if errors.Is(err, installer.ErrOtherServer) {
 				remark(cmd, fmt.Sprintf("database %s (%s) is on another server; run this again with that server's --admin", script.Database, plain.List(script.Queues)))
 				continue

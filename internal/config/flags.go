@@ -51,6 +51,14 @@ func FromFlags(f Flags) (*Config, error) {
 	return new(reader).config(&yaml.Node{Kind: yaml.MappingNode, Content: []*yaml.Node{scalarNode("queues"), queues}})
 }
 
+// LoginFromFlag holds a connection string from the command line to the rules of
+// one in a file. Its errors name the flag.
+func LoginFromFlag(flag, text string) (Secret, error) {
+	var r reader
+	login := value{reader: &r, path: flag}.with(scalarNode(text)).login()
+	return login, r.err
+}
+
 func scalarNode(text string) *yaml.Node {
 	return &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!str", Value: text}
 }
@@ -70,6 +78,8 @@ func flagFor(path string) string {
 	switch {
 	case path == "":
 		return ""
+	case path == "URL":
+		return "the URL" // an argument
 	case path == "worker":
 		return "--worker-url or --worker-role"
 	case strings.HasPrefix(path, "worker.settings"):

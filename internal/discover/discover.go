@@ -71,7 +71,7 @@ func Look(ctx context.Context, options Options) (*Survey, error) {
 	if progress == nil {
 		progress = func(string) {}
 	}
-	url, err := checkURL(options.URL)
+	url, err := config.LoginFromFlag("URL", options.URL.Reveal())
 	if err != nil {
 		return nil, err
 	}
@@ -105,16 +105,6 @@ func Look(ctx context.Context, options Options) (*Survey, error) {
 		return nil, err
 	}
 	return s, s.adviseIndexes(ctx, progress)
-}
-
-// checkURL holds the URL to the rules of a configuration, which refuse one that
-// a driver would split inside its password.
-func checkURL(url config.Secret) (config.Secret, error) {
-	cfg, err := config.FromFlags(config.Flags{Database: url.Reveal(), Table: "any", Pending: "true", WorkerRole: "any"})
-	if err != nil {
-		return "", errors.New(strings.Replace(err.Error(), "--database:", "the URL", 1))
-	}
-	return cfg.Queues[0].Database, nil
 }
 
 func connect(ctx context.Context, url config.Secret) (*pg.Conn, error) {
