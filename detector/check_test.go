@@ -214,3 +214,65 @@ func TestHugeRulesStillFitInAnEvent(t *testing.T) {
 		t.Errorf("%d policies: %s", len(cause.Policies), cause.Summary)
 	}
 }
+
+func TestWhatCannotBeProvedIsNotPassed(t *testing.T) {
+	t.Parallel()
+	const rows = "insert into jobs (tenant) values ('a'), ('b'); alter table jobs enable row level security;"
+	const lookup = rows + `alter role watcher nobypassrls; create policy all_jobs on jobs using (true);
+		create table tenants as select unnest('{a,b}'::text[]) as name; grant select on tenants to public;
+		alter table tenants enable row level security; create policy one on tenants using (name = 'a');
+		create function active(text) returns bool language plpgsql as $$ begin return $1 in (select name from tenants); end $$`
+	const viewed = "alter view queue owner to worker; create policy reads on jobs for select using (true);"
+	for name, c := range map[string]struct {
+		setup, queue string
+		state        event.Status
+		code         event.Code
+	}{
+		"a key that recurs in an inheriting table": {
+			rows + "create policy p on jobs using (tenant <> 'c'); create table kid () inherits (jobs); insert into kid (id, tenant) values (1, 'c')",
+			queue, event.Unknown, event.QueryFailed,
+		},
+		"a watcher filtered inside a function": {lookup, `{table: jobs, pending: active(tenant), worker: {role: worker}}`, event.Unknown, event.WatcherFiltered},
+		"a watcher that sees only some tenants": {
+			lookup, `{table: jobs, pending: "true", worker: {role: worker, settings: {app.t: {query: select name from tenants}}}}`,
+			event.Unknown, event.WatcherFiltered,
+		},
+		"a view that repeats a job": {
+			rows + "create view queue as select jobs.* from jobs join (values (1), (1), (2)) v (id) using (id);" + viewed +
+				"create policy claims on jobs for update using (tenant = 'a')",
+			with("reads: queue"), event.Working, "",
+		},
+		"a view that masks a policy's column": {
+			rows + "create view queue as select id, status, 'a' as tenant from jobs;" + viewed + "create policy pops on jobs for delete using (tenant = 'a')",
+			with("reads: queue, claim: delete"), event.Working, "",
+		},
+		"a read-only worker": {"alter role worker set default_transaction_read_only = on", queue, event.Blind, event.PrivilegeMissing},
+		"a policy that locks jobs": {
+			rows + `create function grab(bigint) returns bool language sql security definer as 'select true from jobs where id = $1 for update';
+				create policy p on jobs using (grab(id))`,
+			queue, event.Unknown, event.QueryFailed,
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			state := check(t, pipelinetest.New(t, jobs+c.setup).Config(t, brisk, c.queue)).State
+			if expect(t, &state, c.state, c.code); state.Canary == event.Passed {
+				t.Error(counts(&state))
+			}
+		})
+	}
+}
+
+func TestNoFixWidensTheOwnerOfAViewThatEndUsersRead(t *testing.T) {
+	t.Parallel()
+	bed := pipelinetest.New(t, jobs+hide+`insert into jobs default values; create role anon; create role lender; grant all on jobs to lender;
+		create view queue as select * from jobs; alter view queue owner to lender; grant all on queue to worker;
+		create view shop as select * from jobs; alter view shop owner to lender; grant select on shop to anon`)
+	state := check(t, bed.Config(t, brisk, with("reads: queue"))).State
+	expect(t, &state, event.Blind, event.PolicyFilter)
+	for _, fix := range state.Cause.Fixes {
+		if strings.Contains(fix.SQL, "lender") {
+			t.Error(fix.SQL)
+		}
+	}
+}

@@ -188,7 +188,9 @@ func (e *examiner) verdict(ctx context.Context, s sighting, foundBy event.Finder
 	}
 	if s.failure != nil {
 		why := s.failure.Cause
-		why.Changes = cause.Published(recent)
+		if why.Code == event.WatcherFiltered {
+			why.Changes = cause.Published(recent)
+		}
 		state.Cause = &why
 		return state
 	}

@@ -93,11 +93,14 @@ BEGIN
             {{- if .Deletes}} OR NOT pg_catalog.has_table_privilege({{.Regclass}}, 'DELETE'){{end}};
     END IF;
     IF NOT blindspot_blind AND pg_catalog.row_security_active({{.Regclass}}) THEN
-        SELECT coalesce(pg_catalog.string_agg(polcmd::text, ''), '') INTO blindspot_commands
+        -- A letter for each command that a policy may pass, and "!" if a restrictive one is USING (false).
+        SELECT coalesce(pg_catalog.string_agg(CASE WHEN polpermissive THEN polcmd::text ELSE '!' END, ''), '') INTO blindspot_commands
         FROM pg_catalog.pg_policy
-        WHERE polrelid = {{.Regclass}} AND polpermissive AND polqual IS NOT NULL
+        WHERE polrelid = {{.Regclass}} AND polcmd IN ('*', 'r'{{if .Updates}}, 'w'{{end}}{{if .Deletes}}, 'd'{{end}})
+          AND polpermissive <> (polqual::text LIKE '{CONST %' AND pg_catalog.pg_get_expr(polqual, 0) = 'false')
           AND EXISTS (SELECT FROM pg_catalog.unnest(polroles) role WHERE role = 0 OR pg_catalog.pg_has_role(role, 'USAGE'));
-        IF pg_catalog.strpos(blindspot_commands, '*') = 0 AND (pg_catalog.strpos(blindspot_commands, 'r') = 0
+        IF pg_catalog.strpos(blindspot_commands, '!') > 0
+            OR pg_catalog.strpos(blindspot_commands, '*') = 0 AND (pg_catalog.strpos(blindspot_commands, 'r') = 0
             {{- if .Updates}} OR pg_catalog.strpos(blindspot_commands, 'w') = 0{{end}}
             {{- if .Deletes}} OR pg_catalog.strpos(blindspot_commands, 'd') = 0{{end}}) THEN
             -- Unless this transaction's snapshot is older than row security itself.

@@ -86,7 +86,7 @@ const wipe = `do $$ declare name text; begin
 	end loop;
 	create schema public;
 	grant usage on schema public to public;
-	grant connect on database postgres to public;
+	alter database postgres reset all;
 end $$`
 
 // reset leaves the server as the case's setup does, with a watcher that is no superuser.

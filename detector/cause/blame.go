@@ -19,6 +19,11 @@ type culprit struct {
 	command  event.Command
 	policies []rules.Policy
 	views    []*rules.Relation
+
+	// What else would keep the same jobs from the worker once that is mended:
+	// restrictive policies, and commands whose permissive ones do not pass them.
+	alsoRejecting []rules.Policy
+	alsoClosed    []event.Command
 }
 
 // blame finds the culprit. It calls try only where the rules leave a choice.
@@ -62,6 +67,29 @@ func (s situation) blame(try func([]rules.Policy) []probe.Trial) culprit {
 		c.code, c.policies = event.RestrictivePolicy, suspects
 	case haveOther:
 		return other
+	}
+	return c
+}
+
+// withFurtherObstacles adds to a culprit on the job table what lies behind it.
+func (s situation) withFurtherObstacles(c culprit, try func([]rules.Policy) []probe.Trial) culprit {
+	all := s.Base().Deciding(s.queue.Claim)
+	restrictive := slices.ContainsFunc(all, func(p rules.Policy) bool { return p.Restrictive })
+	if c.relation != s.Base() || !restrictive || len(all) == len(c.policies) {
+		return c // a fix for permissive policies opens every command anyway
+	}
+	trials := try(all)
+	c.alsoRejecting = pick(all, func(i int) bool {
+		return all[i].Restrictive && (all[i].PassesNone() || trials[i].Raises || slices.Contains(trials[i].Passes, false))
+	})
+	for _, command := range s.queue.Claim {
+		gate := s.Base().Gate(command)
+		inGate := func(i int) bool {
+			return slices.ContainsFunc(gate.Deciding(), func(p rules.Policy) bool { return p.Raw == all[i].Raw })
+		}
+		if admitted, certain := admitsAll(pick(all, inGate), pick(trials, inGate)); !admitted && certain {
+			c.alsoClosed = append(c.alsoClosed, command)
+		}
 	}
 	return c
 }

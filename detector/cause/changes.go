@@ -40,6 +40,9 @@ func Compare(before, after Facts, at time.Time) []Change {
 		change := Change{Narrows: narrows(was, is), Undo: undo(was, is)}
 		change.Time = event.Timestamp(at)
 		change.Difference = event.Difference{Kind: either.Kind, Object: either.Object, Summary: describe(was, is), Before: was.Value, After: is.Value}
+		if is.Kind == event.KindRoleSetting && was.Value != "" {
+			change.After = "set to another value"
+		}
 		changes = append(changes, change)
 	}
 	for _, was := range before.List {

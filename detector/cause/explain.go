@@ -38,7 +38,8 @@ func Explain(ctx context.Context, p *probe.Probe, queue config.Queue, result pro
 	case probe.Denied:
 		cause = s.privilegeMissing()
 	case probe.Raised, probe.Filtered:
-		cause = s.filtered(s.blame(func(policies []rules.Policy) []probe.Trial { return p.Try(ctx, policies, result.HiddenKeys) }))
+		try := func(policies []rules.Policy) []probe.Trial { return p.Try(ctx, policies, result.HiddenKeys) }
+		cause = s.filtered(s.withFurtherObstacles(s.blame(try), try))
 	}
 	cause.Changes = Published(recent)
 	for i, fix := range cause.Fixes {

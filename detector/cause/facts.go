@@ -58,7 +58,7 @@ func FactsOf(r *rules.Rules, queue config.Queue) Facts {
 		f.addGroups(r, role)
 	}
 
-	for _, name := range append(r.ClaimInputs(queue.Claim).Settings, "search_path", "role", "row_security") {
+	for _, name := range append(r.ClaimInputs(queue.Claim).Settings, "search_path", "role", "row_security", rules.ReadOnlySetting) {
 		object := name + " for " + r.Login.Name
 		f.hold(object)
 		if value, set := r.Login.Defaults[name]; set {
@@ -112,12 +112,13 @@ func unless(shared bool, format string, args ...any) string {
 
 func (f *Facts) addRelation(r *rules.Rules, rel *rules.Relation) {
 	actor := r.Role(rel.Actor)
+	shared := actor.EndUsers || actor.Lends
 	add := func(fact Fact) {
 		fact.Holder = rel.Name
 		f.add(fact)
 	}
 	add(Fact{Kind: event.KindOwner, Object: rel.Name, Value: rel.Owner,
-		Make: unless(actor.EndUsers || rel.IsView() && rel.Public, "ALTER TABLE %s OWNER TO %s;", rel.Name, rel.Owner)})
+		Make: unless(shared || rel.IsView() && rel.Public, "ALTER TABLE %s OWNER TO %s;", rel.Name, rel.Owner)})
 	f.add(Fact{Kind: event.KindGrant, Object: actor.Name + " on " + rel.Name, Holder: actor.Name + " on " + rel.Name, Value: privileges(rel)})
 
 	if rel.IsView() {
@@ -134,7 +135,7 @@ func (f *Facts) addRelation(r *rules.Rules, rel *rules.Relation) {
 	if rel.RowSecurity && rel.Forced {
 		security.Value = "forced"
 	} else if rel.RowSecurity {
-		security.Value, security.Make = "on", unless(actor.EndUsers, "ALTER TABLE %s NO FORCE ROW LEVEL SECURITY;", rel.Name)
+		security.Value, security.Make = "on", unless(shared, "ALTER TABLE %s NO FORCE ROW LEVEL SECURITY;", rel.Name)
 	}
 	add(security)
 	for _, policy := range rel.Policies {
@@ -145,8 +146,8 @@ func (f *Facts) addRelation(r *rules.Rules, rel *rules.Relation) {
 		add(Fact{
 			Kind: event.KindPolicy, Object: policy.Name + " on " + rel.Name, Value: definition,
 			ForOthers: !policy.ForActor, Grants: !policy.Restrictive,
-			Make: unless(policy.ForEndUsers, "CREATE POLICY %s %s;", object, definition),
-			Drop: unless(policy.ForEndUsers, "DROP POLICY %s;", object),
+			Make: unless(shared || policy.ForEndUsers, "CREATE POLICY %s %s;", object, definition),
+			Drop: unless(shared || policy.ForEndUsers, "DROP POLICY %s;", object),
 		})
 	}
 }
@@ -179,13 +180,8 @@ func privileges(rel *rules.Relation) string {
 }
 
 func (f *Facts) addFunction(r *rules.Rules, function rules.Function) {
-	// Whoever else's rules call it cannot be known, so it is put back only if
-	// none of those that are known is for end users.
-	shared := slices.ContainsFunc(r.Relations, func(rel rules.Relation) bool {
-		return rel.IsView() && rel.Public || slices.ContainsFunc(rel.Policies, func(p rules.Policy) bool { return p.ForEndUsers && len(p.Calls) > 0 })
-	})
-	definition := strings.TrimSpace(function.Definition)
-	f.add(Fact{Kind: event.KindFunction, Object: function.Signature, Holder: function.Signature, Value: definition, Make: unless(shared, "%s;", definition)})
+	// It has no Make, as there is no knowing whose rules call it.
+	f.add(Fact{Kind: event.KindFunction, Object: function.Signature, Holder: function.Signature, Value: strings.TrimSpace(function.Definition)})
 	object, held := r.Acting.Name+" on "+function.Signature, "none"
 	if function.Executable {
 		held = "EXECUTE"
@@ -198,7 +194,7 @@ func (f *Facts) addAttributes(r *rules.Rules, role rules.Role) {
 		fact := Fact{Kind: event.KindRoleAttribute, Object: role.Name, Holder: "role " + role.Name, Aspect: attribute, Value: "NO" + attribute}
 		if has {
 			fact.Value, fact.Grants = attribute, true
-			fact.Make = unless(role.EndUsers || attribute == "SUPERUSER", "ALTER ROLE %s %s;", role.Name, attribute)
+			fact.Make = unless(role.EndUsers || role.Lends || attribute == "SUPERUSER", "ALTER ROLE %s %s;", role.Name, attribute)
 		}
 		f.add(fact)
 	}
@@ -225,7 +221,7 @@ func (f *Facts) addGroups(r *rules.Rules, role rules.Role) {
 				fact.Value = "member, not inheriting"
 			}
 		}
-		fact.Make = unless(role.EndUsers, "GRANT %s TO %s%s;", membership.Group, role.Name, options)
+		fact.Make = unless(role.EndUsers || role.Lends, "GRANT %s TO %s%s;", membership.Group, role.Name, options)
 		f.add(fact)
 		for _, group := range r.Roles {
 			if group.Name == membership.Group {

@@ -40,6 +40,9 @@ func (s situation) filterFixes(c culprit, inputs rules.Inputs, unset []string) [
 		return append(fixes, ownRole(s.Acting))
 	}
 	fixes = append(fixes, s.policyFix(c, actor))
+	if other, found := s.blameElsewhere(); found && other.code == event.ViewFilter {
+		fixes = append(fixes, event.Fix{Summary: "If jobs stay hidden, look at the filter of " + named("view", "views", viewNames(other.views)) + " too."})
+	}
 	bypass := event.Fix{
 		Summary: fmt.Sprintf("As a last resort, exempt %s from row-level security; that holds for every table it can reach, in every database.", actor.Name),
 		SQL:     fmt.Sprintf("ALTER ROLE %s BYPASSRLS;", actor.Name),
@@ -53,7 +56,8 @@ func (s situation) filterFixes(c culprit, inputs rules.Inputs, unset []string) [
 // sharedWithEndUsers reports whether more rights for a role would be more for
 // end users too, directly or through a view that it owns.
 func (s situation) sharedWithEndUsers(actor rules.Role) bool {
-	return actor.EndUsers || actor.OID != s.Acting.OID && (s.Acting.EndUsers || s.Named().Public)
+	public := slices.ContainsFunc(s.Views(), func(view *rules.Relation) bool { return view.Public })
+	return actor.EndUsers || actor.Lends || actor.OID != s.Acting.OID && (s.Acting.EndUsers || public)
 }
 
 func ownRole(worker rules.Role) event.Fix {
@@ -61,7 +65,7 @@ func ownRole(worker rules.Role) event.Fix {
 		return event.Fix{Summary: fmt.Sprintf(
 			"Run the worker under a role of its own, or with the service key: end users share %s, so it must not be given more.", worker.Name)}
 	}
-	return event.Fix{Summary: "Give the worker a view of its own, or the table itself: end users read this view too, so its owner must not be given more."}
+	return event.Fix{Summary: "Give the worker a role, or a view with an owner, of its own: end users read a view with the present one's rights, so it must not be given more."}
 }
 
 // asInvoker has a view judged by the worker's own policies, where those pass it.
@@ -109,8 +113,8 @@ func (s situation) policyFix(c culprit, actor rules.Role) event.Fix {
 		commands = s.queue.Claim
 	}
 	var statements, excepted []string
-	for _, policy := range c.policies {
-		if policy.Restrictive {
+	for _, policy := range slices.Concat(c.policies, c.alsoRejecting) {
+		if policy.Restrictive && !slices.Contains(excepted, policy.Name) {
 			// Under a view current_user is still the reader. CASE, unlike OR, is sure to skip an error.
 			excepted = append(excepted, policy.Name)
 			statements = append(statements, fmt.Sprintf("ALTER POLICY %s ON %s USING (CASE WHEN current_user = %s THEN true ELSE %s END);",
@@ -120,7 +124,7 @@ func (s situation) policyFix(c culprit, actor rules.Role) event.Fix {
 	var opened []string
 	for _, command := range commands {
 		switch gate := rel.Gate(command); {
-		case gate.Admits() || c.code == event.RestrictivePolicy && len(gate.Permissive) > 0:
+		case gate.Admits() || c.code == event.RestrictivePolicy && len(gate.Permissive) > 0 && !slices.Contains(c.alsoClosed, command):
 		case rel.Use == rules.InPending:
 			statements = append(statements, openUp(rel, actor))
 		default:
@@ -141,8 +145,10 @@ func (s situation) policyFix(c culprit, actor rules.Role) event.Fix {
 	if rel.Use == rules.InPending {
 		summary = fmt.Sprintf("Give %s its own policy on %s", actor.Name, rel.Name)
 	}
-	if len(excepted) > 0 {
-		summary = fmt.Sprintf("Except %s from %s", s.Acting.Name, named("policy", "policies", excepted))
+	if except := named("policy", "policies", excepted); len(excepted) > 0 && len(opened) > 0 {
+		summary += " and except it from " + except
+	} else if len(excepted) > 0 {
+		summary = fmt.Sprintf("Except %s from %s", s.Acting.Name, except)
 	}
 	if len(others) > 0 {
 		summary += " (and one on " + plain.List(others) + ", which its query also reads)"
@@ -175,7 +181,8 @@ func (s situation) restore(kinds ...event.Kind) []event.Fix {
 	case len(undo) == 0:
 		return nil
 	case !complete:
-		return []event.Fix{{Summary: "Ask whether this was meant to reach the worker: " + plain.List(objects) + "."}}
+		return []event.Fix{{Summary: "Ask whether this was meant to reach the worker: " + plain.List(objects) +
+			". The change event has what it was before, but putting that back can affect other roles."}}
 	default:
 		return []event.Fix{{Summary: "Undo the change: " + plain.List(objects) + ".", SQL: strings.Join(undo, "\n")}}
 	}

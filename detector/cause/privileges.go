@@ -29,6 +29,15 @@ func (s situation) privilegeMissing() *event.Cause {
 	cause := &event.Cause{Code: event.PrivilegeMissing, Command: s.fault.Command}
 	missing := s.missingGrants()
 	cause.Fixes = s.restore(event.KindOwner, event.KindMembership, event.KindRoleAttribute)
+	if setting, value := s.forbiddingSetting(); len(missing) == 0 && setting != "" {
+		cause.Summary = fmt.Sprintf("The worker's claim on %s fails because of %s in the session of %s.", s.Named().Name, setting, s.Login.Name)
+		cause.Settings = []event.Setting{{Name: setting}}
+		cause.Fixes = []event.Fix{{
+			Summary: "Change it for this role and have the worker reconnect; if the worker overrides it itself, say so in worker.settings.",
+			SQL:     unless(s.Login.EndUsers, "ALTER ROLE %s IN DATABASE %s SET %s = %s;", s.Login.Name, s.Database, setting, value),
+		}}
+		return cause
+	}
 	if len(missing) == 0 {
 		cause.Summary = fmt.Sprintf("%s lacks a privilege that its poll of %s needs", s.Acting.Name, s.Named().Name)
 		if s.fault.Err != nil {
@@ -60,6 +69,17 @@ func (s situation) privilegeMissing() *event.Cause {
 	}
 	cause.Fixes = append(cause.Fixes, event.Fix{Summary: "Grant what is missing.", SQL: strings.Join(statements, "\n")})
 	return cause
+}
+
+// forbiddingSetting returns a setting that forbids the claim, and the value that would not.
+func (s situation) forbiddingSetting() (name, value string) {
+	switch {
+	case pg.RefusedFiltering(s.fault.Err):
+		return "row_security", "on"
+	case s.fault.Err == nil && s.ReadOnly(s.queue.Worker.Settings):
+		return rules.ReadOnlySetting, "off"
+	}
+	return "", ""
 }
 
 // missingGrants lists what the claim needs and the catalog shows not to be held.

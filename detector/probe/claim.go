@@ -3,6 +3,7 @@ package probe
 import (
 	"context"
 	"slices"
+	"strings"
 
 	"github.com/blindspot-pg/blindspot/detector/rules"
 	"github.com/blindspot-pg/blindspot/event"
@@ -16,6 +17,9 @@ type claimTest struct {
 	where     string
 	statement func(sql string, keys []Key) pg.Statement
 
+	// selected is the test before any command was added.
+	selected *claimTest
+
 	locking bool // FOR UPDATE is part of it
 	none    bool // no row can pass
 	denied  bool // a privilege is missing
@@ -24,6 +28,9 @@ type claimTest struct {
 // add makes the test cover a command too, and returns how many of the keys pass
 // now, where passing did before.
 func (t *claimTest) add(ctx context.Context, command event.Command, keys []Key, passing int) (int, error) {
+	if t.selected == nil {
+		t.selected = new(*t)
+	}
 	add := t.addUpdate
 	if command == event.Delete {
 		add = t.addDelete
@@ -40,7 +47,19 @@ func (t *claimTest) add(ctx context.Context, command event.Command, keys []Key, 
 	if !stricter || passing == 0 {
 		return passing, nil
 	}
-	return t.count(ctx, keys)
+	rows, err := t.count(ctx, keys)
+	if err != nil || rows == 0 || len(t.plan.Views()) == 0 {
+		return rows, err
+	}
+
+	// A view with a join can show one job twice, and then rows do not count jobs.
+	switch shown, err := t.selected.count(ctx, keys); {
+	case err != nil || shown == len(keys):
+		return rows, err
+	case rows < shown:
+		t.leaveUntested(command)
+	}
+	return passing, nil
 }
 
 func (t *claimTest) addUpdate(ctx context.Context, keys []Key) (stricter bool, err error) {
@@ -82,8 +101,13 @@ func (t *claimTest) addDelete(ctx context.Context, keys []Key) (stricter bool, e
 		t.locking && gate.Follows(base.Gate(event.Update)) {
 		return false, nil
 	}
-	// Beneath a view, a policy looks in other tables with the view owner's rights.
-	if base.Actor != t.plan.Acting.OID && slices.ContainsFunc(gate.Deciding(), func(p rules.Policy) bool { return len(p.Reads) > 0 }) {
+	// Beneath a view, a policy looks in other tables with the view owner's rights,
+	// and at the table's columns where the view may have its own of the same name.
+	renames := slices.ContainsFunc(t.plan.Views(), func(view *rules.Relation) bool { return strings.Contains(view.Definition, " AS ") })
+	differs := func(p rules.Policy) bool {
+		return base.Actor != t.plan.Acting.OID && len(p.Reads) > 0 || renames && len(p.Columns) > 0
+	}
+	if slices.ContainsFunc(gate.Deciding(), differs) {
 		t.leaveUntested(event.Delete)
 		return false, nil
 	}

@@ -97,6 +97,7 @@ func (p *Probe) watcherLimits(rowSecurity bool) pg.Statement {
 	return pg.Fixed(limitsSQL+`,
 		pg_catalog.set_config('row_security', $2, true),
 		pg_catalog.set_config('datestyle', 'ISO', true),
+		pg_catalog.set_config('extra_float_digits', '3', true),
 		pg_catalog.set_config('plan_cache_mode', 'force_generic_plan', true)`,
 		p.halfTimeout(), strconv.FormatBool(rowSecurity))
 }

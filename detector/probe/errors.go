@@ -92,7 +92,6 @@ func (p *Probe) watcherError(err error, key string) error {
 	if missing, ok := errors.AsType[*rules.MissingError](err); ok {
 		return p.missing(missing)
 	}
-	server, _ := errors.AsType[*pgconn.PgError](err)
 	switch {
 	case pg.LoginRefused(err) || pg.Code(err) == pg.InvalidCatalogName:
 		e := cannotTell(event.Unreachable, "The server refuses the watcher's login: %s.", pg.Describe(err))
@@ -100,11 +99,11 @@ func (p *Probe) watcherError(err error, key string) error {
 		return e.mend("Check the user, password and database name in `database`.", "")
 	case !pg.Rejected(err):
 		return p.outage(err, "watcher")
-	case server.Routine == "check_enable_rls":
+	case pg.RefusedFiltering(err):
 		e := p.watcherFiltered(nil)
-		e.Cause.Summary = "The watcher cannot see every row: " + server.Message + "."
+		e.Cause.Summary = "The watcher cannot see every row: " + pg.Describe(err) + "."
 		return e
-	case server.Code == pg.InsufficientPrivilege:
+	case pg.Code(err) == pg.InsufficientPrivilege:
 		e := misconfigured("database", "The watcher lacks a privilege that %s needs: %s.", key, pg.Describe(err))
 		return e.mend("Let it use the schema and read the job table, and any other that the queue's conditions name.", p.watcherGrants())
 	case key == "table":

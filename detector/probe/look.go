@@ -153,10 +153,16 @@ func (p *Probe) inOneSnapshot(ctx context.Context, statement pg.Statement, key s
 	if p.tenants, err = p.listTenants(ctx, watcher); err != nil {
 		return err
 	}
+	if err := p.learnWatcherReads(ctx, watcher); err != nil {
+		return err
+	}
 
 	err = worker.begin(ctx, rows[2].Text(0))
 	if err == nil && result.Fault == nil {
 		err = ask(ctx, worker)
+	}
+	if err == nil && result.Pending > 0 && !result.Fault.total() {
+		err = worker.checkHarmless(ctx)
 	}
 	if result.Fault.total() {
 		result.Hidden = result.Pending
@@ -168,6 +174,9 @@ func (p *Probe) inOneSnapshot(ctx context.Context, statement pg.Statement, key s
 func (p *Probe) canTell() error {
 	if rel := p.plan.Filtering(rules.ForWatcher); rel != nil {
 		return p.watcherFiltered(rel)
+	}
+	if p.harmfulRules == p.plan.Fingerprint {
+		return p.harmful()
 	}
 	return p.canImitate()
 }

@@ -51,6 +51,10 @@ func (p *Probe) newPlan(r *rules.Rules) (*plan, error) {
 		return nil, misconfigured("reads", "There is no table or view %s.", p.queue.Reads).
 			mend("Write the name as the worker's query spells it.", "")
 	}
+	if named := r.Named(); named.Kind == "m" || slices.Contains(named.Parents, r.Table.OID) {
+		return nil, misconfigured("reads", "%s is a partition or a materialized view, so it holds only some of the jobs in %s.", named.Name, r.Table.Name).
+			mend("Put the table that the worker claims from in `table`, and leave `reads` out.", "")
+	}
 	pl := &plan{Rules: r, readsName: r.Table.Name, inputs: r.ClaimInputs(p.queue.Claim)}
 	pl.reads = r.Table.Name
 	if p.queue.Reads != "" {
@@ -63,13 +67,16 @@ func (p *Probe) newPlan(r *rules.Rules) (*plan, error) {
 
 func (pl *plan) chooseKey(configured []string) error {
 	names := configured
-	if len(names) == 0 && len(pl.Table.Keys) > 0 {
-		names = pl.Table.Keys[0]
+	usable := func(key []string) bool {
+		return !slices.ContainsFunc(pl.Table.Columns, func(c rules.Column) bool { return c.ArrayType == 0 && slices.Contains(key, c.Raw) })
+	}
+	if i := slices.IndexFunc(pl.Table.Keys, usable); len(names) == 0 && i >= 0 {
+		names = pl.Table.Keys[i]
 	}
 	if len(names) == 0 {
 		named := pl.Named()
 		if reading := named.Privileges[event.Select]; named.IsView() || reading.Any() && !reading.Whole {
-			return misconfigured("key", "%s has no primary key, so its jobs cannot be looked up through a view or column grants.", pl.Table.Name).
+			return misconfigured("key", "%s has no primary key of ordinary types, so its jobs cannot be looked up through a view or column grants.", pl.Table.Name).
 				mend("Set `key` to the columns that identify a job.", "")
 		}
 		pl.key, pl.keyProven = physicalKey, true
@@ -87,12 +94,12 @@ func (pl *plan) chooseKey(configured []string) error {
 				mend("Choose from "+plain.List(all)+".", "")
 		}
 		if pl.Table.Columns[i].ArrayType == 0 {
-			return misconfigured("key", "Column %s is an array, which cannot be a key.", pg.Ident(name)).
+			return misconfigured("key", "Column %s cannot be part of the key: it is an array or a composite, or its type is not on the search path.", pg.Ident(name)).
 				mend("Set `key` to other columns that identify a job.", "")
 		}
 		pl.key = append(pl.key, pl.Table.Columns[i])
 	}
-	pl.keyProven = slices.ContainsFunc(pl.Table.Keys, func(unique []string) bool {
+	pl.keyProven = !pl.Table.Inherited && slices.ContainsFunc(pl.Table.Keys, func(unique []string) bool {
 		return !slices.ContainsFunc(unique, func(name string) bool { return !slices.Contains(names, name) })
 	})
 	return nil

@@ -32,7 +32,9 @@ type Probe struct {
 	lastRules *rules.Rules
 	pace      pace
 	quiet     quiet
-	tenants   []string // as of the last look
+	// harmfulRules is the fingerprint of rules under which a look touched a job.
+	harmfulRules string
+	tenants      []string // as of the last look
 	// troubled is true while looks are slow or fail.
 	troubled bool
 }

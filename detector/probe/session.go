@@ -31,9 +31,9 @@ func (p *Probe) canImitate() error {
 		e = misconfigured("worker.role", "The watcher %s may not SET ROLE to %s.", pl.Watcher.Name, pl.Acting.Name).
 			mend("Grant it the role, or give the worker's own login in worker.url.",
 				fmt.Sprintf("GRANT %s TO %s;", pl.Acting.Name, pl.Watcher.Name))
-	case pl.inputs.ReadsLogin:
+	case pl.inputs.ReadsLogin || slices.Contains(pl.inputs.Settings, "role") && pl.Acting.OID == pl.Login.OID:
 		e = cannotTell(event.QueryFailed,
-			"The rules of %s read session_user, which SET ROLE does not change, so only a real login as %s can tell what it gets.",
+			"The rules of %s read session_user or the setting role, which SET ROLE cannot imitate, so only a real login as %s can tell what it gets.",
 			pl.Table.Name, pl.Login.Name).
 			mend("Replace worker.role with worker.url, the worker's own connection string.", "")
 	default:
@@ -150,7 +150,7 @@ func (s *session) checkIdentity(row pg.Row) error {
 			return err
 		}
 	}
-	if tenants := s.probe.queue.Worker.Tenants; tenants != nil {
+	if tenants := s.probe.queue.Worker.Tenants; len(s.probe.tenants) > 0 {
 		s.result.Unset = slices.DeleteFunc(s.result.Unset, func(name string) bool { return strings.EqualFold(name, tenants.Setting) })
 	}
 	switch {
@@ -159,6 +159,8 @@ func (s *session) checkIdentity(row pg.Row) error {
 		s.result.Fault = &Fault{Kind: Denied, Command: event.Select}
 	case reads == 0 || s.plan.Base() == nil:
 		s.result.Fault = &Fault{Kind: Misdirected}
+	case len(s.probe.queue.Claim) > 1 && s.plan.ReadOnly(s.probe.queue.Worker.Settings):
+		s.result.Fault = &Fault{Kind: Denied, Command: s.probe.queue.Claim[1]}
 	}
 	return nil
 }
@@ -183,7 +185,7 @@ func (s *session) faultOf(command event.Command, err error) (*Fault, error) {
 	switch {
 	case !pg.Rejected(err):
 		return nil, s.probe.outage(err, "worker")
-	case pg.Code(err) == pg.InsufficientPrivilege:
+	case pg.Code(err) == pg.InsufficientPrivilege && !pg.RaisedByFunction(err):
 		return &Fault{Kind: Denied, Command: command, Err: err}, nil
 	case pg.InOwnText(err) || !s.plan.anyFilter():
 		key := "pending"

@@ -55,7 +55,7 @@ func (s *session) tryPolicies(ctx context.Context, trials []Trial, policies []ru
 	for i, policy := range policies {
 		row, err := s.try(ctx, s.plan.overRows("pg_catalog.json_agg(("+policy.Using+") IS TRUE)", columns, values))
 		if pg.Rejected(err) {
-			trials[i].Raises = !pg.InOwnText(err) && pg.Code(err) != pg.InsufficientPrivilege
+			trials[i].Raises = pg.RaisedByFunction(err) || !pg.InOwnText(err) && pg.Code(err) != pg.InsufficientPrivilege
 			continue
 		}
 		if err != nil {

@@ -41,6 +41,8 @@ type Subject struct {
 	Reads   string // as written in SQL; empty for the table itself
 	// ReadsOID is what Reads means in the worker's session, if that is known.
 	ReadsOID pg.OID
+	// WatcherAlsoReads are tables that the watcher's queries were seen to reach.
+	WatcherAlsoReads []pg.OID
 }
 
 // MissingError says that the subject names something that is not there.
@@ -82,7 +84,7 @@ func Load(ctx context.Context, conn *pg.Conn, limits pg.Statement, subject Subje
 		l.Reads = subject.ReadsOID
 	}
 
-	if err := l.findRoots(ctx, subject.Pending); err != nil {
+	if err := l.findRoots(ctx, subject); err != nil {
 		return nil, err
 	}
 	if err := l.loadReached(ctx); err != nil {
@@ -108,18 +110,21 @@ type root struct {
 
 var subquery = regexp.MustCompile(`(?i)\b(select|table)\b`)
 
-func (l *loader) findRoots(ctx context.Context, pending string) error {
+func (l *loader) findRoots(ctx context.Context, subject Subject) error {
 	l.roots = []root{{l.Reads, l.worker, OnPath}, {l.Table.OID, l.watcher, ForWatcher}}
 	if l.Reads != l.Table.OID {
 		l.roots = append(l.roots, root{l.Table.OID, l.worker, Directly})
 	}
-	if !subquery.MatchString(pending) {
+	for _, oid := range subject.WatcherAlsoReads {
+		l.roots = append(l.roots, root{oid, l.watcher, ForWatcher})
+	}
+	if !subquery.MatchString(subject.Pending) {
 		return nil
 	}
 	// Parsing the condition locks what it names, though it is never run.
 	var named []pg.OID
 	err := query(ctx, l.conn, &named,
-		pg.SQL("SELECT FROM "+l.Table.Name+" WHERE false AND "+pg.Condition(pending)),
+		pg.SQL("SELECT FROM "+l.Table.Name+" WHERE false AND "+pg.Condition(subject.Pending)),
 		pg.SQL(`SELECT json_agg(c.oid::int8) FROM pg_locks l JOIN pg_class c ON c.oid = l.relation
 			WHERE l.pid = pg_backend_pid() AND c.relnamespace <> 'pg_catalog'::regnamespace AND c.oid <> $1`, l.Table.OID.String()))
 	if pg.Rejected(err) {

@@ -36,6 +36,7 @@ SELECT json_agg(json_build_object(
     'Schema', quote_ident(n.nspname),
     'Kind', c.relkind,
     'Owner', c.relowner::regrole::text,
+    'Parents', (SELECT json_agg(inhparent::int8) FROM pg_inherits WHERE inhrelid = c.oid),
     'Use', r.use,
     'Actor', r.actor::int8,
     'RowSecurity', c.relrowsecurity,

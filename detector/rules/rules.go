@@ -3,7 +3,9 @@
 package rules
 
 import (
+	"cmp"
 	"slices"
+	"strings"
 
 	"github.com/blindspot-pg/blindspot/event"
 	"github.com/blindspot-pg/blindspot/internal/pg"
@@ -34,12 +36,14 @@ type Rules struct {
 
 // Table is the shape of the job table.
 type Table struct {
-	OID     pg.OID
-	Name    string // with its schema
-	Bare    string // without
-	Schema  string
-	Kind    string
-	Columns []Column
+	OID    pg.OID
+	Name   string // with its schema
+	Bare   string // without
+	Schema string
+	Kind   string
+	// Inherited is true when other tables inherit from it, which its keys do not span.
+	Inherited bool
+	Columns   []Column
 	// Keys are the sets of raw column names that identify a row, best first.
 	Keys [][]string
 	// Ancestors are the tables that it is a partition or child of.
@@ -51,7 +55,7 @@ type Column struct {
 	Raw       string
 	Name      string
 	Type      pg.OID
-	ArrayType pg.OID
+	ArrayType pg.OID // 0 if it cannot be part of a key
 }
 
 // Use is why a relation matters.
@@ -68,13 +72,14 @@ const (
 
 // Relation is a table or view as one role meets it.
 type Relation struct {
-	OID    pg.OID
-	Name   string // with its schema
-	Bare   string
-	Schema string
-	Kind   string // pg_class.relkind
-	Owner  string
-	Use    Use
+	OID     pg.OID
+	Name    string // with its schema
+	Bare    string
+	Schema  string
+	Kind    string // pg_class.relkind
+	Owner   string
+	Parents []pg.OID // of a partition
+	Use     Use
 	// Actor is the role whose privileges and policies count here: beneath a
 	// view that is the view's owner, unless it is a security_invoker one.
 	Actor pg.OID
@@ -147,6 +152,8 @@ type Role struct {
 	Connect   bool // to this database
 	// EndUsers is true of anon and authenticated, and of any group of theirs.
 	EndUsers bool
+	// Lends is true when end users read a view of its, and so with its rights.
+	Lends bool
 	// Assumed is true when some ordinary login, not the watcher, can switch to it.
 	Assumed bool
 	// Assumable lists, of the roles in Rules.Roles, those that it can switch to.
@@ -165,6 +172,18 @@ type Membership struct {
 
 // CanAssume reports whether the role may SET ROLE to another.
 func (r Role) CanAssume(other Role) bool { return slices.Contains(r.Assumable, other.OID) }
+
+// ReadOnly reports whether the worker's transactions start read-only, given what it sets for itself.
+func (r *Rules) ReadOnly(settings map[string]string) bool {
+	return isOn(cmp.Or(settings[ReadOnlySetting], r.Login.Defaults[ReadOnlySetting]))
+}
+
+// ReadOnlySetting makes a session's transactions start read-only.
+const ReadOnlySetting = "default_transaction_read_only"
+
+func isOn(value string) bool {
+	return slices.Contains([]string{"on", "true", "t", "yes", "1"}, strings.ToLower(value))
+}
 
 // IsView reports whether the relation is an ordinary view.
 func (r *Relation) IsView() bool { return r.Kind == "v" }

@@ -23,11 +23,18 @@ SELECT json_build_object(
             'Bare', quote_ident(c.relname),
             'Schema', quote_ident(n.nspname),
             'Kind', c.relkind,
+            'Inherited', c.relkind = 'r' AND c.relhassubclass,
             'Columns', (
                 SELECT json_agg(json_build_object(
                     'Raw', a.attname, 'Name', quote_ident(a.attname),
-                    'Type', t.oid::int8, 'ArrayType', t.typarray::int8) ORDER BY a.attnum)
-                FROM pg_attribute a JOIN pg_type t ON t.oid = a.atttypid
+                    'Type', t.oid::int8,
+                    -- None where "=" would not find the type's operator, or unnest would take it apart.
+                    'ArrayType', CASE WHEN t.typtype = 'e' OR t.typtype <> 'c' AND pg_type_is_visible(t.oid) THEN t.typarray::int8 END
+                ) ORDER BY a.attnum)
+                FROM pg_attribute a
+                JOIN pg_type declared ON declared.oid = a.atttypid
+                -- A domain's check need not hold for rows that are older than it.
+                JOIN pg_type t ON t.oid = coalesce(nullif(declared.typbasetype, 0), declared.oid)
                 WHERE a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped),
             'Keys', (
                 SELECT json_agg(key.columns ORDER BY i.indisprimary DESC, i.indnkeyatts, i.indexrelid)

@@ -233,8 +233,8 @@ func TestErrorsSayWhatToDoAndHoldNoPassword(t *testing.T) {
 		"has no table job":                {URL: url("postgres"), Tables: []string{"job"}},
 		"there is no role ghost":          {URL: url("postgres"), Tables: []string{"tasks"}, WorkerRole: "ghost"},
 		`role "ghost" does not exist`:     {URL: url("ghost")},
-		"the URL has an @, /, ? or % out": {URL: config.Secret(strings.Replace(db.URL("app"), "app@", "app:hunter2%zz@", 1))},
-		"the URL is not a PostgreSQL":     {URL: "hunter2"},
+		"the URL: has an @, /, ? or % out": {URL: config.Secret(strings.Replace(db.URL("app"), "app@", "app:hunter2%zz@", 1))},
+		"the URL: is not a PostgreSQL":     {URL: "hunter2"},
 	} {
 		_, err := Look(t.Context(), options)
 		if err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {

@@ -79,6 +79,18 @@ func InOwnText(err error) bool {
 	return ok && server.Position > 0 && server.Where == ""
 }
 
+// RaisedByFunction reports whether an error is a RAISE, whose code and text are its author's.
+func RaisedByFunction(err error) bool {
+	server, ok := errors.AsType[*pgconn.PgError](err)
+	return ok && server.Routine == "exec_stmt_raise"
+}
+
+// RefusedFiltering reports whether a query failed because row_security is off and a policy applies.
+func RefusedFiltering(err error) bool {
+	server, ok := errors.AsType[*pgconn.PgError](err)
+	return ok && server.Routine == "check_enable_rls"
+}
+
 // conditions describes the errors whose own messages may quote a row or a setting.
 var conditions = map[string]string{
 	"21000": "a subquery returned more than one row",
@@ -88,7 +100,6 @@ var conditions = map[string]string{
 	"22012": "division by zero",
 	"22023": "a parameter's value is invalid",
 	"22P02": "a value cannot be cast to the type asked for",
-	"P0001": "a function raised an exception",
 	"P0002": "a function found no data",
 }
 
@@ -104,13 +115,16 @@ func Describe(err error) string {
 		lines := strings.Split(err.Error(), "\n")
 		return lines[len(lines)-1]
 	}
-	raised := server.Routine == "exec_stmt_raise"
 	schemaOnly := strings.HasPrefix(server.Code, "42") && server.Where == "" || server.Code == InsufficientPrivilege ||
 		server.Code == InvalidSchemaName || server.Code == FeatureNotSupported || strings.HasPrefix(server.Code, "25")
-	if !raised && (schemaOnly || InOwnText(err) || !Rejected(err)) {
+	if !RaisedByFunction(err) && (schemaOnly || InOwnText(err) || !Rejected(err)) {
 		return server.Message
 	}
-	if condition := conditions[server.Code]; condition != "" {
+	condition := conditions[server.Code]
+	if RaisedByFunction(err) {
+		condition = "a function raised an exception"
+	}
+	if condition != "" {
 		return fmt.Sprintf("%s (SQLSTATE %s)", condition, server.Code)
 	}
 	return "SQLSTATE " + server.Code
