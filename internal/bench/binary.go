@@ -81,8 +81,11 @@ func (h home) invoke(ctx context.Context, status int, args ...string) (outcome, 
 	if err := cmd.Start(); err != nil {
 		return o, err
 	}
-	exited := make(chan error)
-	go func() { exited <- cmd.Wait() }()
+	exited := make(chan struct{})
+	go func() {
+		_ = cmd.Wait() // its state says more
+		close(exited)
+	}()
 
 	// The peak that wait4 reports includes this process's own, from before the exec.
 	var peak float64

@@ -111,7 +111,7 @@ func (d *database) addPolicy(ctx context.Context, table string) error {
 func queueNames(n int) []string {
 	names := make([]string, n)
 	for i := range names {
-		names[i] = fmt.Sprint("jobs", i)
+		names[i] = fmt.Sprintf("app%d_jobs", i)
 	}
 	return names
 }

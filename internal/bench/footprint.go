@@ -46,7 +46,7 @@ func quietQueue(ctx context.Context, l *lab) error {
 			return err
 		}
 		peer.stop()
-		name := fmt.Sprintf("the peer at %s intervals", ms.of(millis(interval)))
+		name := fmt.Sprintf("the peer at %s intervals", interval)
 		l.show(name+": memory", cost.rss)
 		l.show(name+": CPU", cost.cpu)
 		l.show(name+": database CPU", cost.databaseCPU)

@@ -54,16 +54,21 @@ func (f *firstAlerts) toSlack(ctx context.Context, d *database) contender {
 }
 
 // race alternates blindspot, under an earlier and a fresh policy, with the peer.
-func race(ctx context.Context, l *lab, settings string, queues int, interval time.Duration, peerSamples int,
-	judge func(policy string, toNATS, toSlack, peers samples),
-) error {
+type race struct {
+	settings            string
+	peerInterval        time.Duration
+	rounds              int
+	alerts, peersAlerts int // in each round
+}
+
+func (r race) run(ctx context.Context, l *lab, judge func(policy string, toNATS, toSlack, peers samples)) error {
 	d, err := l.startDatabase(ctx, nil)
 	if err != nil {
 		return err
 	}
 	l.note(latencyMethod)
-	earlier, fresh := &firstAlerts{settings: settings, queues: queues}, &firstAlerts{settings: settings, queues: queues, freshPolicy: true}
-	all, err := alternate(l.size(4, 1), earlier.toSlack(ctx, d), d.peerAlerts(ctx, interval, peerSamples), fresh.toSlack(ctx, d))
+	earlier, fresh := &firstAlerts{settings: r.settings, queues: r.alerts}, &firstAlerts{settings: r.settings, queues: r.alerts, freshPolicy: true}
+	all, err := alternate(r.rounds, earlier.toSlack(ctx, d), d.peerAlerts(ctx, r.peerInterval, r.peersAlerts), fresh.toSlack(ctx, d))
 	if err != nil {
 		return err
 	}
@@ -73,7 +78,8 @@ func race(ctx context.Context, l *lab, settings string, queues int, interval tim
 }
 
 func latencyAtBest(ctx context.Context, l *lab) error {
-	return race(ctx, l, noSettle, l.size(25, 5), peerAtBest, l.size(6, 3), func(policy string, toNATS, toSlack, peers samples) {
+	r := race{settings: noSettle, peerInterval: peerAtBest, rounds: l.size(4, 2), alerts: l.size(25, 4), peersAlerts: l.size(6, 2)}
+	return r.run(ctx, l, func(policy string, toNATS, toSlack, peers samples) {
 		l.atMost("COMMIT to NATS, `settle: 0s`, "+policy, p99(toNATS), 25)
 		l.atMost("COMMIT to Slack, `settle: 0s`, "+policy, p99(toSlack), 25)
 		l.fasterThanPeer("the peer at 10 ms intervals against that", toSlack, peers, 4)
@@ -81,7 +87,10 @@ func latencyAtBest(ctx context.Context, l *lab) error {
 }
 
 func latencyByDefault(ctx context.Context, l *lab) error {
-	return race(ctx, l, "", l.size(5, 3), time.Second, l.size(2, 1), func(policy string, _, toSlack, peers samples) {
+	// The phases of the peer's timers are fixed at its start and move its time by
+	// a second either way, so it needs many starts rather than many alerts.
+	r := race{peerInterval: time.Second, rounds: l.size(8, 1), alerts: 2, peersAlerts: 1}
+	return r.run(ctx, l, func(policy string, _, toSlack, peers samples) {
 		l.show("COMMIT to Slack, default settings, "+policy, median(toSlack, ms))
 		l.fasterThanPeer("the peer at 1 s intervals against that", toSlack, peers, 5)
 	})

@@ -29,7 +29,7 @@ const (
 
 const (
 	peerTable = "peer_jobs"
-	// peerAtBest is the shortest interval that still makes the peer faster.
+	// peerAtBest is the interval at which the peer was found to be fastest.
 	peerAtBest = 10 * time.Millisecond
 )
 

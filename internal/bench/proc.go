@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
+	"regexp"
 	"runtime"
 	"time"
 
@@ -25,8 +27,9 @@ func describeMachine() (string, error) {
 		return "", err
 	}
 	model := runtime.GOARCH
-	if cpus, err := proc.CPUInfo(); err == nil && len(cpus) > 0 {
-		model = cpus[0].ModelName + ", " + model
+	cpus, _ := os.ReadFile("/proc/cpuinfo") // procfs parses it only in Linux builds
+	if name := regexp.MustCompile(`model name\s*: (.+)`).FindSubmatch(cpus); name != nil {
+		model = string(name[1]) + ", " + model
 	}
 	return fmt.Sprintf("%s (%s); load average %.2f at the start.", count(runtime.NumCPU(), "core"), model, load.Load1), nil
 }

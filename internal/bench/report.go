@@ -63,7 +63,11 @@ func median(s samples, u unit) figure {
 }
 
 func p99(s samples) figure {
-	return figure{s.p99(), ms, fmt.Sprintf("p99 of %d; median %s", len(s), ms.of(s.median()))}
+	rank := "p99"
+	if len(s) < 100 {
+		rank = "slowest"
+	}
+	return figure{s.p99(), ms, fmt.Sprintf("%s of %d; median %s", rank, len(s), ms.of(s.median()))}
 }
 
 // ratio divides the medians of two sets of samples.
