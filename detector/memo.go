@@ -22,10 +22,10 @@ const (
 type memo struct {
 	Version int `json:"version"`
 	// Worked identifies the settings under which a look last reached a verdict.
-	Worked string          `json:"worked,omitempty"`
-	Facts  *cause.Facts    `json:"facts,omitempty"`
-	Recent []cause.Change  `json:"recent,omitempty"`
-	Blame  *incident.Blame `json:"blame,omitempty"`
+	Worked string         `json:"worked,omitempty"`
+	Facts  *cause.Facts   `json:"facts,omitempty"`
+	Recent []cause.Change `json:"recent,omitempty"`
+	incident.Memory
 }
 
 // readMemo returns an empty memo for one that it cannot read: the cost is one

@@ -45,20 +45,40 @@ func openRecord(w *watch, j *journal.Journal, term *journal.Term) *record {
 	var last *event.State
 	var stalledAt time.Time
 	watchedUntil := term.WatchedUntil
-	if term.Last != nil {
+	switch {
+	case term.Last == nil:
+	case term.Last.Source != w.site.source:
+		last, watchedUntil = r.leaveOtherDatabase(*term.Last), time.Time{}
+	default:
 		last, watchedUntil = term.Last.State, later(watchedUntil, term.Last.Time)
 		if last.State == event.Stalled {
 			stalledAt = time.Now()
 		}
 	}
 	settings := incident.Settings{RecoverAfter: w.cfg.RecoverAfter, UnknownAfter: w.cfg.UnknownAfter, NewID: newIncidentID}
-	r.tracker = incident.Resume(settings, last, r.memo.Blame, watchedUntil)
+	r.tracker = incident.Resume(settings, last, r.memo.Memory, watchedUntil)
 	r.progress = incident.NewProgress(w.queue.StalledAfter, stalledAt)
 	w.latest.Store(&event.Heartbeat{
 		Queue: w.queue.Name, Table: w.queue.Table, Role: w.probe.Role(),
 		State: event.Unknown, Since: event.Timestamp(time.Now()), Canary: event.Unproven,
 	})
 	return r
+}
+
+// leaveOtherDatabase ends the story of a queue that had this name in another
+// database, so that neither its rules nor its incident are taken for this one's.
+func (r *record) leaveOtherDatabase(last event.Event) *event.State {
+	r.w.log.Warn("this queue's name was last used for another database; give each configuration its own data_dir or nats.stream", "was", last.Source)
+	r.memo = memo{Version: memoVersion}
+	if last.State.Removed {
+		return last.State
+	}
+	now := time.Now()
+	removal := event.NewState(last.Source, now, incident.Removal(last.State, now))
+	if r.term.Append(r.memo.bytes(), removal) == nil {
+		r.w.logEvent(removal)
+	}
+	return removal.State
 }
 
 func newIncidentID(at time.Time) string {
@@ -183,8 +203,8 @@ func (r *record) publish(state event.State, events []event.Event) {
 	}
 
 	var memo []byte
-	if r.memoDirty || r.memo.Blame != r.tracker.Blame {
-		r.memo.Blame, r.memoDirty = r.tracker.Blame, false
+	if r.memoDirty || r.memo.Memory != r.tracker.Memory {
+		r.memo.Memory, r.memoDirty = r.tracker.Memory, false
 		memo = r.memo.bytes()
 	}
 	if memo != nil || len(events) > 0 {

@@ -216,3 +216,21 @@ func TestRunSaysWhatTheInstallationLacks(t *testing.T) {
 	bed.Exec(t, "drop trigger blindspot_notice on jobs")
 	run.AwaitLog(t, "the trigger is missing")
 }
+
+func TestAnotherDatabaseDoesNotInheritAQueuesIncident(t *testing.T) {
+	t.Parallel()
+	bed, run := startInstalled(t, hide+"insert into jobs default values", brisk, queue)
+	opened := run.AwaitState(t, event.Blind)
+	run.Stop()
+
+	bed.Exec(t, "create database other")
+	bed.Name = "other"
+	bed.Exec(t, "create table jobs (id int primary key, status text); grant all on jobs to worker, watcher")
+	run = pipelinetest.Start(t, bed.Config(t, brisk, queue))
+	if ended := run.AwaitState(t, event.Unknown); !ended.Removed || ended.Incident != opened.Incident || ended.Phase != event.Resolved {
+		t.Errorf("%s", counts(ended))
+	}
+	if first := run.AwaitState(t, event.Idle); first.Incident != "" || first.Seq != 3 || len(run.Events()) != 3 {
+		t.Errorf("%s among %d events", counts(first), len(run.Events()))
+	}
+}

@@ -32,7 +32,8 @@ func (w *watch) run(ctx context.Context, j *journal.Journal) error {
 		// If these settings once worked, the database has changed under them. That
 		// makes this queue unknown, and is no reason to leave the others unwatched.
 		remembered, _ := readMemo(j.Remembered(w.queue.Name))
-		if loginRefused := seen.failure.Cause.Code == event.Unreachable; loginRefused || remembered.Worked != w.settingsDigest() {
+		onlyLoginRefused := seen.failure.Cause.Code == event.Unreachable && len(w.site.watches) == len(w.cfg.Queues)
+		if onlyLoginRefused || remembered.Worked != w.settingsDigest() {
 			return mistake
 		}
 		w.log.Error("the queue's settings no longer fit the database", "error", mistake)

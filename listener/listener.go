@@ -2,6 +2,7 @@
 package listener
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -137,27 +138,30 @@ func (l *Listener) keepsItsSession(ctx context.Context, conn *pg.Conn) error {
 	}
 	defer rival.Hangup()
 
-	// While the rival holds a session, such a pooler has given it conn's or gives
+	// Such a pooler gives the rival the session that conn has just used, or gives
 	// conn another. Other clients can hide that by chance, though not every time.
 	const rounds = 10
 	backend := pg.SQL("SELECT pg_catalog.pg_backend_pid()")
-	own, err := l.ask(ctx, conn, backend)
-	for round := 0; round < rounds && err == nil; round++ {
-		var taken, again pg.Row
-		if taken, err = l.ask(ctx, rival, pg.SQL("BEGIN"), backend); err != nil {
-			break
+	var own int64
+	for range rounds {
+		for _, asker := range []*pg.Conn{conn, rival, conn} {
+			statements := []pg.Statement{backend}
+			if asker == rival {
+				statements = []pg.Statement{pg.SQL("BEGIN"), backend}
+			}
+			row, err := l.ask(ctx, asker, statements...)
+			if err != nil {
+				return err
+			}
+			if own = cmp.Or(own, row.Int(0)); (row.Int(0) == own) != (asker == conn) {
+				return errDeafPooler
+			}
 		}
-		if taken.Int(0) != own.Int(0) {
-			again, err = l.ask(ctx, conn, backend)
-		}
-		if _, ended := l.ask(ctx, rival, pg.SQL("ROLLBACK")); ended != nil || err != nil {
-			return errors.Join(err, ended)
-		}
-		if again == nil || again.Int(0) != own.Int(0) {
-			return errDeafPooler
+		if _, err := l.ask(ctx, rival, pg.SQL("ROLLBACK")); err != nil {
+			return err
 		}
 	}
-	return err
+	return nil
 }
 
 // subscribe listens on the installed channel, and returns "" if there is none.

@@ -43,10 +43,17 @@ type Blame struct {
 	Cause *event.Cause `json:"cause"`
 }
 
+// Memory is what a tracker needs after a restart, beyond the last event.
+type Memory struct {
+	// Blame belongs to the open incident.
+	Blame *Blame `json:"blame,omitempty"`
+	// Gap waits for the next event.
+	Gap *event.Gap `json:"gap,omitempty"`
+}
+
 // Tracker follows one queue.
 type Tracker struct {
-	// Blame belongs to the open incident, and must outlive a restart with it.
-	Blame *Blame
+	Memory
 
 	settings Settings
 	last     event.State // as last published; its State is empty before that
@@ -66,13 +73,16 @@ type Tracker struct {
 
 // Resume returns a tracker that carries on from the last stored state, which may
 // be nil. watchedUntil is when the queue was last watched, or zero.
-func Resume(settings Settings, last *event.State, blame *Blame, watchedUntil time.Time) *Tracker {
+func Resume(settings Settings, last *event.State, memory Memory, watchedUntil time.Time) *Tracker {
 	t := &Tracker{settings: settings}
 	if last != nil {
 		t.last, t.current, t.gapFrom = *last, *last, watchedUntil
 	}
 	if t.last.Open() {
-		t.Blame = blame
+		t.Blame = memory.Blame
+	}
+	if memory.Gap != nil {
+		t.gapFrom = memory.Gap.From
 	}
 	return t
 }
@@ -114,13 +124,18 @@ func (t *Tracker) Observe(now time.Time, verdict Verdict) (event.State, bool) {
 	first := !t.started
 	if first {
 		t.started, t.missedAt = true, now
+		if !t.gapFrom.IsZero() && t.gapFrom.Before(verdict.Since) {
+			t.Gap = &event.Gap{From: event.Timestamp(t.gapFrom), To: event.Timestamp(verdict.Since)}
+		}
 	}
 	next, ends := t.judge(now, verdict)
 	if !ends && next.State == t.current.State {
 		next.Since = t.current.Since
 	}
 	opens := !t.Open() && t.isFault(now, next.State)
-	publish := first || opens || ends || t.isNews(now, next, verdict.Rules)
+	// An incident that was mended during a gap is not said to go on.
+	resumes := (first || t.Gap != nil) && !t.Recovering()
+	publish := resumes || opens || ends || t.isNews(now, next, verdict.Rules)
 
 	switch {
 	case opens:
@@ -137,13 +152,11 @@ func (t *Tracker) Observe(now time.Time, verdict Verdict) (event.State, bool) {
 	}
 
 	next.Seq, next.Previous = t.last.Seq+1, t.last.State
-	if first && !t.gapFrom.IsZero() && t.gapFrom.Before(verdict.Since) {
-		next.Gap = &event.Gap{From: event.Timestamp(t.gapFrom), To: event.Timestamp(verdict.Since)}
-	}
+	next.Gap, t.Gap = t.Gap, nil
 	if !first && next.State.Healthy() && t.last.State.Healthy() {
 		t.swappedAt = now
 	}
-	if t.updateWait = min(2*t.updateWait, lastUpdate); next.State != t.last.State || first || opens {
+	if t.updateWait = min(2*t.updateWait, lastUpdate); next.State != t.last.State || resumes || opens {
 		t.updateWait = firstUpdate
 	}
 	t.last, t.rules, t.updateAt = next, verdict.Rules, now.Add(t.updateWait)

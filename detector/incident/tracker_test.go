@@ -1,6 +1,7 @@
 package incident_test
 
 import (
+	"cmp"
 	"flag"
 	"fmt"
 	"strings"
@@ -51,7 +52,7 @@ func verdict(kind string, at time.Time, rules string, pending int64) incident.Ve
 // play takes "second:verdict" steps, where a verdict ending in ! is under new
 // rules, and returns "second:state/phase" for each event.
 func play(script string) string {
-	tracker, rules := incident.Resume(settings, nil, nil, time.Time{}), ""
+	tracker, rules := incident.Resume(settings, nil, incident.Memory{}, time.Time{}), ""
 	var events []string
 	for step := range strings.FieldsSeq(script) {
 		var second int
@@ -94,7 +95,7 @@ func TestLifeCycle(t *testing.T) {
 }
 
 func TestNewCountsComeAtAFallingRate(t *testing.T) {
-	tracker := incident.Resume(settings, nil, nil, time.Time{})
+	tracker := incident.Resume(settings, nil, incident.Memory{}, time.Time{})
 	var seconds []int
 	for second := range 900 {
 		at := epoch.Add(time.Duration(second) * time.Second)
@@ -110,13 +111,14 @@ func TestNewCountsComeAtAFallingRate(t *testing.T) {
 func TestEventsTellOneConsistentStory(t *testing.T) {
 	kinds := rapid.SampledFrom(strings.Fields("idle unproven working working blind partial denied miss stalled unknown"))
 	rapid.Check(t, func(t *rapid.T) {
-		now, tracker := epoch, incident.Resume(settings, nil, nil, time.Time{})
+		now, tracker := epoch, incident.Resume(settings, nil, incident.Memory{}, time.Time{})
 		var last event.State
-		var troubleAt time.Time
+		var troubleAt, unreported time.Time
 		for range rapid.IntRange(1, 60).Draw(t, "steps") {
 			before, restarted := now, rapid.IntRange(0, 9).Draw(t, "restart") == 0 && last.Seq > 0
 			if restarted {
-				tracker = incident.Resume(settings, &last, tracker.Blame, before)
+				tracker = incident.Resume(settings, &last, tracker.Memory, before)
+				unreported = cmp.Or(unreported, before)
 			}
 			now = now.Add(time.Duration(rapid.IntRange(1, 20).Draw(t, "seconds")) * time.Second)
 			kind := kinds.Draw(t, "verdict")
@@ -129,12 +131,16 @@ func TestEventsTellOneConsistentStory(t *testing.T) {
 			if v.State.State.Hiding() && !tracker.Open() {
 				t.Fatal("jobs are hidden and no incident is open")
 			}
-			if restarted != (state.Gap != nil) || restarted && state.Gap.From != before {
-				t.Fatalf("gap %v", state.Gap)
-			}
 			if !published {
+				if !unreported.IsZero() && !tracker.Recovering() {
+					t.Fatal("a gap goes unreported")
+				}
 				continue
 			}
+			if gap := cmp.Or(state.Gap, &event.Gap{}); gap.From != unreported {
+				t.Fatalf("gap %v, want one from %v", gap, unreported)
+			}
+			unreported = time.Time{}
 			switch {
 			case state.Seq != last.Seq+1 || state.Previous != last.State || state.Since.After(now):
 				t.Fatalf("%+v does not follow %+v", state, last)
@@ -144,6 +150,8 @@ func TestEventsTellOneConsistentStory(t *testing.T) {
 				t.Fatalf("%+v belongs to no open incident", state)
 			case state.Phase == event.Resolved && (!state.State.Healthy() || now.Sub(troubleAt) < settings.RecoverAfter):
 				t.Fatalf("%+v ends the incident without lasting health", state)
+			case state.State.Hiding() && state.Canary == event.Passed:
+				t.Fatalf("%+v says blind of a look that passed", state)
 			case state.State.Healthy() && state.Open() || state.State.Healthy() != (state.Cause == nil):
 				t.Fatalf("%+v contradicts itself", state)
 			}

@@ -105,7 +105,7 @@ func (p *Probe) watcherError(err error, key string) error {
 		return e
 	case pg.Code(err) == pg.InsufficientPrivilege:
 		e := misconfigured("database", "The watcher lacks a privilege that %s needs: %s.", key, pg.Describe(err))
-		return e.mend("Let it use the schema and read the job table, and any other that the queue's conditions name.", p.watcherGrants())
+		return e.mend("Grant it USAGE on the schema and SELECT on each table that the queue's settings name.", p.watcherGrants(err))
 	case key == "table":
 		return misconfigured(key, "The table cannot be read: %s.", pg.Describe(err)).
 			mend("Write its name as in SQL: schema.table, with double quotes around a part that has capitals.", "")
@@ -115,8 +115,9 @@ func (p *Probe) watcherError(err error, key string) error {
 	}
 }
 
-func (p *Probe) watcherGrants() string {
-	if p.plan == nil {
+// watcherGrants returns the grants on the job table, if that is what the error is about.
+func (p *Probe) watcherGrants(err error) string {
+	if p.plan == nil || !rules.Mentions(pg.Describe(err), strings.Trim(p.plan.Table.Bare, `"`)) {
 		return ""
 	}
 	table, watcher := p.plan.Table, p.plan.Watcher.Name
