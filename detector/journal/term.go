@@ -52,6 +52,17 @@ func (j *Journal) queue(name string) *queue {
 	return q
 }
 
+// Remembered returns the queue's memo as this copy last knew it; nil if none. It
+// needs neither NATS nor Run.
+func (j *Journal) Remembered(name string) []byte {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if q := j.queues[name]; q != nil {
+		return bytes.Clone(q.Memo)
+	}
+	return nil
+}
+
 // Term is an unbroken time in which this copy leads a queue.
 type Term struct {
 	// Last is the last state event, stored or still waiting; never a drill; nil if none.
