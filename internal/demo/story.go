@@ -187,8 +187,7 @@ func (s *story) fix(ctx context.Context) error {
 	if i < 0 {
 		return errors.New("the event suggests no SQL to mend the queue")
 	}
-	s.line("", "", "This worker serves every user, so no single app.user_id will do.")
-	s.line("blindspot", "", "Fix %d of %d: %s", i+1, len(fixes), fixes[i].Summary)
+	s.line("", "", "This worker serves every user, so no single app.user_id will do. Paste the alert's SQL:")
 	s.line("you", "", "%s", fixes[i].SQL)
 	_, err := s.admin.Exec(ctx, fixes[i].SQL)
 	return err

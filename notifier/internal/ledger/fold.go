@@ -154,7 +154,7 @@ func (l *Ledger) resolve(story *Story, e event.Event) {
 
 func (l *Ledger) end(story *Story, id string, ended, closed time.Time) {
 	story.Now.Ended, story.Closed = ended, closed
-	story.Now.Fix, story.Now.SQL = "", ""
+	story.Now.Fix, story.Now.Or, story.Now.SQL = "", "", ""
 	story.Notes = slices.DeleteFunc(story.Notes, func(n Note) bool { return n.Kind == wording.Reminder })
 	// The edit alone will do only while the first message is the channel's last word and near its end.
 	loud := story.Aired || closed.Sub(story.Now.Opened) > returnWindow || slices.ContainsFunc(story.Notes, Note.loud)

@@ -129,7 +129,7 @@ func TestPeopleAreCalledOnceWhenJobsAreFirstHidden(t *testing.T) {
 	d.expect("reply The rules for role worker on queue jobs changed: Policy p was dropped")
 	d.see("jobs", event.Unknown)
 	d.see("jobs", event.Partial)
-	d.expect("reply 2 updates on 1 queue")
+	d.expect("reply Queue jobs is now partial: 2 of 3 jobs hidden from role worker")
 	d.see("jobs", event.Partial, func(s *event.State) { s.Gap = &event.Gap{From: d.now, To: d.now} })
 	d.expect("reply Queue jobs is still partial after a break in watching")
 	d.see("jobs", event.Idle, func(s *event.State) { s.Removed = true })

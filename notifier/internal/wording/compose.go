@@ -23,7 +23,7 @@ const (
 // message is edited later, so there it allows for the line to grow.
 func Weight(item Item, beside []Item) int {
 	weight := len(item.row()) + 1
-	if item.Kind == Standing || item.Kind == Late {
+	if item.opens() {
 		weight = max(weight, len(item.Queue)+len(item.Role)+55)
 	}
 	// Mentions must also fit into the notification text, which is far smaller.
@@ -36,12 +36,9 @@ func Weight(item Item, beside []Item) int {
 // Compose words one message about one or more items.
 func Compose(items []Item) Message {
 	var m draft
-	lead := gravest(items)
-	first := lead.Sentence()
-	if len(items) > 1 {
-		first = summary(items)
-	}
-	if lead.Kind == Standing || lead.Kind == Late {
+	latest := latestOfEach(items)
+	lead, first := gravest(latest), headline(items, latest)
+	if lead.opens() {
 		m.add(heading, first)
 	} else {
 		m.add(prose, first)
@@ -93,7 +90,7 @@ func (i Item) explains() bool {
 func when(i Item) string {
 	var text string
 	switch {
-	case i.Kind == RulesChanged || i.Kind == LeftOut:
+	case !i.hasState():
 		return ""
 	case i.Over():
 		text = fmt.Sprintf("From %s to %s.", date(i.Opened), date(i.Ended))
@@ -132,6 +129,7 @@ func explain(m *draft, lead Item, items []Item) {
 		m.add(prose, "No job is pending to try the policies on, so the worker's access is unproven. blindspot audit shows what can lock it out.")
 	case lead.Kind != Late:
 		m.labelled("Fix", lead.Fix)
+		m.labelled("Or", lead.Or)
 		m.add(code, lead.SQL)
 	}
 	codes := []event.Code{lead.Code}
@@ -173,7 +171,7 @@ func pointer(i Item) string {
 		return ""
 	case i.Over():
 		return "Report: blindspot postmortem " + i.Incident
-	case i.Kind == Standing || i.Kind == Late:
+	case i.opens():
 		return fmt.Sprintf("Table %s · Timeline: blindspot replay --incident %s", i.Table, i.Incident)
 	}
 	return ""

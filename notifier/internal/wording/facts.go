@@ -68,7 +68,8 @@ type Detail struct {
 	Cause    string     `json:"cause,omitempty"`
 	Changes  []string   `json:"changes,omitempty"`
 	Fix      string     `json:"fix,omitempty"`
-	SQL      string     `json:"sql,omitempty"`
+	Or       string     `json:"or,omitempty"`  // the first fix with SQL, if Fix has none
+	SQL      string     `json:"sql,omitempty"` // of Or, or else of Fix
 }
 
 // Over reports whether the incident has ended.
@@ -99,15 +100,29 @@ func OfState(e event.Event) Facts {
 		changes = append(changes, change.Summary)
 	}
 	f.Changes = latest(changes)
-	if len(s.Cause.Fixes) > 0 {
-		fix := s.Cause.Fixes[0]
-		f.Fix, f.SQL = clean(fix.Summary, maxFix), strings.TrimSpace(fix.SQL)
+	f.setFixes(s.Cause.Fixes)
+	return f
+}
+
+// setFixes keeps the first fix, and the first that has SQL to paste.
+func (d *Detail) setFixes(fixes []event.Fix) {
+	for i, fix := range fixes {
+		summary, sql := clean(fix.Summary, maxFix), strings.TrimSpace(fix.SQL)
 		// People paste this SQL, so it is shown exactly or not at all.
-		if len(f.SQL) > maxSQL || plain.Lines(f.SQL) != f.SQL {
-			f.Fix, f.SQL = f.Fix+" (blindspot check prints the SQL)", ""
+		if len(sql) > maxSQL || plain.Lines(sql) != sql {
+			summary += " (blindspot check prints the SQL)"
+		} else {
+			d.SQL = sql
+		}
+		if i == 0 {
+			d.Fix = summary
+		} else if sql != "" {
+			d.Or = summary
+		}
+		if sql != "" {
+			return
 		}
 	}
-	return f
 }
 
 // OfChange returns the facts of a change event.

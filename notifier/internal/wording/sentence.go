@@ -3,7 +3,6 @@ package wording
 import (
 	"cmp"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
@@ -40,12 +39,11 @@ type Item struct {
 // Sentence says the item in one line.
 func (i Item) Sentence() string {
 	var text string
-	icon := i.icon()
 	switch {
 	case i.Kind == RulesChanged:
-		icon, text = "🔧", fmt.Sprintf("The rules for %s on queue %s changed: %s", i.role(), i.Queue, strings.Join(i.Changes, "; "))
+		text = fmt.Sprintf("The rules for %s on queue %s changed: %s", i.role(), i.Queue, strings.Join(i.Changes, "; "))
 	case i.Kind == LeftOut:
-		icon, text = "⏩", fmt.Sprintf("Some updates on queue %s are left out; blindspot replay has them all", i.Queue)
+		text = fmt.Sprintf("Some updates on queue %s are left out; blindspot replay has them all", i.Queue)
 	case i.Kind == Gap:
 		text = fmt.Sprintf("Queue %s is still %s after a break in watching: %s", i.Queue, i.State, i.finding())
 	case i.Over():
@@ -68,13 +66,13 @@ func (i Item) Sentence() string {
 	if i.Drill {
 		return "🧪 DRILL, not a real incident. " + text
 	}
-	return icon + " " + text
+	return i.icon() + " " + text
 }
 
 // row is the item's line in a message about several.
 func (i Item) row() string {
 	switch {
-	case i.Kind != Standing && i.Kind != Late:
+	case !i.opens():
 		return i.Sentence()
 	case i.Removed:
 		return fmt.Sprintf("%s %s: removed from the config", i.icon(), i.Queue)
@@ -90,14 +88,18 @@ func (i Item) row() string {
 
 var icons = map[event.Status]string{event.Blind: "🔴", event.Partial: "🟠", event.Stalled: "🟡", Unproven: "ℹ️"}
 
-func (f Facts) icon() string {
+func (i Item) icon() string {
 	switch {
-	case f.Removed:
+	case i.Kind == RulesChanged:
+		return "🔧"
+	case i.Kind == LeftOut:
+		return "⏩"
+	case i.Removed:
 		return "➖"
-	case f.Over():
+	case i.Over():
 		return "✅"
 	}
-	return cmp.Or(icons[f.State], "⚪")
+	return cmp.Or(icons[i.State], "⚪")
 }
 
 func (f Facts) role() string {
@@ -161,84 +163,4 @@ func jobs(n int64, atLeast bool) string {
 		return "at least " + plain.Count(n, "job")
 	}
 	return plain.Count(n, "job")
-}
-
-// summary is the first line of a message about several items.
-func summary(items []Item) string {
-	first := items[0]
-	if first.Kind != Standing && first.Kind != Late {
-		return replySummary(items)
-	}
-	queues := plain.Count(int64(len(items)), "queue")
-	var open []Item
-	for _, item := range items {
-		if !item.Over() {
-			open = append(open, item)
-		}
-	}
-	switch {
-	case len(open) == 0:
-		return fmt.Sprintf("✅ Resolved: the alert for %s is over", queues)
-	case first.State == Unproven:
-		return fmt.Sprintf("%s Heads-up: row-level security now applies to the workers of %s", first.icon(), queues)
-	case len(open) < len(items):
-		return fmt.Sprintf("%s Of %s, %s", gravest(open).icon(), queues, tally(open, false))
-	case !slices.ContainsFunc(items, func(i Item) bool { return i.Kind != Late }):
-		return fmt.Sprintf("%s Late alert, already over for %s", gravest(open).icon(), queues)
-	}
-	return gravest(open).icon() + " " + tally(open, true)
-}
-
-func replySummary(items []Item) string {
-	queues := map[string]bool{}
-	for _, item := range items {
-		queues[item.Queue] = true
-	}
-	kind, count := items[0].Kind, plain.Count(int64(len(queues)), "queue")
-	switch {
-	case len(queues) < len(items) || slices.ContainsFunc(items, func(i Item) bool { return i.Kind != kind || i.Removed }):
-	case kind == Ended && items[0].State == Unwatched:
-		return "✅ " + count + " are watched again"
-	case kind == Ended:
-		return "✅ " + count + " recovered"
-	case kind == Reminder:
-		return gravest(items).icon() + " Still open: " + tally(items, true)
-	case kind == Returned:
-		return gravest(items).icon() + " Back again: " + tally(items, true)
-	case kind == NewState:
-		return gravest(items).icon() + " Now " + tally(items, true)
-	}
-	return fmt.Sprintf("%s %d updates on %s", gravest(items).icon(), len(items), count)
-}
-
-// tally spells "40 queues are blind and 2 are partial: 90 jobs hidden".
-func tally(items []Item, named bool) string {
-	counts := map[event.Status]int64{}
-	var states []event.Status
-	var hidden int64
-	atLeast := false
-	for _, item := range items {
-		if counts[item.State]++; counts[item.State] == 1 {
-			states = append(states, item.State)
-		}
-		if item.State.Hiding() {
-			hidden += *cmp.Or(item.Hidden, new(int64))
-			atLeast = atLeast || item.AtLeast || item.Hidden == nil
-		}
-	}
-	var parts []string
-	for i, state := range states {
-		subject, verb := plain.Number(counts[state]), " are "
-		if named && i == 0 {
-			subject = plain.Count(counts[state], "queue")
-		}
-		if counts[state] == 1 {
-			verb = " is "
-		}
-		parts = append(parts, subject+verb+string(state))
-	}
-	if hidden == 0 {
-		return plain.List(parts)
-	}
-	return fmt.Sprintf("%s: %s hidden", plain.List(parts), jobs(hidden, atLeast))
 }

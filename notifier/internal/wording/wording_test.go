@@ -107,7 +107,7 @@ func TestNoNameMentionsLinksOrBreaksALimit(t *testing.T) {
 				State: rapid.SampledFrom(states).Draw(t, "state"), Hidden: rapid.Ptr(rapid.Int64Min(0), true).Draw(t, "hidden"),
 				Cause: &event.Cause{
 					Code: event.Code(text.Draw(t, "code")), Summary: text.Draw(t, "cause"), Changes: slices.Repeat([]event.RecentChange{change}, 5),
-					Fixes: []event.Fix{{Summary: text.Draw(t, "fix"), SQL: text.Draw(t, "sql")}},
+					Fixes: []event.Fix{{Summary: text.Draw(t, "fix"), SQL: text.Draw(t, "sql")}, {Summary: text.Draw(t, "or"), SQL: text.Draw(t, "its sql")}},
 				},
 			}))
 			if item.Kind == Ended {
@@ -124,4 +124,56 @@ func TestNoNameMentionsLinksOrBreaksALimit(t *testing.T) {
 			t.Fatalf("live: %q", live)
 		}
 	})
+}
+
+func TestTheFirstLineOfPiledUpRepliesTellsTheStory(t *testing.T) {
+	item := func(queue string, kind Kind, state event.Status) Item {
+		i := Item{Kind: kind, Facts: Facts{Queue: queue, Role: "w", State: state, Pending: new(int64(3)), Hidden: new(int64(2)), Opened: noon}}
+		if i.Changes = []string{"Policy p was dropped"}; kind == Ended {
+			i.Ended, i.Peak.Hidden = noon.Add(time.Minute), 2
+		}
+		return i
+	}
+	back, ended, rules := item("a", Returned, event.Blind), item("a", Ended, event.Blind), item("a", RulesChanged, Unproven)
+	const hidden = "2 of 3 jobs hidden from role w"
+	for _, c := range []struct {
+		want  string
+		items []Item
+	}{
+		{"🔴 Queue a is now blind: " + hidden, []Item{back, rules}},
+		{"🔴 Queue a is now blind: " + hidden, []Item{ended, back, item("a", Gap, event.Blind)}},
+		{"🟠 Queue a is partial for another reason: " + hidden, []Item{rules, item("a", NewCause, event.Partial)}},
+		{"✅ Resolved after 1 min: queue a was blind (2 jobs hidden from role w at the peak)", []Item{back, rules, ended}},
+		{"⚪ Queue a is now unknown: cannot tell whether role w can obtain its jobs; before that it was blind: " + hidden, []Item{back, item("a", NewState, event.Unknown)}},
+		{"🔧 The rules for role w on queue a changed: Policy p was dropped", []Item{rules, rules}},
+		{"✅ 2 queues recovered", []Item{rules, ended, item("b", Ended, event.Partial)}},
+		{"🔧 2 queues had a change of rules", []Item{rules, item("b", RulesChanged, Unproven)}},
+		{"🔴 Back again: 1 queue is blind: 2 jobs hidden; 1 queue recovered", []Item{back, ended, item("b", Returned, event.Blind)}},
+		{"🔴 1 queue is stalled and 1 is blind: 2 jobs hidden", []Item{item("b", NewState, event.Stalled), back, rules}},
+	} {
+		first, rest, _ := strings.Cut(Compose(c.items).Text, "\n")
+		if first != c.want {
+			t.Errorf("got  %s\nwant %s", first, c.want)
+		}
+		for _, item := range c.items {
+			if !strings.Contains(rest, item.Sentence()) {
+				t.Errorf("%q is not listed under %q", item.Sentence(), first)
+			}
+		}
+	}
+}
+
+func TestAFirstFixWithoutSQLIsFollowedByOneWithIt(t *testing.T) {
+	slack := startSlack(t)
+	set, ask := event.Fix{Summary: "Set app.tenant."}, event.Fix{Summary: "Ask."}
+	for want, fixes := range map[string][]event.Fix{
+		"Fix: Set app.tenant.\nOr: Add a policy.\nCREATE POLICY p;":            {set, ask, {Summary: "Add a policy.", SQL: "CREATE POLICY p;"}, {Summary: "Last.", SQL: "ALTER ROLE w;"}},
+		"Fix: Set app.tenant.\nOr: Add many. (blindspot check prints the SQL)": {set, {Summary: "Add many.", SQL: strings.Repeat("x", maxSQL+1)}},
+		"Fix: Set app.tenant.": {set, ask},
+	} {
+		facts := OfState(event.NewState("", noon, event.State{Queue: "jobs", State: event.Blind, Cause: &event.Cause{Fixes: fixes}}))
+		if got := show(t, slack, Compose([]Item{{Kind: Standing, Facts: facts}})).Render(); !strings.HasSuffix(got, want) {
+			t.Errorf("want %q at the end of\n%s", want, got)
+		}
+	}
 }

@@ -1,0 +1,171 @@
+package wording
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/blindspot-pg/blindspot/event"
+	"github.com/blindspot-pg/blindspot/internal/plain"
+)
+
+// latestOfEach folds a reply's items into one for each queue, which says where that queue stands.
+func latestOfEach(items []Item) (latest []Item) {
+	for _, item := range items {
+		i := slices.IndexFunc(latest, func(other Item) bool { return other.Queue == item.Queue })
+		if i < 0 || item.opens() {
+			latest = append(latest, item)
+		} else {
+			latest[i] = latest[i].then(item)
+		}
+	}
+	return latest
+}
+
+// then returns what two items of one queue come to: the later facts, told as the greater news.
+func (i Item) then(next Item) Item {
+	switch {
+	case !next.hasState():
+		if !i.hasState() && next.Kind == RulesChanged {
+			return next
+		}
+		next = i
+	case next.Over():
+		return next
+	case i.Kind == NewState || i.Kind == Returned || i.Kind == NewCause && next.Kind != NewState:
+		next.Kind = i.Kind
+	}
+	return next
+}
+
+func (i Item) opens() bool { return i.Kind == Standing || i.Kind == Late }
+
+func (i Item) hasState() bool { return i.Kind != RulesChanged && i.Kind != LeftOut }
+
+// headline is a message's first line, which is all that a notification may show.
+func headline(items, latest []Item) string {
+	switch {
+	case len(items) == 1:
+		return items[0].Sentence()
+	case items[0].opens():
+		return openingSummary(items)
+	case len(latest) == 1:
+		return outcome(latest[0], items)
+	}
+	return replySummary(latest)
+}
+
+// outcome says where one queue stands after several updates, which are listed below it.
+func outcome(now Item, items []Item) string {
+	switch now.Kind {
+	case Ended:
+		now.Kind = Standing
+	case Returned:
+		now.Kind = NewState
+	}
+	text := now.Sentence()
+	// People may be called for hidden jobs that the latest state no longer shows.
+	if worst := gravest(items); worst.State.Hiding() && !worst.Over() && !now.State.Hiding() && !now.Over() {
+		text += fmt.Sprintf("; before that it was %s: %s", worst.State, worst.finding())
+	}
+	return text
+}
+
+func openingSummary(items []Item) string {
+	first := items[0]
+	queues := plain.Count(int64(len(items)), "queue")
+	var open []Item
+	for _, item := range items {
+		if !item.Over() {
+			open = append(open, item)
+		}
+	}
+	switch {
+	case len(open) == 0:
+		return fmt.Sprintf("✅ Resolved: the alert for %s is over", queues)
+	case first.State == Unproven:
+		return fmt.Sprintf("%s Heads-up: row-level security now applies to the workers of %s", first.icon(), queues)
+	case len(open) < len(items):
+		return fmt.Sprintf("%s Of %s, %s", gravest(open).icon(), queues, tally(open, false))
+	case !slices.ContainsFunc(items, func(i Item) bool { return i.Kind != Late }):
+		return fmt.Sprintf("%s Late alert, already over for %s", gravest(open).icon(), queues)
+	}
+	return gravest(open).icon() + " " + tally(open, true)
+}
+
+// replySummary counts the queues by where they stand, the open ones first.
+func replySummary(latest []Item) string {
+	var open []Item
+	var fates []string
+	counts := map[string]int64{}
+	for _, item := range latest {
+		if item.hasState() && !item.Over() {
+			open = append(open, item)
+			continue
+		}
+		fate := item.fate()
+		if counts[fate]++; counts[fate] == 1 {
+			fates = append(fates, fate)
+		}
+	}
+	icon, parts := latest[0].icon(), []string{}
+	if len(open) > 0 {
+		news := map[Kind]string{Reminder: "Still open: ", Returned: "Back again: ", NewState: "Now "}[open[0].Kind]
+		if slices.ContainsFunc(open, func(i Item) bool { return i.Kind != open[0].Kind }) {
+			news = ""
+		}
+		icon, parts = gravest(open).icon(), append(parts, news+tally(open, true))
+	}
+	for _, fate := range fates {
+		parts = append(parts, plain.Count(counts[fate], "queue")+" "+fate)
+	}
+	return icon + " " + strings.Join(parts, "; ")
+}
+
+// fate says what became of a queue, in words that suit one or many.
+func (i Item) fate() string {
+	switch {
+	case i.Kind == RulesChanged:
+		return "had a change of rules"
+	case i.Kind == LeftOut:
+		return "had updates left out"
+	case i.Removed:
+		return "left the config"
+	case i.State == Unwatched:
+		return "came back under watch"
+	}
+	return "recovered"
+}
+
+// tally spells "40 queues are blind and 2 are partial: 90 jobs hidden".
+func tally(items []Item, named bool) string {
+	counts := map[event.Status]int64{}
+	var states []event.Status
+	var hidden int64
+	atLeast := false
+	for _, item := range items {
+		if counts[item.State]++; counts[item.State] == 1 {
+			states = append(states, item.State)
+		}
+		if item.State.Hiding() {
+			hidden += *cmp.Or(item.Hidden, new(int64))
+			atLeast = atLeast || item.AtLeast || item.Hidden == nil
+		}
+	}
+	var parts []string
+	for i, state := range states {
+		subject, verb := plain.Number(counts[state]), " are "
+		if named && i == 0 {
+			subject = plain.Count(counts[state], "queue")
+		}
+		if counts[state] == 1 {
+			verb = " is "
+		}
+		parts = append(parts, subject+verb+string(state))
+	}
+	if hidden == 0 {
+		return plain.List(parts)
+	}
+	return fmt.Sprintf("%s: %s hidden", plain.List(parts), jobs(hidden, atLeast))
+}
