@@ -178,11 +178,19 @@ func TestEveryLibraryIsRecognisedAndWatched(t *testing.T) {
 		insert into pgmq.q_parts select * from pgmq.q_emails;
 		grant all on pgmq.q_parts to worker;
 		alter table "pg-boss-12".job drop column blocked;
+		alter table "graphile-worker"._private_jobs enable row level security;
+		alter table "graphile-worker"._private_tasks enable row level security;
 		alter table "graphile-worker"._private_job_queues enable row level security;
+		create policy works on "graphile-worker"._private_jobs to worker using (true);
+		create policy works on "graphile-worker"._private_tasks to worker using (true);
 		create policy works on "graphile-worker"._private_job_queues to worker using (true);
 		alter table solid_queue.solid_queue_jobs add finished_at timestamp, add arguments text`)
 
-	cfg := follow(t, db, "admin", look(t, db, "admin", Options{}))
+	s := look(t, db, "admin", Options{}) // who cannot give BYPASSRLS
+	for _, table := range []string{"_private_jobs", "_private_tasks", "_private_job_queues"} {
+		contains(t, s.SQL(), `CREATE POLICY blindspot_watches ON "graphile-worker".`+table+" FOR SELECT")
+	}
+	cfg := follow(t, db, "admin", s)
 	check(t, cfg, event.Working)
 	var got []string
 	for _, q := range cfg.Queues {
@@ -228,11 +236,11 @@ func TestErrorsSayWhatToDoAndHoldNoPassword(t *testing.T) {
 	t.Setenv("PGHOST", db.Server.Dir) // whatever a URL comes to, it leads to this server
 	url := func(role string) config.Secret { return config.Secret(db.URL(role) + "&password=hunter2") }
 	for want, options := range map[string]Options{
-		"The nearest: public.tasks.":      {URL: url("postgres")},
-		"This server also has":            {URL: url("postgres")},
-		"has no table job":                {URL: url("postgres"), Tables: []string{"job"}},
-		"there is no role ghost":          {URL: url("postgres"), Tables: []string{"tasks"}, WorkerRole: "ghost"},
-		`role "ghost" does not exist`:     {URL: url("ghost")},
+		"The nearest: public.tasks.":       {URL: url("postgres")},
+		"This server also has":             {URL: url("postgres")},
+		"has no table job":                 {URL: url("postgres"), Tables: []string{"job"}},
+		"there is no role ghost":           {URL: url("postgres"), Tables: []string{"tasks"}, WorkerRole: "ghost"},
+		`role "ghost" does not exist`:      {URL: url("ghost")},
 		"the URL: has an @, /, ? or % out": {URL: config.Secret(strings.Replace(db.URL("app"), "app@", "app:hunter2%zz@", 1))},
 		"the URL: is not a PostgreSQL":     {URL: "hunter2"},
 	} {
@@ -273,5 +281,22 @@ func TestTheEnvironmentFillsInTheURL(t *testing.T) {
 			t.Fatal(err)
 		}
 		contains(t, s.Steps("x", false), fmt.Sprintf("postgres://%s:PASSWORD@/%s?host=%s&port=%d", Watcher, db.Name, db.Server.Dir, db.Server.Port))
+	}
+}
+
+func TestCommentsSayWhatIsLeftToTheUser(t *testing.T) {
+	db := pgtest.NewCluster(t, throwaway.Options{})
+	db.Exec(t, "create role worker login;"+application)
+	s := look(t, db, "postgres", Options{})
+	contains(t, s.SQL(), "-- The new role has no password", `\password `+Watcher)
+	run(t, db, "postgres", s.SQL())
+	if sql := look(t, db, "postgres", Options{}).SQL(); strings.Contains(sql, "password") {
+		t.Errorf("the watcher exists, yet:\n%s", sql)
+	}
+
+	t.Setenv("DATABASE_URL", db.URL(Watcher))
+	cfg, err := config.Parse("blindspot.yaml", []byte(strings.Replace(s.Config(), "# data_dir", "data_dir", 1)))
+	if err != nil || filepath.Base(cfg.DataDir) != "blindspot-postgres" {
+		t.Errorf("with data_dir uncommented: %+v, %v", cfg, err)
 	}
 }

@@ -116,8 +116,16 @@ func (s *Survey) Indexes() (statements []string) {
 	return statements
 }
 
-// SQL returns the scripts as one, with a comment where another role must take over.
+// SQL returns the scripts for a migration, which must not hold the password.
 func (s *Survey) SQL() string {
+	if s.Roles[Watcher] != nil {
+		return s.joinedScripts()
+	}
+	return "-- The new role has no password. Set one afterwards, outside this file; in psql: \\password " + Watcher + "\n" + s.joinedScripts()
+}
+
+// joinedScripts returns the scripts as one, with a comment where another role must take over.
+func (s *Survey) joinedScripts() string {
 	var sql strings.Builder
 	scripts := s.Scripts()
 	for _, script := range scripts {

@@ -37,11 +37,11 @@ func (s *Survey) Steps(path string, flagged bool) string {
 	p.line("")
 	if s.Roles[Watcher] == nil {
 		step("Create the watcher, which reads the job tables. In psql:")
-		p.WriteString(s.SQL())
+		p.WriteString(s.joinedScripts())
 		p.line(`\password %s`, Watcher)
 	} else {
 		step("Let the watcher, which exists already, read the job tables. In psql:")
-		p.WriteString(s.SQL())
+		p.WriteString(s.joinedScripts())
 	}
 	for _, t := range s.watched() {
 		if !s.exempt() && s.access[t.OID].RestrictsAll {

@@ -15,6 +15,7 @@ func (s *Survey) Config() string {
 	if s.pooled {
 		p.line("# listen_url: ${LISTEN_URL} # the same login past the pooler, to hear of inserts at once")
 	}
+	p.line("# data_dir: ~/.local/state/blindspot-%s # each config on one machine needs its own", notInName.ReplaceAllString(s.Database.Raw, "_"))
 	p.line("")
 	p.line("queues:")
 	for _, q := range s.queues {
