@@ -81,7 +81,7 @@ func (d Drill) run(ctx context.Context, standIn *Notifier) (result DrillResult, 
 	if err := conn.Publish(ctx, event.NewState(drillSource, state.Since, state)); err != nil {
 		return result, err
 	}
-	d.Progress("NATS stored the test incident on " + conn.Subjects.State(queue) + ".")
+	d.Progress("NATS took the test incident on " + conn.Subjects.State(queue) + ".")
 	if result.Alerted = await(false); result.Alerted {
 		d.Progress("Slack took the alert.")
 	}

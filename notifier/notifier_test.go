@@ -129,7 +129,7 @@ func TestSilenceHoldsAnIncidentUntilLiftedOrOver(t *testing.T) {
 	r.expect(p, "loud is blind", "lifted is blind")
 	silence("expires", time.Now().Add(200*time.Millisecond))
 	r.expect(p, "loud is blind", "lifted is blind", "expires is blind")
-	if left, err := Silences(t.Context(), r.conn); err != nil || len(left) > 0 {
+	if left, err := Silences(t.Context(), r.cfg, r.conn); err != nil || len(left) > 0 {
 		t.Errorf("silences left: %v, %v", left, err)
 	}
 }

@@ -1,7 +1,6 @@
 package notifier
 
 import (
-	"bytes"
 	"context"
 	"log/slog"
 	"slices"
@@ -12,6 +11,7 @@ import (
 
 	"github.com/blindspot-pg/blindspot/event"
 	"github.com/blindspot-pg/blindspot/internal/config"
+	"github.com/blindspot-pg/blindspot/internal/logtest"
 	"github.com/blindspot-pg/blindspot/internal/slackfake"
 	"github.com/blindspot-pg/blindspot/internal/stream"
 	"github.com/blindspot-pg/blindspot/internal/stream/streamtest"
@@ -31,7 +31,7 @@ type rig struct {
 	slack  *slackfake.Server
 	cfg    *config.Config
 	timing timing
-	logged lockedBuffer
+	logged logtest.Buffer
 }
 
 func newRig(t *testing.T, options slackfake.Options) *rig {
@@ -170,21 +170,4 @@ func (r *rig) expect(p process, want ...string) {
 	if got := r.firstLines(); !slices.EqualFunc(got, want, strings.Contains) {
 		r.Fatalf("Slack has %q, want %q", got, want)
 	}
-}
-
-type lockedBuffer struct {
-	mu   sync.Mutex
-	text bytes.Buffer
-}
-
-func (b *lockedBuffer) Write(p []byte) (int, error) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.text.Write(p)
-}
-
-func (b *lockedBuffer) String() string {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.text.String()
 }

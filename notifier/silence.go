@@ -3,12 +3,14 @@ package notifier
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"maps"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/blindspot-pg/blindspot/internal/config"
 	"github.com/blindspot-pg/blindspot/internal/stream"
 	"github.com/blindspot-pg/blindspot/notifier/internal/ledger"
 )
@@ -51,11 +53,14 @@ func (t *term) readSilences(ctx context.Context) error {
 	return nil
 }
 
-// Silences returns, for each silenced queue, when its silence ends.
-func Silences(ctx context.Context, conn *stream.Conn) (map[string]time.Time, error) {
-	bucket, err := conn.Bucket(ctx, name)
+// Silences returns, for each silenced queue, when its silence ends. It creates nothing in NATS.
+func Silences(ctx context.Context, cfg *config.Config, conn *stream.Conn) (map[string]time.Time, error) {
+	bucket, err := conn.JS.KeyValue(ctx, cfg.NATS.Stream+"_"+name)
+	if errors.Is(err, jetstream.ErrBucketNotFound) {
+		return map[string]time.Time{}, nil
+	}
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("read the silences: %w", conn.Explain(err))
 	}
 	until, _, err := readSilences(ctx, bucket)
 	return until, err

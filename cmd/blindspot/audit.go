@@ -37,7 +37,7 @@ Exit status: 0 no certain lock-out; 1 a worker is certainly locked out; 2 could 
 		for _, audit := range audits {
 			switch {
 			case audit.Err != nil:
-				result.addMistake(cmd, audit.Err)
+				result.addMistake(audit.Err)
 				continue
 			case *asJSON:
 				err = printJSON(cmd, audit.Report)
@@ -49,7 +49,7 @@ Exit status: 0 no certain lock-out; 1 a worker is certainly locked out; 2 could 
 			}
 			result.finding = result.finding || audit.Report.LockedOut()
 		}
-		return result.status()
+		return result.finish(cmd)
 	}
 	return cmd
 }

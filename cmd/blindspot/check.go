@@ -54,13 +54,13 @@ Exit status: 0 all is well; 1 a queue is blind or partial; 2 could not tell.`,
 			}
 			result.finding = result.finding || checked.State.State.Hiding()
 			result.unknown = result.unknown || checked.State.State == event.Unknown
-			result.addMistake(cmd, checked.Mistake)
+			result.addMistake(checked.Mistake)
 			if checked.MissingIndex != "" {
 				cmd.PrintErrf("note: no index serves the pending condition of %s, so each look reads the whole table. To add one:\n    %s\n",
 					checked.State.Queue, plain.Lines(checked.MissingIndex))
 			}
 		}
-		return result.status()
+		return result.finish(cmd)
 	}
 	return cmd
 }

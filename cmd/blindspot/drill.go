@@ -14,7 +14,7 @@ import (
 )
 
 func newDrillCommand(g *globals) *cobra.Command {
-	var drill notifier.Drill
+	drill := notifier.Drill{Patience: 15 * time.Second}
 	cmd := &cobra.Command{
 		Use:   "drill [QUEUE]",
 		Short: "Send a marked test incident through NATS to Slack",
@@ -27,7 +27,8 @@ command posts the drill itself and says so.
 Exit status: 0 it reached Slack, 1 it did not, 2 could not tell or bad usage.`,
 		Example: `  blindspot drill
   blindspot drill jobs   # as an alert for jobs would arrive, mention included`,
-		Args: cobra.MaximumNArgs(1),
+		Args:              cobra.MaximumNArgs(1),
+		ValidArgsFunction: g.completeQueues,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			cfg, err := g.load()
 			if err != nil {
@@ -45,9 +46,10 @@ Exit status: 0 it reached Slack, 1 it did not, 2 could not tell or bad usage.`,
 					return err
 				}
 			}
+			drill.Progress = func(step string) { _, _ = fmt.Fprintln(cmd.OutOrStdout(), step) }
 			conn, err := stream.Open(cmd.Context(), cfg)
 			if errors.Is(err, stream.ErrNoStore) {
-				// Before the first run, a throwaway store will do.
+				drill.Progress("`blindspot run` has made no store yet, so this drill uses a temporary NATS and its events are not kept.")
 				if cfg.DataDir, err = os.MkdirTemp("", "blindspot-drill-"); err != nil {
 					return err
 				}
@@ -59,7 +61,6 @@ Exit status: 0 it reached Slack, 1 it did not, 2 could not tell or bad usage.`,
 			}
 			defer conn.Close()
 
-			drill.Progress = func(step string) { _, _ = fmt.Fprintln(cmd.OutOrStdout(), step) }
 			result, err := drill.Run(cmd.Context(), cfg, conn)
 			if err != nil {
 				return err
@@ -67,7 +68,7 @@ Exit status: 0 it reached Slack, 1 it did not, 2 could not tell or bad usage.`,
 			return reportDrill(drill, result)
 		},
 	}
-	cmd.Flags().DurationVar(&drill.Patience, "timeout", 15*time.Second, "how long to wait for Slack to take each message")
+	cmd.Flags().Var((*durationFlag)(&drill.Patience), "timeout", "how long to wait for Slack to take each message")
 	return cmd
 }
 

@@ -21,7 +21,8 @@ func (f *sourceFlag) add(cmd *cobra.Command) {
 }
 
 // open returns the events, and what closes them. A file needs no config.
-func (f *sourceFlag) open(cmd *cobra.Command, g *globals) (history.Source, func(), error) {
+// queues are the names that the user asks for.
+func (f *sourceFlag) open(cmd *cobra.Command, g *globals, queues ...string) (history.Source, func(), error) {
 	warn := func(text string) { remark(cmd, text) }
 	if f.file != "" {
 		file, err := history.OpenFile(cmd.Context(), f.file, cmd.InOrStdin(), warn)
@@ -30,7 +31,7 @@ func (f *sourceFlag) open(cmd *cobra.Command, g *globals) (history.Source, func(
 		}
 		return file, file.Close, nil
 	}
-	conn, err := openStream(cmd, g)
+	conn, err := openStream(cmd, g, queues...)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -42,10 +43,16 @@ func (f *sourceFlag) open(cmd *cobra.Command, g *globals) (history.Source, func(
 	return store, conn.Close, nil
 }
 
-func openStream(cmd *cobra.Command, g *globals) (*stream.Conn, error) {
+func openStream(cmd *cobra.Command, g *globals, queues ...string) (*stream.Conn, error) {
 	cfg, err := g.load()
 	if err != nil {
 		return nil, err
+	}
+	for _, queue := range queues {
+		// No error, since a queue's events outlast its place in the config.
+		if unlisted := checkListed(cfg, queue); unlisted != nil {
+			remark(cmd, unlisted.Error())
+		}
 	}
 	return stream.Open(cmd.Context(), cfg)
 }
@@ -56,12 +63,13 @@ type filterFlags struct {
 	queues                 []string
 }
 
-func (f *filterFlags) add(cmd *cobra.Command) {
+func (f *filterFlags) add(cmd *cobra.Command, g *globals) {
 	flags := cmd.Flags()
 	flags.StringVar(&f.since, "since", "", "from this `TIME` on: a duration ago (90m, 7d), a date (UTC) or RFC 3339")
 	flags.StringVar(&f.until, "until", "", "up to and including this `TIME`, written like --since")
 	flags.StringSliceVar(&f.queues, "queue", nil, "only the queue with this `NAME`; may be repeated")
 	flags.StringVar(&f.incident, "incident", "", "only the incident with this `ID`")
+	completeFlag(cmd, "queue", g.completeQueues)
 }
 
 func (f *filterFlags) filter() (filter history.Filter, err error) {

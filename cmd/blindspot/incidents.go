@@ -26,7 +26,7 @@ that it reached. --since and --until select those that were open at any time bet
 			if err != nil {
 				return err
 			}
-			source, closeSource, err := from.open(cmd, g)
+			source, closeSource, err := from.open(cmd, g, filter.Queues...)
 			if err != nil {
 				return err
 			}
@@ -54,7 +54,7 @@ that it reached. --since and --until select those that were open at any time bet
 		},
 	}
 	from.add(cmd)
-	selection.add(cmd)
+	selection.add(cmd, g)
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print each incident as JSON on a line")
 	return cmd
 }

@@ -88,6 +88,8 @@ func TestBadUsageExitsWith2(t *testing.T) {
 		"Did you mean":             {"chek"},
 		"blindspot check --help":   {"check", "--jsn"},
 		"no-such.yaml":             {"check", "--config", "no-such.yaml"},
+		"not a duration":           {"silence", "jobs", "--for", "1y"},
+		"from 1s to 30d":           {"silence", "jobs", "--for", "5w"},
 		"not both":                 {"check", "--config", "x.yaml", "--table", "jobs"},
 		"--log-format takes text":  {"run", "--log-format", "xml"},
 		"--worker-url or --worker": {"check", "--table", "jobs", "--pending", "true"},

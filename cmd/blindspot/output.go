@@ -2,30 +2,62 @@ package main
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"time"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/time/rate"
 
+	"github.com/blindspot-pg/blindspot/internal/config"
 	"github.com/blindspot-pg/blindspot/internal/plain"
 )
 
 // outcome gathers what decides the exit status of a command that goes through several queues.
-type outcome struct{ mistake, finding, unknown bool }
+type outcome struct {
+	finding, unknown bool
 
-func (o *outcome) addMistake(cmd *cobra.Command, err error) {
-	if err != nil {
-		o.mistake = true
-		cmd.PrintErrln("blindspot:", plain.Lines(err.Error()))
-	}
+	mistakes []*mistake
+	byText   map[string]*mistake
 }
 
-func (o *outcome) status() error {
+// mistake is an error as the first queue had it, and the other queues that have it too.
+type mistake struct {
+	err    error
+	others []string
+}
+
+func (o *outcome) addMistake(err error) {
+	if err == nil {
+		return
+	}
+	text, queue := err.Error(), ""
+	if located, ok := errors.AsType[*config.QueueError](err); ok {
+		text, queue = located.Err.Error(), located.Queue
+	}
+	if same := o.byText[text]; same != nil && queue != "" {
+		same.others = append(same.others, queue)
+		return
+	}
+	if o.byText == nil {
+		o.byText = map[string]*mistake{}
+	}
+	o.byText[text] = &mistake{err: err}
+	o.mistakes = append(o.mistakes, o.byText[text])
+}
+
+// finish prints each mistake once, and returns the exit status.
+func (o *outcome) finish(cmd *cobra.Command) error {
+	for _, m := range o.mistakes {
+		cmd.PrintErrln("blindspot:", plain.Lines(m.err.Error()))
+		if len(m.others) > 0 {
+			remark(cmd, fmt.Sprintf("the same goes for %s: %s", plain.Count(int64(len(m.others)), "other queue"), someOf(m.others)))
+		}
+	}
 	switch {
-	case o.finding && !o.mistake:
+	case o.finding && len(o.mistakes) == 0:
 		return exitStatus(exitFinding)
-	case o.mistake || o.unknown:
+	case len(o.mistakes) > 0 || o.unknown:
 		return exitStatus(exitCannotTell)
 	}
 	return nil

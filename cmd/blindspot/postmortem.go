@@ -44,5 +44,6 @@ Without INCIDENT it takes the one that opened last, and a drill only if there is
 	}
 	from.add(cmd)
 	cmd.Flags().StringVar(&format, "format", "md", "`FORMAT` of the report: md, or html for one self-contained page")
+	completeFlag(cmd, "format", oneOf("md", "html"))
 	return cmd
 }

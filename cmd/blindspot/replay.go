@@ -37,7 +37,7 @@ What --json prints can be kept, and read back with --file.`,
 		RunE: func(cmd *cobra.Command, _ []string) error { return f.run(cmd, g) },
 	}
 	f.source.add(cmd)
-	f.selection.add(cmd)
+	f.selection.add(cmd, g)
 	cmd.Flags().BoolVarP(&f.follow, "follow", "f", false, "go on to print new events as they are stored")
 	cmd.Flags().BoolVar(&f.publish, "publish", false, "also publish the events on blindspot-replay.>, which never reaches Slack")
 	cmd.Flags().BoolVar(&f.asJSON, "json", false, "print each whole event on a line")
@@ -52,7 +52,7 @@ func (f *replayFlags) run(cmd *cobra.Command, g *globals) error {
 	if err != nil {
 		return err
 	}
-	source, closeSource, err := f.source.open(cmd, g)
+	source, closeSource, err := f.source.open(cmd, g, filter.Queues...)
 	if err != nil {
 		return err
 	}

@@ -40,6 +40,9 @@ on with that queue as unknown.`,
 	cmd.Flags().StringVar(&only, "only", "", "run one `HALF`, detector or notifier, against an outside NATS")
 	cmd.Flags().StringVar(&format, "log-format", "text", "`FORMAT` of the logs: text (key=value) or json")
 	cmd.Flags().StringVar(&level, "log-level", "info", "least `LEVEL` to log: debug, info, warn or error")
+	completeFlag(cmd, "only", oneOf(pipeline.Detector, pipeline.Notifier))
+	completeFlag(cmd, "log-format", oneOf("text", "json"))
+	completeFlag(cmd, "log-level", oneOf("debug", "info", "warn", "error"))
 	return cmd
 }
 

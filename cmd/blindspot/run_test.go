@@ -67,11 +67,16 @@ func TestAHiddenJobBecomesAnEventAndAnAlert(t *testing.T) {
 	bed.Exec(t, pipelinetest.Hide+"insert into jobs (tenant) values ('private-tenant')")
 	awaitSlack(t, slack, "own_jobs")
 	blindspot(t, "status", config).expect(t, exitFinding, "blind", "arriving")
+	if status := blindspot(t, "status", "--json", config).stdout; strings.Contains(status, "silenced") {
+		t.Errorf("nothing is silenced, yet: %s", status)
+	}
 	blindspot(t, "check", "--keys", config).expect(t, exitFinding, "1 of 1 pending job hidden from worker", "Hidden jobs of jobs (id):\n      1\n")
 
 	bed.Exec(t, "create policy workers on jobs to worker using (true)")
 	awaitSlack(t, slack, "recovered after")
-	blindspot(t, "silence", "jobs", "--for", "1h", config).expect(t, 0)
+	blindspot(t, "silence", "jobs", "--for", "1d", config).expect(t, 0, "silenced for 1 d")
+	blindspot(t, "status", config).expect(t, 0, "SILENCED", " left")
+	blindspot(t, "status", "--json", config).expect(t, 0, `"silenced_until":"`)
 	blindspot(t, "silence", "--list", config).expect(t, 0, "jobs")
 	blindspot(t, "silence", "jbos", "--for", "1h", config).expect(t, exitCannotTell, "jbos")
 	if status := run.Stop(); status != 0 {
@@ -79,6 +84,8 @@ func TestAHiddenJobBecomesAnEventAndAnAlert(t *testing.T) {
 	}
 
 	blindspot(t, "replay", config).expect(t, 0, "found by notice", "own_jobs", "resolved")
+	blindspot(t, "replay", "--queue", "JOBS", config).expect(t, 0, `no queue "JOBS"; it lists jobs`, "no stored event matches")
+	blindspot(t, "incidents", "--queue", "jbos", config).expect(t, 0, `no queue "jbos"; it lists jobs`)
 	blindspot(t, "incidents", config).expect(t, 0, "policy_filter")
 	kept := blindspot(t, "replay", "--json", config).expect(t, 0).stdout
 	for line := range strings.Lines(kept) {

@@ -24,7 +24,7 @@ const (
 )
 
 func newSilenceCommand(g *globals) *cobra.Command {
-	var length time.Duration
+	length := time.Hour
 	var list, lift bool
 	cmd := &cobra.Command{
 		Use:   "silence QUEUE",
@@ -43,10 +43,11 @@ A new silence replaces the queue's old one.`,
 			case !list && len(args) != 1:
 				return errors.New("name one queue, as in `blindspot silence jobs --for 1h`, or give --list")
 			case length < time.Second || length > maxSilence:
-				return errors.New("--for must be from 1s to 720h")
+				return errors.New("--for must be from 1s to 30d")
 			}
 			return nil
 		},
+		ValidArgsFunction: g.completeQueues,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			cfg, err := g.load()
 			if err != nil {
@@ -58,7 +59,7 @@ A new silence replaces the queue's old one.`,
 			}
 			defer conn.Close()
 			if list {
-				return listSilences(cmd.Context(), conn, cmd.OutOrStdout())
+				return listSilences(cmd.Context(), cfg, conn, cmd.OutOrStdout())
 			}
 			if lift {
 				length = 0
@@ -71,7 +72,7 @@ A new silence replaces the queue's old one.`,
 			return err
 		},
 	}
-	cmd.Flags().DurationVar(&length, "for", time.Hour, "how long, such as 30m or 48h")
+	cmd.Flags().Var((*durationFlag)(&length), "for", "how long, such as 30m, 12h or 2d")
 	cmd.Flags().BoolVar(&list, "list", false, "list the silences in force")
 	cmd.Flags().BoolVar(&lift, "lift", false, "end the queue's silence now")
 	cmd.MarkFlagsMutuallyExclusive("for", "list", "lift")
@@ -102,8 +103,8 @@ func setSilence(ctx context.Context, cfg *config.Config, conn *stream.Conn, queu
 	return fmt.Sprintf("Queue %s was not silenced.", queue), err
 }
 
-func listSilences(ctx context.Context, conn *stream.Conn, out io.Writer) error {
-	silences, err := notifier.Silences(ctx, conn)
+func listSilences(ctx context.Context, cfg *config.Config, conn *stream.Conn, out io.Writer) error {
+	silences, err := notifier.Silences(ctx, cfg, conn)
 	if err != nil {
 		return err
 	}
@@ -118,23 +119,4 @@ func listSilences(ctx context.Context, conn *stream.Conn, out io.Writer) error {
 		_, _ = fmt.Fprintf(table, "%s\t%s\t%s\n", plain.Line(queue), until.Local().Format(silenceTime), plain.Duration(time.Until(until)))
 	}
 	return table.Flush()
-}
-
-// checkListed returns an error that names the config's queues, unless queue is one of them.
-func checkListed(cfg *config.Config, queue string) error {
-	const shown = 20
-	var names []string
-	for _, q := range cfg.Queues {
-		if q.Name == queue {
-			return nil
-		}
-		names = append(names, q.Name)
-	}
-	switch {
-	case len(names) == 0:
-		names = []string{"none"}
-	case len(names) > shown:
-		names = append(names[:shown], fmt.Sprintf("%d more", len(names)-shown))
-	}
-	return fmt.Errorf("there is no queue %q; the config lists %s", queue, plain.List(names))
 }

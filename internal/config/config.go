@@ -2,6 +2,7 @@
 package config
 
 import (
+	"cmp"
 	"fmt"
 	"time"
 
@@ -50,16 +51,27 @@ type Queue struct {
 	places map[string]string
 }
 
-// Errorf returns an error about one of the queue's keys, such as "pending",
+// QueueError is what is wrong with one of a queue's keys.
+type QueueError struct {
+	Place string // "file:line", if there is a file
+	Queue string
+	Err   error // starts with the key
+}
+
+func (e *QueueError) Error() string {
+	text := fmt.Sprintf("queue %s: %v", e.Queue, e.Err)
+	if e.Place == "" {
+		return text
+	}
+	return e.Place + ": " + text
+}
+
+func (e *QueueError) Unwrap() error { return e.Err }
+
+// Errorf returns a *QueueError about one of the queue's keys, such as "pending",
 // "worker.role" or "database", that starts with the key's file and line.
 func (q Queue) Errorf(key, format string, args ...any) error {
-	err := fmt.Errorf("queue %s: %s: %w", q.Name, key, fmt.Errorf(format, args...))
-	for _, k := range []string{key, ""} {
-		if place := q.places[k]; place != "" {
-			return fmt.Errorf("%s: %w", place, err)
-		}
-	}
-	return err
+	return &QueueError{Place: cmp.Or(q.places[key], q.places[""]), Queue: q.Name, Err: fmt.Errorf("%s: %w", key, fmt.Errorf(format, args...))}
 }
 
 // Worker is how to act as the worker. Exactly one of URL and Role is set.

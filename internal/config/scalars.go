@@ -1,6 +1,7 @@
 package config
 
 import (
+	"errors"
 	"math"
 	"net/url"
 	"os"
@@ -141,19 +142,33 @@ func sum(text string, units map[string]float64) (total float64, ok bool) {
 	}
 }
 
+var errNotDuration = errors.New("not a duration; write a number with its unit, such as 250ms, 10s, 5m, 2h or 90d")
+
+// ParseDuration reads a duration as the file and every flag take it: 90m, 1d12h, "2 weeks".
+func ParseDuration(text string) (time.Duration, error) {
+	text = strings.TrimSpace(text)
+	total, ok := sum(text, durationUnits)
+	switch {
+	case !ok && text != "0":
+		return 0, errNotDuration
+	case total >= math.MaxInt64:
+		return 0, errors.New("too long a time")
+	}
+	return time.Duration(total), nil
+}
+
 func (v value) duration(fallback, least, most time.Duration) time.Duration {
 	if !v.set() {
 		return fallback
 	}
-	text := v.text()
-	total, ok := sum(text, durationUnits)
+	d, err := ParseDuration(v.text())
 	switch {
-	case !ok && text != "0":
-		v.failf("is not a duration; write a number with its unit, such as 250ms, 10s, 5m, 2h or 90d")
-	case total < float64(least) || total > float64(most):
+	case errors.Is(err, errNotDuration):
+		v.failf("is %v", err)
+	case err != nil || d < least || d > most:
 		v.failf("must be from %s to %s", plain.Duration(least), plain.Duration(most))
 	}
-	return time.Duration(total)
+	return d
 }
 
 func (v value) size(fallback int64) int64 {

@@ -10,7 +10,6 @@ import (
 	"net/http/httptest"
 	"regexp"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -21,6 +20,7 @@ import (
 	"github.com/blindspot-pg/blindspot/internal/config"
 	"github.com/blindspot-pg/blindspot/internal/eventtest"
 	"github.com/blindspot-pg/blindspot/internal/health"
+	"github.com/blindspot-pg/blindspot/internal/logtest"
 	"github.com/blindspot-pg/blindspot/internal/stream/streamtest"
 	"github.com/blindspot-pg/blindspot/internal/throwaway/wait"
 )
@@ -54,20 +54,7 @@ func leading(beats ...event.Heartbeat) health.Report { return health.Report{Queu
 type process struct {
 	report  atomic.Pointer[health.Report]
 	reports atomic.Int64
-	mu      sync.Mutex
-	log     strings.Builder
-}
-
-func (p *process) Write(text []byte) (int, error) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return p.log.Write(text)
-}
-
-func (p *process) logged() string {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return p.log.String()
+	log     logtest.Buffer
 }
 
 func start(t *testing.T, cfg *config.Config, report health.Report) *process {
@@ -81,7 +68,7 @@ func start(t *testing.T, cfg *config.Config, report health.Report) *process {
 		done <- health.Serve(t.Context(), cfg, conn, func() health.Report {
 			p.reports.Add(1)
 			return *p.report.Load()
-		}, slog.New(slog.NewTextHandler(p, nil)))
+		}, slog.New(slog.NewTextHandler(&p.log, nil)))
 	}()
 	t.Cleanup(func() { must(t, <-done) })
 	wait.For(t, "the subscription", func() bool { return conn.NATS.NumSubscriptions() > before && conn.NATS.Flush() == nil })
@@ -91,8 +78,8 @@ func start(t *testing.T, cfg *config.Config, report health.Report) *process {
 func (p *process) get(t *testing.T, path string) (int, string) {
 	t.Helper()
 	address := regexp.MustCompile(`127\.0\.0\.1:\d+`)
-	wait.For(t, "the address", func() bool { return address.MatchString(p.logged()) })
-	request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, "http://"+address.FindString(p.logged())+path, nil)
+	wait.For(t, "the address", func() bool { return address.MatchString(p.log.String()) })
+	request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, "http://"+address.FindString(p.log.String())+path, nil)
 	must(t, err)
 	response, err := http.DefaultClient.Do(request)
 	must(t, err)
@@ -213,9 +200,9 @@ func TestAFailedPingIsLoggedWithoutTheURL(t *testing.T) {
 	cfg := newConfig(t, "jobs")
 	cfg.PingURL = config.Secret(service.URL + "/secret")
 	p := start(t, cfg, leading(beat("jobs", event.Idle)))
-	wait.For(t, "the warning", func() bool { return strings.Contains(p.logged(), "cannot call ping_url") })
-	if strings.Contains(p.logged(), "secret") {
-		t.Errorf("logged the URL: %s", p.logged())
+	wait.For(t, "the warning", func() bool { return strings.Contains(p.log.String(), "cannot call ping_url") })
+	if strings.Contains(p.log.String(), "secret") {
+		t.Errorf("logged the URL: %s", p.log.String())
 	}
 }
 

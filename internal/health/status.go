@@ -13,6 +13,7 @@ import (
 	"github.com/blindspot-pg/blindspot/event"
 	"github.com/blindspot-pg/blindspot/internal/config"
 	"github.com/blindspot-pg/blindspot/internal/stream"
+	"github.com/blindspot-pg/blindspot/notifier"
 )
 
 // Status is the whole installation at one moment.
@@ -30,6 +31,7 @@ type Queue struct {
 	event.Heartbeat
 	Watched       bool      `json:"watched"`
 	LastHeartbeat time.Time `json:"last_heartbeat,omitzero"` // when its detector answered
+	SilencedUntil time.Time `json:"silenced_until,omitzero"` // when it may be posted to Slack again
 	// LastStored is the last state event of a queue that is not known to be healthy.
 	LastStored *event.Event `json:"last_stored,omitempty"`
 }
@@ -85,10 +87,21 @@ func Survey(ctx context.Context, cfg *config.Config) (*Status, error) {
 		}
 	}
 	// What the processes said stands even when the stream cannot be read.
-	if err := status.addLastStored(ctx, conn); err != nil && !errors.Is(err, stream.ErrNoStore) {
-		status.Problems = append(status.Problems, fmt.Sprintf("The stored events cannot be read: %v.", err))
+	if err = status.addLastStored(ctx, conn); err == nil || errors.Is(err, stream.ErrNoStore) {
+		err = status.addSilences(ctx, cfg, conn)
+	}
+	if err != nil {
+		status.Problems = append(status.Problems, fmt.Sprintf("What NATS stores cannot be read: %v.", err))
 	}
 	return status, nil
+}
+
+func (s *Status) addSilences(ctx context.Context, cfg *config.Config, conn *stream.Conn) error {
+	silences, err := notifier.Silences(ctx, cfg, conn)
+	for name, queue := range s.byName {
+		queue.SilencedUntil = event.Timestamp(silences[name])
+	}
+	return err
 }
 
 func (s *Status) addLastStored(ctx context.Context, conn *stream.Conn) error {

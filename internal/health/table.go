@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"text/tabwriter"
 	"time"
@@ -18,9 +19,18 @@ func (s *Status) WriteTable(w io.Writer, colour history.Colour) error {
 	var page bytes.Buffer
 	table := tabwriter.NewWriter(&page, 0, 0, 2, ' ', 0)
 	// The heading is painted too, since tabwriter counts a colour's bytes as width.
-	fmt.Fprintf(table, "QUEUE\t%s\tFOR\tPENDING\tHIDDEN\tNOTICES\tLAST HEARTBEAT\n", colour.Paint("", "STATE"))
+	heading := "QUEUE\t" + colour.Paint("", "STATE") + "\tFOR\tPENDING\tHIDDEN\tNOTICES\tLAST HEARTBEAT"
+	anySilenced := slices.ContainsFunc(s.Queues, func(q Queue) bool { return !q.SilencedUntil.IsZero() })
+	if anySilenced {
+		heading += "\tSILENCED"
+	}
+	fmt.Fprintln(table, heading)
 	for _, queue := range s.Queues {
-		fmt.Fprintln(table, strings.Join(queue.cells(colour), "\t"))
+		cells := queue.cells(colour)
+		if anySilenced {
+			cells = append(cells, queue.silence())
+		}
+		fmt.Fprintln(table, strings.Join(cells, "\t"))
 	}
 	_ = table.Flush() // into a buffer
 	page.WriteByte('\n')
@@ -52,6 +62,13 @@ func (q Queue) cells(colour history.Colour) []string {
 		heartbeat += fmt.Sprintf("; last stored as %s %s", plain.Line(string(last.State.State)), ago(last.Time))
 	}
 	return []string{q.Queue, colour.Paint(event.Unknown, "not watched"), "-", "-", "-", "-", heartbeat}
+}
+
+func (q Queue) silence() string {
+	if q.SilencedUntil.IsZero() {
+		return "-"
+	}
+	return plain.Duration(time.Until(q.SilencedUntil)) + " left"
 }
 
 func ago(t time.Time) string { return plain.Duration(time.Since(t)) + " ago" }

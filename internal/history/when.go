@@ -2,16 +2,13 @@ package history
 
 import (
 	"errors"
-	"regexp"
-	"strconv"
 	"strings"
 	"time"
+
+	"github.com/blindspot-pg/blindspot/internal/config"
 )
 
-var (
-	leadingDays = regexp.MustCompile(`^(\d{1,4}(?:\.\d+)?)([dw])(.*)$`)
-	errWhen     = errors.New("write a duration (90m, 7d), a date (2027-01-02), a UTC time (2027-01-02 03:04) or RFC 3339 (2027-01-02T03:04:05+01:00)")
-)
+var errWhen = errors.New("write a duration (90m, 7d), a date (2027-01-02), a UTC time (2027-01-02 03:04) or RFC 3339 (2027-01-02T03:04:05+01:00)")
 
 // ParseTime reads a duration before now, a date or a time. Without a zone it is
 // UTC, as timelines print it. A date stands for its first instant, and next is
@@ -27,19 +24,10 @@ func ParseTime(text string, now time.Time) (first, next time.Time, err error) {
 			return at, at.Add(time.Nanosecond), nil
 		}
 	}
-	var days float64
-	text = strings.TrimPrefix(text, "-")
-	if parts := leadingDays.FindStringSubmatch(text); parts != nil {
-		days, _ = strconv.ParseFloat(parts[1], 64)
-		if parts[2] == "w" {
-			days *= 7
-		}
-		text = "0s" + parts[3]
-	}
-	rest, err := time.ParseDuration(text)
-	if err != nil || rest < 0 {
+	ago, err := config.ParseDuration(strings.TrimPrefix(text, "-"))
+	if err != nil {
 		return first, next, errWhen
 	}
-	at := now.Add(-time.Duration(days * 24 * float64(time.Hour))).Add(-rest)
+	at := now.Add(-ago)
 	return at, at.Add(time.Nanosecond), nil
 }

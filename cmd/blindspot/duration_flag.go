@@ -1,0 +1,21 @@
+package main
+
+import (
+	"time"
+
+	"github.com/blindspot-pg/blindspot/internal/config"
+	"github.com/blindspot-pg/blindspot/internal/plain"
+)
+
+// durationFlag takes a duration as the config does, days and weeks included.
+type durationFlag time.Duration
+
+func (f *durationFlag) Set(text string) error {
+	d, err := config.ParseDuration(text)
+	*f = durationFlag(d)
+	return err
+}
+
+func (f *durationFlag) String() string { return plain.Duration(time.Duration(*f)) }
+
+func (*durationFlag) Type() string { return "DURATION" }

@@ -1,0 +1,36 @@
+package main
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/blindspot-pg/blindspot/internal/config"
+	"github.com/blindspot-pg/blindspot/internal/plain"
+)
+
+func queueNames(cfg *config.Config) (names []string) {
+	for _, queue := range cfg.Queues {
+		names = append(names, queue.Name)
+	}
+	return names
+}
+
+// checkListed returns an error that names the config's queues, unless queue is one of them.
+func checkListed(cfg *config.Config, queue string) error {
+	if names := queueNames(cfg); !slices.Contains(names, queue) {
+		return fmt.Errorf("the config has no queue %q; it lists %s", queue, someOf(names))
+	}
+	return nil
+}
+
+// someOf lists the first few names.
+func someOf(names []string) string {
+	const shown = 20
+	switch {
+	case len(names) == 0:
+		return "none"
+	case len(names) > shown:
+		names = append(slices.Clone(names[:shown]), plain.Number(int64(len(names)-shown))+" more")
+	}
+	return plain.List(names)
+}
