@@ -1,0 +1,124 @@
+//go:build faults && linux
+
+// Package faults holds blindspot to its promises while the processes around it,
+// and its own, are killed, frozen and cut off. docs/guarantees.md has the commands.
+package faults
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"os"
+	"os/exec"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/blindspot-pg/blindspot/internal/throwaway/pgtest"
+	"github.com/blindspot-pg/blindspot/internal/throwaway/program"
+)
+
+var (
+	seed       = flag.Uint64("seed", 1, "seed of the random faults and policy changes")
+	faultCount = flag.Int("faults", 30, "number of random faults, over all layouts")
+	soakFor    = flag.Duration("soak", time.Minute, "length of the soak")
+	keepDir    = flag.String("keep", "", "directory that gets the logs, events and Slack messages of each failed test")
+)
+
+// patience bounds every wait. It is no promise: those are checked by within.
+const patience = 2 * time.Minute
+
+func TestMain(m *testing.M) {
+	if len(os.Args) > 1 && os.Args[1] == natsCommand {
+		serveNATS(os.Args[2:])
+		return
+	}
+	go meterStalls()
+	pgtest.Main(m)
+}
+
+// blindspot is the path of the program, built once. The file is deleted and kept
+// open, so that nothing is left of it however this process ends.
+var blindspot = sync.OnceValues(func() (string, error) {
+	dir, err := os.MkdirTemp("", "blindspot-faults-")
+	if err != nil {
+		return "", err
+	}
+	defer os.RemoveAll(dir)
+	path, err := program.Build(context.Background(), dir)
+	if err != nil {
+		return "", err
+	}
+	file, err := syscall.Open(path, syscall.O_RDONLY|syscall.O_CLOEXEC, 0)
+	return fmt.Sprintf("/proc/%d/fd/%d", os.Getpid(), file), err
+})
+
+// spawn starts a process that ends with the test, or with this process.
+func spawn(t *testing.T, path string, args ...string) *program.Process {
+	t.Helper()
+	cmd := exec.Command(path, args...)
+	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	process, err := program.Start(cmd)
+	must(t, err)
+	t.Cleanup(process.Kill)
+	return process
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// eventually reports whether cond came true before ctx or patience ended.
+func eventually(ctx context.Context, cond func() bool) bool {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	for wait := 10 * time.Millisecond; !cond(); wait = min(2*wait, 100*time.Millisecond) {
+		if !pause(ctx, wait) {
+			return false
+		}
+	}
+	return true
+}
+
+// pause reports whether the time passed before ctx ended.
+func pause(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
+
+// stalled sums the time for which this process was kept from running.
+var stalled atomic.Int64
+
+func meterStalls() {
+	const nap = 20 * time.Millisecond
+	for {
+		start := time.Now()
+		time.Sleep(nap)
+		if late := time.Since(start) - nap; late > nap/4 {
+			stalled.Add(int64(late))
+		}
+	}
+}
+
+// within holds do to a promised time, to which it adds what a busy machine took away.
+func within(t *testing.T, promised time.Duration, what string, do func()) {
+	t.Helper()
+	start, before := time.Now(), stalled.Load()
+	do()
+	took, stall := time.Since(start), time.Duration(stalled.Load()-before)
+	verdict := fmt.Sprintf("%s took %s (limit %s, machine stalled %s)", what, took.Round(time.Millisecond), promised, stall.Round(time.Millisecond))
+	if took > promised+stall {
+		t.Error(verdict)
+	} else {
+		t.Log(verdict)
+	}
+}
