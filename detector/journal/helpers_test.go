@@ -201,7 +201,7 @@ func stored(t testing.TB, conn *stream.Conn, queue string) (events []event.Event
 			var message *jetstream.RawStreamMsg
 			if message, err = s.GetMsg(ctx, next, jetstream.WithGetMsgSubject("blindspot.*."+queue)); err == nil {
 				next = message.Sequence + 1
-				if e, err := event.Parse(message.Data); err == nil && (e.State == nil || !e.State.Drill) {
+				if e, err := event.Parse(message.Data); err == nil && (e.State == nil || !e.State.Drill && e.State.State != "") {
 					events = append(events, e)
 				}
 			}

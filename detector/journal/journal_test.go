@@ -186,8 +186,10 @@ func TestDrillsAndJunkAreNotHistory(t *testing.T) {
 			drill := event.State{Queue: "drill", State: blind, Incident: "d", Phase: event.Opened, Drill: true}
 			must(t, p.conn.Publish(t.Context(), event.NewState("", time.Now(), drill)))
 		}
-		_, err := p.conn.JS.Publish(t.Context(), "blindspot.state.drill", []byte("junk"))
-		must(t, err)
+		for _, junk := range []string{"junk", `{"specversion":"1.0","id":"x","type":"blindspot.state.v1","subject":"drill","data":{}}`} {
+			_, err := p.conn.JS.Publish(t.Context(), "blindspot.state.drill", []byte(junk))
+			must(t, err)
+		}
 	}
 	p.stop()
 	must(t, os.RemoveAll(filepath.Join(cfg.DataDir, "detector")))

@@ -13,11 +13,11 @@ import (
 // reconcile brings the outbox into line with the stream, which is the truth.
 func (j *Journal) reconcile(ctx context.Context, l link, q *queue) error {
 	states, changes := j.conn.Subjects.State(q.name), j.conn.Subjects.Change(q.name)
-	state, stateHead, err := lastEvent(ctx, l.stream, states, func(e event.Event) bool { return e.State != nil && !e.State.Drill })
+	state, stateHead, err := lastEvent(ctx, l.stream, states, func(e event.Event) bool { return e.Queue == q.name && isVerdict(e) })
 	if err != nil {
 		return err
 	}
-	change, changeHead, err := lastEvent(ctx, l.stream, changes, func(e event.Event) bool { return e.Change != nil })
+	change, changeHead, err := lastEvent(ctx, l.stream, changes, func(e event.Event) bool { return e.Queue == q.name && e.Change != nil })
 	if err != nil {
 		return err
 	}
@@ -41,6 +41,11 @@ func (j *Journal) reconcile(ctx context.Context, l link, q *queue) error {
 	q.noteUnsaved()
 	signal(q.changed)
 	return nil
+}
+
+// isVerdict tells a detector's state from a drill, and from what else anybody may publish.
+func isVerdict(e event.Event) bool {
+	return e.State != nil && !e.State.Drill && e.State.Seq > 0 && e.State.State != "" && !e.Time.IsZero()
 }
 
 // adoptHistory goes on from events that the outbox did not know of. It ends the

@@ -5,6 +5,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/blindspot-pg/blindspot/detector/incident"
 	"github.com/blindspot-pg/blindspot/event"
 )
 
@@ -14,15 +15,8 @@ func (j *Journal) addRemoval(q *queue) {
 	if last == nil || last.State.Removed {
 		return
 	}
-	now, before := event.Timestamp(time.Now()), last.State
-	state := event.State{
-		Queue: q.name, Table: before.Table, Role: before.Role,
-		State: event.Unknown, Previous: before.State, Since: now,
-		FoundBy: event.BySweep, Canary: event.Unproven, Removed: true,
-	}
-	if before.Open() {
-		state.Incident, state.Phase, state.OpenedAt = before.Incident, event.Resolved, before.OpenedAt
-	}
+	now := time.Now()
+	state := incident.Removal(last.State, now)
 	j.log.Info("the queue is no longer in the config", "queue", q.name, "ends_incident", state.Incident)
 	j.add(q, nil, event.NewState(last.Source, now, state))
 }
