@@ -40,6 +40,7 @@ func serveNATS(args []string) {
 type broker struct {
 	t                     *testing.T
 	name, address, config string
+	disk                  disk
 	*program.Process
 }
 
@@ -51,16 +52,15 @@ func freeAddress(t *testing.T) string {
 }
 
 // startBrokers starts a server, or a cluster of several.
-func startBrokers(t *testing.T, count int) (brokers []*broker) {
+func startBrokers(t *testing.T, count int, smallDisks bool) (brokers []*broker) {
 	t.Helper()
 	var routes []string
 	for range count {
 		routes = append(routes, freeAddress(t))
 	}
 	for i, route := range routes {
-		dir := t.TempDir()
-		b := &broker{t: t, name: fmt.Sprint("node", i), address: freeAddress(t), config: dir + "/nats.conf"}
-		text := fmt.Sprintf("server_name: %s\nlisten: %q\njetstream {store_dir: %q, max_file_store: 100GB}\n", b.name, b.address, dir)
+		b := &broker{t: t, name: fmt.Sprint("node", i), address: freeAddress(t), config: t.TempDir() + "/nats.conf", disk: newDisk(t, smallDisks)}
+		text := fmt.Sprintf("server_name: %s\nlisten: %q\njetstream {store_dir: %q, max_file_store: 100GB}\n", b.name, b.address, b.disk.dir)
 		if count > 1 {
 			// Unadvertised, so that clients cannot go round their proxies.
 			text += fmt.Sprintf("cluster {name: faults, listen: %q, no_advertise: true, routes: [\"nats://%s\"]}\n",

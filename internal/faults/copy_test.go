@@ -17,11 +17,12 @@ import (
 
 // instance is one copy of `blindspot run`, through all its restarts.
 type instance struct {
-	rig                   *rig
-	config, dataDir, http string
-	args                  []string
-	links                 []*proxy // to each NATS server
-	lives                 []*program.Process
+	rig          *rig
+	config, http string
+	disk         disk
+	args         []string
+	links        []*proxy // to each NATS server
+	lives        []*program.Process
 	*program.Process
 }
 

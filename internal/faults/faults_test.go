@@ -8,11 +8,9 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
-	"golang.org/x/sys/unix"
 
 	"github.com/blindspot-pg/blindspot/internal/slackfake"
 	"github.com/blindspot-pg/blindspot/internal/throwaway"
-	"github.com/blindspot-pg/blindspot/internal/throwaway/program"
 )
 
 // Each fault begins when it is called, and returns what heals it.
@@ -38,20 +36,6 @@ func (c *instance) cutOffFromNATS() (heal func()) {
 		heals = append(heals, link.halfOpen())
 	}
 	return all(heals...)
-}
-
-// fillDisk makes every write to a file fail, by a limit that needs no privilege.
-func (r *rig) fillDisk(process *program.Process) (heal func()) {
-	var roomy unix.Rlimit
-	must(r.t, unix.Prlimit(process.PID(), unix.RLIMIT_FSIZE, nil, &roomy))
-	must(r.t, unix.Prlimit(process.PID(), unix.RLIMIT_FSIZE, &unix.Rlimit{Max: roomy.Max}, nil))
-	return func() { must(r.t, unix.Prlimit(process.PID(), unix.RLIMIT_FSIZE, &roomy, nil)) }
-}
-
-// fillNATSDisk ends with a restart, which JetStream needs after a failed write.
-func (r *rig) fillNATSDisk() (heal func()) {
-	b := r.store.leader()
-	return all(r.fillDisk(b.Process), func() { b.Stop() }, b.start)
 }
 
 func (b *broker) kill() (heal func()) {

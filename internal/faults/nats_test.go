@@ -13,14 +13,15 @@ import (
 // takeover is the longest that a standby may take to carry on.
 const takeover = 10 * time.Second
 
-// unstoredIncident has a copy see a whole incident that NATS cannot take.
+// unstoredIncident has a copy see a whole incident that NATS cannot take. That
+// may not be the first: a full disk still has room in a file's last page.
 func (r *rig) unstoredIncident(c *instance) {
-	var mend func()
-	r.awaitObserved(c, jobs, event.Opened, func() { mend = r.lockOut(jobs, hideAll) })
-	r.awaitObserved(c, jobs, event.Resolved, mend)
-	r.await("the outage to show in /healthz and /metrics", func() bool {
+	r.await("an incident to wait, and /healthz to show that", func() bool {
+		var mend func()
+		r.awaitObserved(c, jobs, event.Opened, func() { mend = r.lockOut(jobs, hideAll) })
+		r.awaitObserved(c, jobs, event.Resolved, mend)
 		m := c.metrics()
-		return m["blindspot_unstored_events"] >= 2 && m["blindspot_healthy"] == 0
+		return m["blindspot_unstored_events"] >= 4 && m["blindspot_healthy"] == 0 // two changes and two states
 	})
 }
 
@@ -46,7 +47,7 @@ func TestIncidentsAndAKillWhileNATSIsDown(t *testing.T) {
 }
 
 func TestNATSDiskFull(t *testing.T) {
-	r := start(t, layout{brokers: 1})
+	r := start(t, layout{brokers: 1, smallDisks: true})
 	c, heal := r.copies[0], r.fillNATSDisk()
 	r.unstoredIncident(c)
 	c.kill()()
@@ -55,8 +56,8 @@ func TestNATSDiskFull(t *testing.T) {
 }
 
 func TestEmbeddedNATSDiskFull(t *testing.T) {
-	r := start(t, layout{})
-	heal := r.fillDisk(r.copies[0].Process)
+	r := start(t, layout{smallDisks: true})
+	heal := r.copies[0].fillDisk()
 	r.unstoredIncident(r.copies[0])
 	heal()
 	r.audit()

@@ -115,7 +115,8 @@ func (r *rig) checkVerdicts(states []event.Event) {
 }
 
 // checkNothingLost finds each logged event in the stream. A copy may yield one
-// to another copy, if the stream then says the same or has a gap for that time.
+// to another copy, if the stream then says the same or has a gap for that time,
+// or if the other need not have seen it.
 func (r *rig) checkNothingLost(observed []observation, events []event.Event) (yielded int) {
 	if len(observed) == 0 {
 		r.t.Error("no state was logged")
@@ -123,13 +124,21 @@ func (r *rig) checkNothingLost(observed []observation, events []event.Event) (yi
 	for _, o := range observed {
 		switch {
 		case slices.ContainsFunc(events, func(e event.Event) bool { return e.ID == o.ID }):
-		case len(r.copies) > 1 && accountedFor(o, r.store.states(o.Queue)):
+		case len(r.copies) > 1 && (accountedFor(o, r.store.states(o.Queue)) || r.fleeting(o)):
 			yielded++
 		default:
 			r.t.Errorf("%s: %s was logged as %s (%s, id %q), and that is not stored", clock(o.Time), o.Queue, o.State, o.Phase, o.ID)
 		}
 	}
 	return yielded
+}
+
+// fleeting reports whether one copy can see this while another does not: trouble
+// with its own connections, or a lockout that ends before a sweep has confirmed it.
+func (r *rig) fleeting(o observation) bool {
+	return o.State == event.Unknown || r.truth.any(func(w window) bool {
+		return w.queue == o.Queue && w.state == o.State && w.mending.Sub(w.committed) < 3*interval && o.Time.Sub(w.sent).Abs() < probeTimeout+3*interval
+	})
 }
 
 func accountedFor(o observation, states []event.Event) bool {

@@ -57,7 +57,7 @@ func (r *rig) catalogue(c *instance, random *rand.Rand) []fault {
 		{"blindspot killed", process, c.kill},
 		{"blindspot stopped", process, c.stop},
 		{"blindspot frozen", process, c.freeze},
-		{"blindspot's disk full", process, func() func() { return r.fillDisk(c.Process) }},
+		{"blindspot's disk full", process, c.fillDisk},
 		{"PostgreSQL restarted", postgres, r.db.restart},
 		{"PostgreSQL crashed", postgres, r.db.crash},
 		{"PostgreSQL failed over", postgres, r.db.failOver},

@@ -38,8 +38,9 @@ type layout struct {
 	copies  int      // default: one
 	queues  []string // besides jobs and control
 	// elsewhere are queues on a second PostgreSQL server.
-	elsewhere []string
-	route     route
+	elsewhere  []string
+	route      route
+	smallDisks bool
 }
 
 // route is how blindspot reaches PostgreSQL.
@@ -57,7 +58,7 @@ type rig struct {
 	t        *testing.T
 	binary   string
 	db, far  *database
-	route    route
+	layout   layout
 	standby  *throwaway.Postgres
 	queues   []string
 	brokers  []*broker
@@ -87,12 +88,12 @@ func prepare(t *testing.T, l layout) *rig {
 	t.Parallel()
 	binary, err := blindspot()
 	must(t, err)
-	r := &rig{t: t, binary: binary, db: newDatabase(t, append([]string{jobs, control}, l.queues...)...)}
-	r.queues, r.store, r.brokers = slices.Concat(r.db.queues, l.elsewhere), &store{rig: r}, startBrokers(t, l.brokers)
+	r := &rig{t: t, layout: l, binary: binary, db: newDatabase(t, append([]string{jobs, control}, l.queues...)...)}
+	r.queues, r.store, r.brokers = slices.Concat(r.db.queues, l.elsewhere), &store{rig: r}, startBrokers(t, l.brokers, l.smallDisks)
 	if l.elsewhere != nil {
 		r.far = newDatabase(t, l.elsewhere...)
 	}
-	if r.route = l.route; r.route == byMultiHost {
+	if l.route == byMultiHost {
 		r.standby = r.db.startStandby()
 	}
 	r.slack, err = slackfake.Start(slackfake.Options{})
@@ -131,7 +132,7 @@ type object = map[string]any
 
 func (r *rig) login(d *database, role string) string {
 	hosts, server := d.link.host(), d.primary.Load()
-	switch r.route {
+	switch r.layout.route {
 	case byTCP:
 		return server.TCPURL(role, throwaway.Superuser)
 	case bySocket:
@@ -165,9 +166,9 @@ func (r *rig) writeConfig(settings object) string {
 }
 
 func (r *rig) configure() *instance {
-	c := &instance{rig: r, dataDir: r.t.TempDir(), http: freeAddress(r.t)}
+	c := &instance{rig: r, disk: newDisk(r.t, r.layout.smallDisks), http: freeAddress(r.t)}
 	settings := object{
-		"data_dir": c.dataDir, "http": c.http, "queues": r.queueSettings(r.databases()...),
+		"data_dir": c.disk.dir, "http": c.http, "queues": r.queueSettings(r.databases()...),
 		"interval": interval.String(), "recover_after": "1s", "unknown_after": "3s",
 	}
 	var urls []string
