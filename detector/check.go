@@ -2,7 +2,6 @@ package detector
 
 import (
 	"context"
-	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -73,8 +72,8 @@ func (e *examiner) finalState(ctx context.Context, seen sighting) event.State {
 }
 
 func (e *examiner) wholePass(ctx context.Context, options CheckOptions) sighting {
-	start, pass := time.Now(), e.probe.NewPass()
-	defer func() { e.passCost = time.Since(start) }()
+	cost, pass := e.probe.Stopwatch(), e.probe.NewPass()
+	defer func() { e.passCost = cost() }()
 	for !pass.Result.Complete {
 		if err := pass.Step(ctx); err != nil {
 			return sight(probe.Result{}, err)

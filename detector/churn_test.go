@@ -94,7 +94,7 @@ func TestChurnRaisesNoFalseAlarm(t *testing.T) {
 
 	// It was looking all along, and still is.
 	bed.Exec(t, "insert into jobs (tenant) values ('')")
-	expectCounts(t, run.AwaitState(t, event.Blind), 1, 1)
+	expect(t, run.AwaitState(t, event.Blind), event.Blind, event.PolicyFilter)
 }
 
 func TestNoConsumerSkipsARowBecauseOfAProbe(t *testing.T) {

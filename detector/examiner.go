@@ -13,7 +13,9 @@ import (
 )
 
 const (
-	// quickPass is the most that a pass may cost for a second one to be the way to confirm it.
+	// cheapPass is the most that a pass may cost to be used where a few keys would
+	// do, and quickPass the most for an alert to wait for one.
+	cheapPass = 4 * time.Millisecond
 	quickPass = 200 * time.Millisecond
 	// busyPatience is how long a migration's lock may last before it is worth a word.
 	busyPatience = 3 * time.Second
@@ -89,12 +91,12 @@ func (e *examiner) look(ctx context.Context) sighting {
 	if e.passCost > quickPass {
 		return sight(e.probe.Glimpse(ctx))
 	}
-	start, pass := time.Now(), e.probe.NewPass()
+	cost, pass := e.probe.Stopwatch(), e.probe.NewPass()
 	for !pass.Result.Complete {
 		if err := pass.Step(ctx); err != nil {
 			return sight(probe.Result{}, err)
 		}
-		if took := time.Since(start); took > e.cfg.ProbeTimeout && pass.Result.Rules != nil {
+		if took := cost(); took > e.cfg.ProbeTimeout && pass.Result.Rules != nil {
 			e.passCost = took // the queue has grown
 			break
 		}
@@ -110,9 +112,16 @@ func (e *examiner) confirm(ctx context.Context, first sighting) sighting {
 	}
 	defer func() { e.troubleUntil = time.Now() }()
 	began, faults := first.at, 0
+	if first.Fault != nil && !first.Complete && e.passCost <= min(quickPass, e.cfg.Settle+quickPass/10) {
+		// There is time for whole counts while the fault settles.
+		if whole := e.look(ctx); whole.like(first) {
+			whole.HiddenKeys, whole.at = first.HiddenKeys, first.at
+			first = whole
+		}
+	}
 	for looks := 2; ; looks++ {
 		busy := first.failure != nil && first.failure.Busy
-		wait := e.cfg.Settle
+		wait := e.cfg.Settle - time.Since(first.at)
 		if busy {
 			wait = busyRetry
 		}
@@ -143,7 +152,7 @@ func (e *examiner) confirm(ctx context.Context, first sighting) sighting {
 // lookAgain makes the fresh look after an unhealthy one.
 func (e *examiner) lookAgain(ctx context.Context, first sighting) (second sighting, agrees bool) {
 	byRows := len(first.HiddenKeys) > 0 && !first.Fault.OnCanaryRow
-	if e.passCost > quickPass && byRows {
+	if e.passCost > cheapPass && byRows {
 		return e.lookUpAgain(ctx, first)
 	}
 	if second = e.look(ctx); !second.like(first) || !byRows || second.Status() == event.Blind && first.Status() == event.Blind {
@@ -160,7 +169,7 @@ func (e *examiner) lookAgain(ctx context.Context, first sighting) (second sighti
 	return second, sight(e.probe.LookUp(ctx, first.HiddenKeys)).like(first)
 }
 
-// lookUpAgain confirms hidden jobs in a table too large to cover again at once.
+// lookUpAgain confirms hidden jobs without covering the table again.
 func (e *examiner) lookUpAgain(ctx context.Context, first sighting) (sighting, bool) {
 	second := sight(e.probe.LookUp(ctx, first.HiddenKeys))
 	if !second.like(first) {

@@ -14,10 +14,12 @@ const (
 	burst      = 300 * time.Millisecond
 	// urgentInterval is the longest between sweeps while something is wrong.
 	urgentInterval = time.Second
-	// maxRest bounds the wait after a look that failed slowly.
+	// maxRest bounds the wait after any one look.
 	maxRest = 10 * time.Second
-	// mailEvery bounds the looks that a flood of notices can cause.
-	mailEvery = 20 * time.Millisecond
+	// Under a stream of notices the looks rest too, for they compete with the
+	// inserts; but a notice never waits longer than maxMailWait.
+	noticeRestFactor         = 50
+	minMailWait, maxMailWait = 20 * time.Millisecond, 100 * time.Millisecond
 	// firstFollowUp is just after the gate has opened again.
 	firstFollowUp = sql.Gate + 10*time.Millisecond
 )
@@ -38,13 +40,16 @@ type schedule struct {
 	// follow at growing distances, until the sweeps are as frequent.
 	followUpAt   time.Time
 	followUpWait time.Duration
-	followFrom   probe.Key
+	followUpRest time.Time
+	// followFrom is the noticed job that the next one starts from.
+	followFrom, lastNoticed probe.Key
 }
 
 // charge accounts for a step of a sweep.
 func (s *schedule) charge(now time.Time, cost time.Duration) {
 	if !s.hurry {
 		s.paidAt = later(s.paidAt, now.Add(-cost)).Add(restFactor * cost)
+		s.paidAt = earlier(s.paidAt, now.Add(restFactor*burst+maxRest))
 	}
 }
 
@@ -74,19 +79,30 @@ func (s *schedule) planSweep(now time.Time, interval time.Duration, deadlines ..
 	}
 }
 
+// answered plans the wait after mail whose looks had the given cost.
+func (s *schedule) answered(now time.Time, cost time.Duration, covered bool) {
+	s.mailAt = now.Add(min(max(noticeRestFactor*cost, minMailWait), maxMailWait))
+	if covered && !s.followUpAt.IsZero() {
+		// The next notice's look will do as well, if one comes.
+		s.followUpAt = later(s.followUpAt, s.mailAt.Add(firstFollowUp-sql.Gate))
+	}
+}
+
 // noticed plans the looks that follow a notice. covered says that the whole
 // table has just been looked at, which settles any follow-up that was due.
 func (s *schedule) noticed(now time.Time, first probe.Key, covered bool) {
-	if covered || s.followUpWait != firstFollowUp || s.followUpAt.IsZero() {
-		s.followUpAt, s.followFrom = now.Add(firstFollowUp), first
+	soonest := later(now.Add(firstFollowUp), s.followUpRest)
+	if covered || s.followUpAt.IsZero() {
+		s.followUpAt, s.followFrom = soonest, first
 	}
-	s.followUpWait = firstFollowUp
+	s.followUpAt, s.followUpWait, s.lastNoticed = earlier(s.followUpAt, soonest), firstFollowUp, first
 }
 
 // followedUp plans the next follow-up after one that had the given cost.
 func (s *schedule) followedUp(now time.Time, cost, interval time.Duration) {
-	s.followUpWait = max(3*s.followUpWait, 10*cost)
-	s.followUpAt = now.Add(s.followUpWait)
+	s.followUpRest = now.Add(min(noticeRestFactor*cost, urgentInterval))
+	s.followUpWait, s.followFrom = 3*s.followUpWait, s.lastNoticed
+	s.followUpAt = later(now.Add(s.followUpWait), s.followUpRest)
 	if s.followUpWait >= interval {
 		s.followUpAt = time.Time{}
 	}

@@ -10,12 +10,8 @@ import (
 	"github.com/blindspot-pg/blindspot/event"
 )
 
-const (
-	// cheapPass is the most that a pass may usually cost for it to be the answer to every notice.
-	cheapPass = 10 * time.Millisecond
-	// countsWait is the longest that an alert waits for the rest of a pass.
-	countsWait = time.Second
-)
+// countsWait is the longest that an alert waits for the rest of a pass that has found a fault.
+const countsWait = time.Second
 
 // shift is the looking that is done while this copy leads a queue.
 type shift struct {
@@ -78,6 +74,7 @@ func (s *shift) open(ctx context.Context, m mail) {
 	if m.sweep {
 		s.sweepAt = time.Time{}
 	}
+	cost := s.probe.Stopwatch()
 	// While something is wrong the sweeps are frequent, and more looks would add nothing.
 	if m.inserted && s.trouble == nil {
 		s.compare(ctx, m)
@@ -86,7 +83,7 @@ func (s *shift) open(ctx context.Context, m mail) {
 		s.hearMiss(ctx, *m.miss, m.missedAt)
 	}
 	if m.inserted || m.miss != nil {
-		s.mailAt = time.Now().Add(mailEvery)
+		s.answered(time.Now(), cost(), s.cheap())
 	}
 }
 
@@ -109,7 +106,7 @@ func (s *shift) compare(ctx context.Context, m mail) {
 
 // followUp looks for jobs whose notices the gate held back.
 func (s *shift) followUp(ctx context.Context) {
-	start := time.Now()
+	start, cost := time.Now(), s.probe.Stopwatch()
 	switch {
 	case s.trouble != nil:
 	case s.cheap():
@@ -120,17 +117,17 @@ func (s *shift) followUp(ctx context.Context) {
 		}
 		s.sweepAt = earlier(s.sweepAt, start.Add(urgentInterval))
 	}
-	s.followedUp(time.Now(), time.Since(start), s.cfg.Interval)
+	s.followedUp(time.Now(), cost(), s.cfg.Interval)
 }
 
 // step takes a sweep one look further.
 func (s *shift) step(ctx context.Context, foundBy event.Finder) {
-	start := time.Now()
+	start, stopwatch := time.Now(), s.probe.Stopwatch()
 	if s.pass == nil {
 		// After a notice the queue is known not to be quiet.
 		if foundBy == event.BySweep {
 			if result, same := s.probe.Glance(ctx); same {
-				s.charge(time.Now(), time.Since(start))
+				s.charge(time.Now(), stopwatch())
 				s.conclude(ctx, sight(result, nil), foundBy)
 				return
 			}
@@ -139,9 +136,9 @@ func (s *shift) step(ctx context.Context, foundBy event.Finder) {
 	}
 	pass := s.pass
 	err := pass.Step(ctx)
-	cost := time.Since(start)
+	cost := stopwatch()
 	s.passWork += cost
-	if foundBy == event.BySweep {
+	if foundBy == event.BySweep && err == nil {
 		s.charge(time.Now(), cost)
 	}
 

@@ -213,8 +213,10 @@ func (l *Listener) prove(ctx context.Context, conn *pg.Conn) error {
 }
 
 func (l *Listener) evictIfHung(ctx context.Context, conn *pg.Conn) error {
-	// The second covers a server that is stuck writing to a full socket.
-	_, err := l.ask(ctx, conn, pg.SQL("SELECT set_config('idle_session_timeout', $1, false), set_config('tcp_user_timeout', $1, false)", evictAfter))
+	// The second covers a server that is stuck writing to a full socket. The
+	// trigger, which does so for a Unix socket, knows the listener by the alias.
+	_, err := l.ask(ctx, conn, pg.SQL(
+		"SELECT set_config('idle_session_timeout', $1, false), set_config('tcp_user_timeout', $1, false) AS blindspot", evictAfter))
 	return err
 }
 

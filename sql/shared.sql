@@ -1,9 +1,22 @@
 -- trace_notify would show the channel to the caller, but for client_min_messages.
 CREATE OR REPLACE FUNCTION blindspot.send(notice json) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET client_min_messages = error AS {{.Body}}
+DECLARE
+    backlog float := pg_notification_queue_usage();
 BEGIN
-    -- A transaction that has notified cannot be prepared.
-    IF current_setting('max_prepared_transactions') = '0' OR notice ->> 'kind' = 'test' THEN
+    -- A hung listener is normally ended by its own time limits, but those do not
+    -- reach a server that is stuck writing to a full Unix socket.
+    IF backlog > 0.00001 THEN
+        BEGIN
+            PERFORM pg_terminate_backend(pid) FROM pg_stat_activity
+            WHERE usename = ANY ({{.WatcherNames}}) AND client_port = -1 AND query LIKE 'SELECT %blindspot%'
+              AND state = 'idle' AND wait_event = 'ClientWrite' AND state_change < clock_timestamp() - interval '20 s';
+        EXCEPTION WHEN OTHERS THEN
+            NULL;
+        END;
+    END IF;
+    -- A full queue fails commits, and a transaction that has notified cannot be prepared.
+    IF backlog < 0.01 AND (current_setting('max_prepared_transactions') = '0' OR notice ->> 'kind' = 'test') THEN
         PERFORM pg_notify(channel, notice::text) FROM blindspot.installation;
     END IF;
 END {{.Body}};

@@ -104,6 +104,25 @@ func (p *Probe) watcherLimits(rowSecurity bool) pg.Statement {
 
 func (p *Probe) workerLimits() pg.Statement { return pg.Fixed(limitsSQL, p.halfTimeout()) }
 
+// work bounds a use of the connections in hand by the probe timeout, and counts
+// the time until done is called.
+func (p *Probe) work(ctx context.Context) (_ context.Context, done func()) {
+	start := time.Now()
+	ctx, cancel := context.WithTimeout(ctx, p.timeout)
+	return ctx, func() {
+		cancel()
+		// Anything longer means that this process was not running.
+		p.worked += min(time.Since(start), p.timeout)
+	}
+}
+
+// Stopwatch returns a function that tells how long the probe has kept the
+// database at work since now. Waiting for a connection does not count.
+func (p *Probe) Stopwatch() func() time.Duration {
+	start := p.worked
+	return func() time.Duration { return p.worked - start }
+}
+
 var beginAsWatcher = pg.Fixed("BEGIN ISOLATION LEVEL READ COMMITTED READ ONLY")
 
 // asWatcher runs statements in a read-only transaction of one round trip. key
@@ -114,8 +133,8 @@ func (p *Probe) asWatcher(ctx context.Context, key string, statements ...pg.Stat
 		return nil, p.watcherError(err, key)
 	}
 	defer p.watcher.Release(conn)
-	ctx, cancel := context.WithTimeout(ctx, p.timeout)
-	defer cancel()
+	ctx, done := p.work(ctx)
+	defer done()
 	opening := []pg.Statement{beginAsWatcher, p.watcherLimits(p.plan.watcherBound)}
 	rows, err := conn.Run(ctx, slices.Concat(opening, statements, []pg.Statement{pg.Fixed("ROLLBACK")})...)
 	if err != nil {

@@ -23,10 +23,11 @@ type Error struct {
 	Busy bool
 	// CannotImitate is true when SET ROLE cannot stand in for the worker's login.
 	CannotImitate bool
-	// Slow is true when a time limit ran out.
+	// Slow is true when the look kept the server at work until a time limit ran out.
 	Slow bool
 
 	linkLost bool
+	waited   bool // for an answer that never came
 	// fromRules is true when the error may only be that of stale rules.
 	fromRules bool
 }
@@ -78,7 +79,8 @@ func (p *Probe) outage(err error, who string) error {
 		e.Slow = true
 	case errors.Is(err, context.DeadlineExceeded) || pgconn.Timeout(err):
 		e = cannotTell(event.Unreachable, "The database did not answer the %s within %s.", who, plain.Duration(p.timeout))
-		e.Slow, e.linkLost = true, true
+		// The watcher's few statements would have met the server's own limit first.
+		e.Slow, e.linkLost, e.waited = who == "worker", true, true
 	default:
 		e = cannotTell(event.Unreachable, "The %s's connection to the database failed: %s.", who, pg.Describe(err))
 		e.linkLost = true

@@ -24,9 +24,9 @@ func (p *Probe) Glance(ctx context.Context) (Result, bool) {
 		return Result{}, false
 	}
 	anyPending := pg.SQL("SELECT EXISTS (SELECT FROM " + p.plan.Table.Name + " WHERE " + pg.Condition(p.queue.Pending) + ")")
-	start := time.Now()
+	cost := p.Stopwatch()
 	rows, err := p.asWatcher(ctx, "pending", anyPending, p.plan.Recheck)
 	// The pass that follows meets any error again, and learns of a table that has grown slow.
 	same := err == nil && !rows[0].Bool(0) && rows[1].Text(0) == p.plan.Fingerprint
-	return p.quiet.result, same && time.Since(start) < troubledAfter
+	return p.quiet.result, same && cost() < troubledAfter
 }

@@ -135,8 +135,8 @@ func (p *Probe) inOneSnapshot(ctx context.Context, statement pg.Statement, key s
 	}
 	defer worker.close()
 
-	ctx, cancel := context.WithTimeout(ctx, p.timeout)
-	defer cancel()
+	ctx, done := p.work(ctx)
+	defer done()
 	// READ COMMITTED, so that the snapshot is taken after the table's lock: one
 	// taken before a rewrite would show the table empty. That lock also keeps
 	// the policies as they are from the check of the rules until the worker is done.

@@ -98,9 +98,9 @@ func (s *Pass) lookNext(ctx context.Context) (Result, stretch, error) {
 		sc.limit *= 100 // one block of each of very many partitions
 	}
 
-	start := time.Now()
+	cost := p.Stopwatch()
 	part, err := p.look(ctx, sc)
-	took := time.Since(start)
+	took := cost()
 	switch {
 	case errors.Is(err, errOverflow) && sc.limit > pageSize && !next.last():
 		return part, next, cannotTell(event.QueryFailed, "%s has too many partitions with pending jobs to be watched as one queue.", p.queue.Table)

@@ -35,8 +35,9 @@ type Probe struct {
 	// harmfulRules is the fingerprint of rules under which a look touched a job.
 	harmfulRules string
 	tenants      []string // as of the last look
-	// troubled is true while looks are slow or fail.
-	troubled bool
+	worked       time.Duration
+	// troubled is true while looks are slow or keep failing.
+	troubled, failed bool
 }
 
 // New returns a probe. It connects when first used.
@@ -144,8 +145,8 @@ func (p *Probe) loadRules(ctx context.Context) (*rules.Rules, error) {
 		return nil, err
 	}
 	defer p.watcher.Release(conn)
-	ctx, cancel := context.WithTimeout(ctx, p.timeout)
-	defer cancel()
+	ctx, done := p.work(ctx)
+	defer done()
 	return rules.Load(ctx, conn, p.watcherLimits(true), p.subject)
 }
 
@@ -177,8 +178,11 @@ func (p *Probe) attempt(ctx context.Context, try func() error) (err error) {
 		}
 		defer leave()
 	}
-	start := time.Now()
-	defer func() { p.troubled = err != nil || time.Since(start) > troubledAfter }()
+	cost := p.Stopwatch()
+	defer func() {
+		// One brush with a migration's lock is no reason to queue behind the sick.
+		p.troubled, p.failed = err != nil && p.failed || cost() > troubledAfter, err != nil
+	}()
 
 	const maxReloads = 6
 	reconnected := false
@@ -196,7 +200,7 @@ func (p *Probe) attempt(ctx context.Context, try func() error) (err error) {
 		case failure.linkLost:
 			p.watcher.CloseIdle()
 			p.worker.CloseIdle()
-			if reconnected || failure.Slow {
+			if reconnected || failure.waited {
 				return err
 			}
 			reconnected = true

@@ -3,7 +3,6 @@ package probe
 import (
 	"context"
 	"errors"
-	"time"
 
 	"github.com/blindspot-pg/blindspot/event"
 	"github.com/blindspot-pg/blindspot/internal/pg"
@@ -33,9 +32,9 @@ func (s *Pass) tallyNext(ctx context.Context) (Result, stretch, error) {
 	if suspect {
 		next = p.pace.stretch(s.next, p.pace.lookBlocks)
 	}
-	start := time.Now()
+	cost := p.Stopwatch()
 	part, err := p.tally(ctx, next)
-	factor := timeFactor(time.Since(start))
+	factor := timeFactor(cost())
 	if tooSlow(err) {
 		factor = 1.0 / 8
 	}

@@ -135,8 +135,8 @@ func (p *Probe) asWorker(ctx context.Context, result *Result, ask func(context.C
 		return err
 	}
 	defer worker.close()
-	ctx, cancel := context.WithTimeout(ctx, p.timeout)
-	defer cancel()
+	ctx, done := p.work(ctx)
+	defer done()
 	if err := worker.begin(ctx, ""); err != nil || result.Fault != nil {
 		return err
 	}
