@@ -67,8 +67,8 @@ func (t *claimTest) addUpdate(ctx context.Context, keys []Key) (stricter bool, e
 	direct := len(t.plan.Views()) == 0
 	if direct && base.Gate(event.Update).Follows(base.Gate(event.Select)) {
 		// The policies add nothing to SELECT's, which leaves the privilege.
-		_, err := t.conn.Run(ctx, pg.SQL("SELECT FROM "+t.plan.reads+" WHERE false FOR UPDATE"))
-		return false, err
+		t.denied = !base.Privileges[event.Update].Any()
+		return false, nil
 	}
 	// A view can be replaced without the table's lock, so its plan is checked each time.
 	if !direct || !t.plan.lockFree {

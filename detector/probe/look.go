@@ -134,6 +134,7 @@ func (p *Probe) inOneSnapshot(ctx context.Context, statement pg.Statement, key s
 		return err
 	}
 	defer worker.close()
+	defer pg.Rollback(watcher, worker.conn)
 
 	ctx, done := p.work(ctx)
 	defer done()

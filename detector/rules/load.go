@@ -57,8 +57,8 @@ func (e *MissingError) Error() string {
 	return fmt.Sprintf("role %s does not exist", pg.Ident(e.Role))
 }
 
-// Load reads the rules in a transaction of its own, which it leaves for the
-// caller to roll back. limits is the statement that sets its time limits.
+// Load reads the rules in a transaction of its own, which after an error is left
+// for the caller to roll back. limits is the statement that sets its time limits.
 func Load(ctx context.Context, conn *pg.Conn, limits pg.Statement, subject Subject) (*Rules, error) {
 	var found struct {
 		Rules
@@ -213,11 +213,11 @@ func (l *loader) takeFingerprint(ctx context.Context, subject Subject) error {
 	}
 	l.Recheck = pg.Fixed(fingerprintSQL, pg.OIDs(relations), pg.OIDs(functions), pg.OIDs(roles),
 		l.Login.OID.String(), subject.Table, unqualified(subject.Reads))
-	row, err := l.conn.Row(ctx, pg.SQL("ROLLBACK TO own_search_path"), l.Recheck)
+	rows, err := l.conn.Run(ctx, pg.SQL("ROLLBACK TO own_search_path"), l.Recheck, pg.SQL("ROLLBACK"))
 	if err != nil {
 		return err
 	}
-	l.Fingerprint = row.Text(0)
+	l.Fingerprint = rows[1].Text(0)
 	return nil
 }
 

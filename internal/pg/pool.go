@@ -5,6 +5,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/jackc/pgx/v5/pgconn"
 )
 
 const (
@@ -109,13 +111,7 @@ func (p *Pool) open(ctx context.Context, history string) (*Conn, error) {
 // Release rolls back whatever the connection has open and takes it back.
 func (p *Pool) Release(conn *Conn) {
 	defer func() { <-p.slots }()
-	if !conn.IsClosed() && conn.TxStatus() != 'I' {
-		ctx, cancel := context.WithTimeout(context.Background(), rollbackTimeout)
-		defer cancel()
-		if _, err := conn.Run(ctx, SQL("ROLLBACK")); err != nil {
-			conn.Hangup()
-		}
-	}
+	Rollback(conn)
 	if conn.IsClosed() {
 		// What ended this connection has most likely ended the idle ones too.
 		p.CloseIdle()
@@ -124,6 +120,26 @@ func (p *Pool) Release(conn *Conn) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.idle = append(p.idle, conn)
+}
+
+// Rollback ends the connections' transactions, if they have any, all in the time
+// of one round trip. It closes a connection on which that fails.
+func Rollback(conns ...*Conn) {
+	conns = slices.DeleteFunc(conns, func(c *Conn) bool { return c == nil || c.IsClosed() || c.TxStatus() == 'I' })
+	if len(conns) == 0 {
+		return
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), rollbackTimeout)
+	defer cancel()
+	answers := make([]*pgconn.MultiResultReader, len(conns))
+	for i, conn := range conns {
+		answers[i] = conn.Exec(ctx, "ROLLBACK")
+	}
+	for i, answer := range answers {
+		if answer.Close() != nil {
+			conns[i].Hangup()
+		}
+	}
 }
 
 // Row runs the statements on any plain connection and returns the first row of the last.
