@@ -276,3 +276,17 @@ func TestNoFixWidensTheOwnerOfAViewThatEndUsersRead(t *testing.T) {
 		}
 	}
 }
+
+func TestAWatcherWithColumnGrantsCoversABacklog(t *testing.T) {
+	t.Parallel()
+	bed := pipelinetest.New(t, jobs+`revoke all on jobs from watcher; grant select (id, status) on jobs to watcher;
+		alter table jobs enable row level security; create policy most on jobs using (id <> 7);
+		insert into jobs (tenant) select 'a' from generate_series(1, 10)`)
+	cfg := bed.Config(t, brisk, queue)
+	expectCounts(t, new(check(t, cfg).State), 10, 1)
+
+	bed.Exec(t, "insert into jobs (tenant) select 'a' from generate_series(1, 12000)")
+	expect(t, new(check(t, cfg).State), event.Unknown, event.QueryFailed)
+	bed.Exec(t, "grant select (ctid) on jobs to watcher")
+	expectCounts(t, new(check(t, cfg).State), 12010, 1)
+}

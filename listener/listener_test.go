@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/blindspot-pg/blindspot/internal/config"
+	"github.com/blindspot-pg/blindspot/internal/logtest"
 	"github.com/blindspot-pg/blindspot/internal/pg"
 	"github.com/blindspot-pg/blindspot/internal/pipeline/pipelinetest"
 	"github.com/blindspot-pg/blindspot/internal/throwaway"
@@ -25,7 +26,7 @@ func TestMain(m *testing.M) { pgtest.Main(m) }
 type ear struct {
 	hearing          atomic.Bool
 	proofs, inserted atomic.Int64
-	log              pipelinetest.Run
+	log              logtest.Buffer
 }
 
 func start(t *testing.T, listenURL, senderURL string) *ear {
@@ -108,7 +109,7 @@ func TestListeningIsNotHearing(t *testing.T) {
 		beds[i].Install(t, beds[i].Config(t, "", pipelinetest.Queue))
 	}
 	e := start(t, beds[0].URL("watcher"), beds[1].URL("watcher"))
-	wait.For(t, "a warning", func() bool { return strings.Contains(e.log.Log(), "a test notice did not arrive") })
+	wait.For(t, "a warning", func() bool { return strings.Contains(e.log.String(), "a test notice did not arrive") })
 	if e.proofs.Load() > 0 {
 		t.Error("it claimed to hear a database that it does not listen to")
 	}

@@ -18,6 +18,7 @@ import (
 	"github.com/blindspot-pg/blindspot/internal/config"
 	"github.com/blindspot-pg/blindspot/internal/eventtest"
 	"github.com/blindspot-pg/blindspot/internal/installer"
+	"github.com/blindspot-pg/blindspot/internal/logtest"
 	"github.com/blindspot-pg/blindspot/internal/pipeline"
 	"github.com/blindspot-pg/blindspot/internal/stream"
 	"github.com/blindspot-pg/blindspot/internal/throwaway"
@@ -97,8 +98,8 @@ type Run struct {
 	// Stop ends it. The end of the test does too.
 	Stop func()
 
+	log    logtest.Buffer
 	mu     sync.Mutex
-	log    strings.Builder
 	events []event.Event
 	read   int // events that Await has gone past
 }
@@ -109,7 +110,7 @@ func Start(t testing.TB, cfg *config.Config) *Run {
 	r := &Run{}
 	ctx, cancel := context.WithCancel(context.Background())
 	ended := make(chan error, 1)
-	go func() { ended <- pipeline.Run(ctx, cfg, "", slog.New(slog.NewTextHandler(r, nil))) }()
+	go func() { ended <- pipeline.Run(ctx, cfg, "", slog.New(slog.NewTextHandler(&r.log, nil))) }()
 	var conn *stream.Conn
 	r.Stop = sync.OnceFunc(func() {
 		if conn != nil {
@@ -157,19 +158,8 @@ func (r *Run) follow(t testing.TB, conn *stream.Conn) {
 	}
 }
 
-// Write takes the log.
-func (r *Run) Write(line []byte) (int, error) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.log.Write(line)
-}
-
 // Log returns what has been logged.
-func (r *Run) Log() string {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.log.String()
-}
+func (r *Run) Log() string { return r.log.String() }
 
 // AwaitLog waits for text to be logged.
 func (r *Run) AwaitLog(t testing.TB, text string) {

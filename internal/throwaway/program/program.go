@@ -3,16 +3,16 @@
 package program
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"sync"
 	"syscall"
 	"time"
+
+	"github.com/blindspot-pg/blindspot/internal/logtest"
 )
 
 // Build compiles blindspot into dir and returns its path. The working directory
@@ -29,7 +29,7 @@ func Build(ctx context.Context, dir string, flags ...string) (string, error) {
 // Process is a running or finished program.
 type Process struct {
 	cmd            *exec.Cmd
-	stdout, stderr output
+	stdout, stderr logtest.Buffer
 	exited         chan struct{}
 }
 
@@ -89,21 +89,4 @@ func (p *Process) Stop() int {
 	}
 	p.Kill()
 	return p.Wait()
-}
-
-type output struct {
-	mu   sync.Mutex
-	text bytes.Buffer
-}
-
-func (o *output) Write(text []byte) (int, error) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	return o.text.Write(text)
-}
-
-func (o *output) String() string {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	return o.text.String()
 }

@@ -1,0 +1,25 @@
+package plain_test
+
+import (
+	"testing"
+	"time"
+
+	"github.com/blindspot-pg/blindspot/internal/plain"
+)
+
+func TestWording(t *testing.T) {
+	for _, c := range [][2]string{
+		{plain.Line("a\x1b[2J\r\nb\u202e"), `a\x1b[2J b\u202e`},
+		{plain.Lines("Büro\n\t状態\r\u009b"), "Büro\n\t状態" + `\r\u009b`},
+		{plain.Number(-123456), "-123,456"},
+		{plain.Count(1, "job") + ", " + plain.Count(1200, "job"), "1 job, 1,200 jobs"},
+		{plain.Duration(250 * time.Millisecond), "250 ms"},
+		{plain.Duration(185 * time.Second), "3 min 5 s"},
+		{plain.Duration(48*time.Hour + time.Minute), "2 d"},
+		{plain.List([]string{"a", "b", "c"}), "a, b and c"},
+	} {
+		if c[0] != c[1] {
+			t.Errorf("got %q, want %q", c[0], c[1])
+		}
+	}
+}
