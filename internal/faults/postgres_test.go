@@ -29,7 +29,7 @@ func (r *rig) promptIncidents() {
 	for range 3 {
 		r.awaitState(jobs, event.Working)
 		mend := r.lockOut(jobs, hideAll)
-		within(r.t, interval+time.Second, "catching a lockout", func() { r.awaitState(jobs, event.Blind) })
+		within(r.t, probeTimeout, "catching a lockout", func() { r.awaitState(jobs, event.Blind) })
 		mend()
 	}
 }
@@ -141,6 +141,19 @@ func TestSickQueuesDelayNoOther(t *testing.T) {
 			})
 		}
 	}
+}
+
+// After one slow look the queue counts as large, and hidden jobs are confirmed by
+// key. The application takes each new one before that, so only a sweep can tell.
+func TestALockoutAfterASlowLook(t *testing.T) {
+	r := start(t, layout{})
+	for range 4 {
+		r.db.slowPolicy(jobs, 300*time.Millisecond) // until the lockout replaces it
+		r.midProbe()
+		r.awaitRecovery()
+		within(t, recovery, "the incident", func() { r.incident(jobs, nothing) })
+	}
+	r.audit()
 }
 
 func TestASickDatabaseDelaysNoOther(t *testing.T) {
