@@ -153,7 +153,10 @@ func (e *examiner) confirm(ctx context.Context, first sighting) sighting {
 func (e *examiner) lookAgain(ctx context.Context, first sighting) (second sighting, agrees bool) {
 	byRows := len(first.HiddenKeys) > 0 && !first.Fault.OnCanaryRow
 	if e.passCost > cheapPass && byRows {
-		return e.lookUpAgain(ctx, first)
+		// Jobs that have gone, to another consumer perhaps, prove nothing either way.
+		if second, agrees = e.lookUpAgain(ctx, first); !second.healthy() || second.Pending > 0 {
+			return second, agrees
+		}
 	}
 	if second = e.look(ctx); !second.like(first) || !byRows || second.Status() == event.Blind && first.Status() == event.Blind {
 		if second.healthy() && !second.Complete && first.Fault != nil && first.Fault.OnCanaryRow {

@@ -57,10 +57,10 @@ func (s *shift) run(ctx context.Context) {
 		case <-timer.C:
 		}
 
-		switch now := time.Now(); {
-		case !s.followUpAt.IsZero() && !now.Before(s.followUpAt):
+		if !s.followUpAt.IsZero() && !time.Now().Before(s.followUpAt) {
 			s.followUp(ctx)
-		case !now.Before(s.stepAt(s.pass != nil)):
+		}
+		if !time.Now().Before(s.stepAt(s.pass != nil)) {
 			s.step(ctx, event.BySweep)
 		}
 		timer.Reset(time.Until(earlier(s.stepAt(s.pass != nil), s.followUpAt)))
@@ -178,7 +178,9 @@ func (s *shift) conclude(ctx context.Context, seen sighting, foundBy event.Finde
 
 	switch {
 	case seen.healthy() && !seen.Complete:
-		// Some jobs being fine says nothing of the rest.
+		// Some jobs being fine, or gone, says nothing of the rest.
+		s.sweepAt = time.Time{}
+		return
 	case seen.healthy():
 		s.trouble = nil
 		s.note(ctx, seen, foundBy)

@@ -14,9 +14,10 @@ const (
 	// poolSize keeps a login within ten connections: the watcher's, as many
 	// again where it imitates the worker, and the listener's.
 	poolSize = 4
-	// slowLanes is how many of them troubled queues may occupy between them.
-	slowLanes     = 2
-	troubledAfter = 250 * time.Millisecond
+	// Queues whose looks are slow share two of them, and those whose looks keep
+	// failing quickly one, which leaves one that only the healthy can use.
+	slowLanes, failingLanes = 2, 1
+	troubledAfter           = 250 * time.Millisecond
 
 	// lockTimeout is short because a migration that queues between the
 	// watcher's lock and the worker's holds up the application until one gives way.
@@ -32,12 +33,12 @@ type Connections struct {
 
 type watcherPool struct {
 	*pg.Pool
-	slow chan struct{}
+	slow, failing lane
 }
 
 func (c *Connections) watcher(url config.Secret) (*watcherPool, error) {
 	return shared(&c.watchers, url, func(pool *pg.Pool) *watcherPool {
-		return &watcherPool{Pool: pool, slow: make(chan struct{}, slowLanes)}
+		return &watcherPool{Pool: pool, slow: make(lane, slowLanes), failing: make(lane, failingLanes)}
 	})
 }
 
@@ -69,10 +70,16 @@ func (c *Connections) Close() {
 	}
 }
 
-func (w *watcherPool) enterSlowLane(ctx context.Context) (leave func(), err error) {
+// lane limits how many queues look at once. The nil lane has no limit.
+type lane chan struct{}
+
+func (l lane) enter(ctx context.Context) (leave func(), err error) {
+	if l == nil {
+		return func() {}, nil
+	}
 	select {
-	case w.slow <- struct{}{}:
-		return func() { <-w.slow }, nil
+	case l <- struct{}{}:
+		return func() { <-l }, nil
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}

@@ -36,8 +36,8 @@ type Probe struct {
 	harmfulRules string
 	tenants      []string // as of the last look
 	worked       time.Duration
-	// troubled is true while looks are slow or keep failing.
-	troubled, failed bool
+	lane         lane // for the next look, going by the last
+	failed       bool
 }
 
 // New returns a probe. It connects when first used.
@@ -171,17 +171,22 @@ var errStale = errors.New("the rules changed")
 // attempt runs try with current rules, again if they turn out to be stale or the
 // pooled connections to be dead.
 func (p *Probe) attempt(ctx context.Context, try func() error) (err error) {
-	if p.troubled {
-		leave, err := p.watcher.enterSlowLane(ctx)
-		if err != nil {
-			return err
-		}
-		defer leave()
+	leave, err := p.lane.enter(ctx)
+	if err != nil {
+		return err
 	}
+	defer leave()
 	cost := p.Stopwatch()
 	defer func() {
-		// One brush with a migration's lock is no reason to queue behind the sick.
-		p.troubled, p.failed = err != nil && p.failed || cost() > troubledAfter, err != nil
+		switch {
+		case cost() > troubledAfter:
+			p.lane = p.watcher.slow
+		case err != nil && p.failed: // one brush with a migration's lock does not count
+			p.lane = p.watcher.failing
+		default:
+			p.lane = nil
+		}
+		p.failed = err != nil
 	}()
 
 	const maxReloads = 6
