@@ -20,6 +20,7 @@ type shift struct {
 	schedule
 
 	pass        *probe.Pass // under way
+	passBy      event.Finder
 	passWork    time.Duration
 	passRaised  bool // its fault has been reported ahead of its end
 	typicalCost time.Duration
@@ -132,7 +133,7 @@ func (s *shift) step(ctx context.Context, foundBy event.Finder) {
 				return
 			}
 		}
-		s.pass, s.passWork, s.passRaised = s.probe.NewPass(), 0, false
+		s.pass, s.passBy, s.passWork, s.passRaised = s.probe.NewPass(), foundBy, 0, false
 	}
 	pass := s.pass
 	err := pass.Step(ctx)
@@ -150,13 +151,13 @@ func (s *shift) step(ctx context.Context, foundBy event.Finder) {
 		s.pass, s.hurry, s.passCost = nil, false, s.passWork
 		// One slow pass is noise, and one fast pass is proof.
 		s.typicalCost = min(s.passWork, (3*s.typicalCost+s.passWork)/4)
-		s.conclude(ctx, sight(pass.Result, nil), foundBy)
+		s.conclude(ctx, sight(pass.Result, nil), s.passBy)
 	case pass.Result.Fault != nil && s.trouble == nil && !s.passRaised:
 		// Whole counts are worth a short wait, and no more.
 		s.hurry = true
 		if whole := time.Duration(float64(s.passWork) / pass.Progress()); whole-s.passWork > countsWait {
 			s.passRaised, s.passCost = true, max(s.passCost, whole)
-			s.conclude(ctx, sight(pass.Result, nil), foundBy)
+			s.conclude(ctx, sight(pass.Result, nil), s.passBy)
 		}
 	default:
 		// A change of the rules, or the end of an incident, is worth a pass at full speed.
