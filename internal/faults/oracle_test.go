@@ -142,10 +142,10 @@ func (r *rig) fleeting(o observation) bool {
 }
 
 func accountedFor(o observation, states []event.Event) bool {
-	// Two copies look at different moments, and count recover_after from different starts.
+	// Two copies look at different moments.
 	const apart = 2 * probeTimeout
 	for i, e := range states {
-		inForce := e.Time.Before(o.Time.Add(apart)) && (i == len(states)-1 || states[i+1].Time.After(o.Time.Add(-apart)))
+		inForce := e.State.Since.Before(o.Time.Add(apart)) && (i == len(states)-1 || states[i+1].Time.After(o.Time.Add(-apart)))
 		gap := e.State.Gap
 		if inForce && e.State.State == o.State || gap != nil && gap.From.Before(o.Time) && gap.To.After(o.Time.Add(-apart)) {
 			return true

@@ -36,7 +36,14 @@ func TestSoak(t *testing.T) {
 			t.Logf("%s with %d faults", *soakFor, faults)
 			third := len(samples) / 3
 			// The allowances are for pools and idle HTTP connections, whose size varies within a bound.
-			for name, allowance := range map[string]float64{"resident MiB": 6, "go_goroutines": 10, "process_open_fds": 8, "connections": 4} {
+			allowances := map[string]float64{"resident MiB": 6, "go_goroutines": 10, "process_open_fds": 8, "connections": 4}
+			if l.brokers == 0 {
+				// NATS caches the block that it is writing, of up to 8 MiB, for the stream
+				// and two buckets, and Go's heap is twice what is live. So it is the other
+				// layout that would show a small leak.
+				allowances["resident MiB"] += 3 * 8 * 2
+			}
+			for name, allowance := range allowances {
 				first, middle, last := median(samples[:third], name), median(samples[third:2*third], name), median(samples[2*third:], name)
 				t.Logf("%s: %.0f, %.0f, %.0f", name, first, middle, last)
 				if last > middle+allowance {
