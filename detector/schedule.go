@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/blindspot-pg/blindspot/detector/probe"
+	"github.com/blindspot-pg/blindspot/internal/beat"
 	"github.com/blindspot-pg/blindspot/sql"
 )
 
@@ -69,8 +70,8 @@ func (s *schedule) stepAt(underWay bool) time.Time {
 // queues wake together, or for an earlier deadline.
 func (s *schedule) planSweep(now time.Time, interval time.Duration, deadlines ...time.Time) {
 	s.sweepAt = now.Add(interval)
-	if aligned := s.sweepAt.Truncate(interval); interval <= urgentInterval {
-		s.sweepAt = now.Add(aligned.Sub(now))
+	if interval <= urgentInterval {
+		s.sweepAt = now.Add(beat.Until(now, interval))
 	}
 	for _, deadline := range deadlines {
 		if deadline.After(now) {

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/blindspot-pg/blindspot/event"
+	"github.com/blindspot-pg/blindspot/internal/beat"
 	"github.com/blindspot-pg/blindspot/internal/config"
 	"github.com/blindspot-pg/blindspot/internal/pg"
 	"github.com/blindspot-pg/blindspot/listener"
@@ -70,7 +71,7 @@ func (s *site) run(ctx context.Context) {
 	if s.cfg.Interval > time.Second {
 		every = time.Second
 	}
-	for s.inspect(ctx); sleep(ctx, every); {
+	for s.inspect(ctx); sleep(ctx, beat.Until(time.Now(), every)); {
 		s.inspect(ctx)
 	}
 }

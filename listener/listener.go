@@ -11,6 +11,7 @@ import (
 
 	"github.com/cenkalti/backoff/v5"
 
+	"github.com/blindspot-pg/blindspot/internal/beat"
 	"github.com/blindspot-pg/blindspot/internal/pg"
 	"github.com/blindspot-pg/blindspot/sql"
 )
@@ -121,7 +122,7 @@ func (l *Listener) listen(ctx context.Context) error {
 			if err := l.prove(ctx, conn); err != nil {
 				return err
 			}
-			wait = l.CheckEvery
+			wait = beat.Until(time.Now(), l.CheckEvery)
 		}
 		if err := drain(ctx, conn, wait, func() bool { return false }); err != nil {
 			return err

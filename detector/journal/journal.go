@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/blindspot-pg/blindspot/event"
+	"github.com/blindspot-pg/blindspot/internal/beat"
 	"github.com/blindspot-pg/blindspot/internal/config"
 	"github.com/blindspot-pg/blindspot/internal/stream"
 )
@@ -219,10 +220,8 @@ func (j *Journal) waiting() (events int) {
 
 // pulse proves that this process is running, and looks after the log.
 func (j *Journal) pulse(ctx context.Context) {
-	ticker := time.NewTicker(j.timing.freeze / 5)
-	defer ticker.Stop()
 	var noted time.Time
-	for await(ctx, ticker.C) {
+	for await(ctx, beat.Next(j.timing.freeze/5)) {
 		j.mu.Lock()
 		j.checkPulse()
 		if time.Since(noted) >= j.timing.renew {

@@ -13,6 +13,8 @@ import (
 
 	"github.com/gofrs/flock"
 	"github.com/nats-io/nats.go"
+
+	"github.com/blindspot-pg/blindspot/internal/beat"
 )
 
 const (
@@ -195,13 +197,11 @@ func (h *host) keep(every time.Duration, tend func()) {
 	h.stopKeeping = func() { close(stop); <-stopped }
 	go func() {
 		defer close(stopped)
-		ticker := time.NewTicker(every)
-		defer ticker.Stop()
 		for {
 			select {
 			case <-stop:
 				return
-			case <-ticker.C:
+			case <-beat.Next(every):
 				tend()
 			}
 		}
