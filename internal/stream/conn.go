@@ -119,7 +119,12 @@ func (c *Conn) connect(options ...nats.Option) error {
 	if err != nil {
 		return fmt.Errorf("cannot connect to NATS: %w; check that it is up, and nats.url, nats.creds and nats.tls", err)
 	}
-	c.JS, err = jetstream.New(c.NATS)
+	var patience []jetstream.JetStreamOpt
+	if c.host != nil {
+		// The embedded server answers after an fsync, which a busy disk can hold up for seconds.
+		patience = append(patience, jetstream.WithDefaultTimeout(30*time.Second))
+	}
+	c.JS, err = jetstream.New(c.NATS, patience...)
 	return err
 }
 
