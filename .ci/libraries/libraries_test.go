@@ -96,7 +96,8 @@ func TestRiversSchedulerGoesBlindToo(t *testing.T) {
 
 		// As if its time had come, and two minutes more had passed.
 		a.db.Exec(t, "update river_job set scheduled_at = now() - interval '2 minutes'")
-		incident := a.AwaitIncident(queue, event.Blind, event.PolicyFilter, event.BySweep)
+		// A look that follows the insert's notice may get there before a sweep.
+		incident := a.AwaitIncident(queue, event.Blind, event.PolicyFilter, "")
 		a.awaitPolls()
 		a.wantSilence(0)
 		if state := usertest.Ask[string](t, a.db, "watcher", "select state::text from river_job"); state != "scheduled" {

@@ -31,7 +31,10 @@ type Pass struct {
 }
 
 // NewPass starts a pass.
-func (p *Probe) NewPass() *Pass { return &Pass{probe: p} }
+func (p *Probe) NewPass() *Pass {
+	p.slowInPass = false
+	return &Pass{probe: p}
+}
 
 // Scan makes a whole pass.
 func (p *Probe) Scan(ctx context.Context) (Result, error) {
@@ -136,6 +139,9 @@ func (s *Pass) finish(ctx context.Context) error {
 		}
 	}
 	r.Complete = true
+	if !p.slowInPass {
+		p.lane = nil
+	}
 	if r.Pending == 0 && r.Fault == nil && p.queue.CanaryRow == "" && p.pace.wholeAtOnce {
 		p.quiet = quiet{result: *r, until: time.Now().Add(quietFor)}
 	}

@@ -38,6 +38,7 @@ type Probe struct {
 	worked       time.Duration
 	lane         lane // for the next look, going by the last
 	failed       bool
+	slowInPass   bool
 }
 
 // New returns a probe. It connects when first used.
@@ -180,7 +181,9 @@ func (p *Probe) attempt(ctx context.Context, try func() error) (err error) {
 	defer func() {
 		switch {
 		case cost() > troubledAfter:
-			p.lane = p.watcher.slow
+			p.lane, p.slowInPass = p.watcher.slow, true
+		case p.lane == p.watcher.slow:
+			// Only a whole pass shows that it is over: an empty stretch is always quick.
 		case err != nil && p.failed: // one brush with a migration's lock does not count
 			p.lane = p.watcher.failing
 		default:

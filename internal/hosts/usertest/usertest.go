@@ -173,7 +173,7 @@ func (u *User) AwaitHealth(queue string) {
 func (u *User) AwaitIncident(queue string, want event.Status, code event.Code, by event.Finder) event.State {
 	u.t.Helper()
 	state := u.Await(queue, string(want), func(s event.State) bool { return s.Phase == event.Opened })
-	if state.State != want || state.Cause.Code != code || state.FoundBy != by {
+	if state.State != want || state.Cause.Code != code || by != "" && state.FoundBy != by {
 		u.t.Fatalf("%s is %s, found by %s: %+v\nwant %s with %s, found by %s", queue, state.State, state.FoundBy, state.Cause, want, code, by)
 	}
 	return state
