@@ -170,6 +170,7 @@ func (u *User) AwaitHealth(queue string) {
 }
 
 // AwaitIncident fails the test unless the queue's next incident is as described.
+// An empty by stands for any finder.
 func (u *User) AwaitIncident(queue string, want event.Status, code event.Code, by event.Finder) event.State {
 	u.t.Helper()
 	state := u.Await(queue, string(want), func(s event.State) bool { return s.Phase == event.Opened })
