@@ -103,7 +103,7 @@ func (a *auditor) find(severity Severity, cause *event.Cause) {
 }
 
 func (a *auditor) faultInCatalog() *probe.Fault {
-	if !a.Login.CanLogin && !a.Login.Assumed || a.Login.CanLogin && !a.Login.Connect {
+	if a.Login.Barred() {
 		return &probe.Fault{Kind: probe.Refused}
 	}
 	if missing := a.missingGrants(); len(missing) > 0 {

@@ -19,8 +19,6 @@ var errOverflow = errors.New("too many pending jobs for one look")
 type Pass struct {
 	// Result is what has been found so far; it is Complete at the end.
 	Result Result
-	// Restarts counts the times that the rules changed and the pass began again.
-	Restarts int
 
 	probe   *Probe
 	started bool
@@ -78,7 +76,7 @@ func (s *Pass) Step(ctx context.Context) error {
 		return err
 	}
 	if s.Result.Rules != nil && s.Result.Rules.Fingerprint != part.Rules.Fingerprint {
-		*s = Pass{probe: p, Restarts: s.Restarts + 1}
+		*s = Pass{probe: p}
 		return nil
 	}
 

@@ -47,8 +47,7 @@ func (p *Probe) canImitate() error {
 func (p *Probe) openSession(ctx context.Context, result *Result) (*session, error) {
 	s := &session{probe: p, plan: p.plan, result: result}
 	login := p.plan.Login
-	// A role without LOGIN is fine as long as some login can switch to it.
-	if p.byRole() && (login.CanLogin && !login.Connect || !login.CanLogin && !login.Assumed) {
+	if p.byRole() && login.Barred() {
 		result.Fault = &Fault{Kind: Refused}
 		return s, nil
 	}

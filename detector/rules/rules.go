@@ -170,6 +170,10 @@ type Membership struct {
 	Inherit bool
 }
 
+// Barred reports whether the catalog shows that no session can be this role. One
+// without LOGIN is fine as long as some login can switch to it.
+func (r Role) Barred() bool { return r.CanLogin && !r.Connect || !r.CanLogin && !r.Assumed }
+
 // CanAssume reports whether the role may SET ROLE to another.
 func (r Role) CanAssume(other Role) bool { return slices.Contains(r.Assumable, other.OID) }
 
