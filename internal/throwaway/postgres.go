@@ -127,6 +127,7 @@ func (p *Postgres) configure(opts Options) error {
 		"max_connections":         "300",
 		"shared_buffers":          "32MB",
 		"wal_keep_size":           "64MB", // lets a standby catch up after a pause
+		"authentication_timeout":  "20s",  // a stop can wait this long for a client that connects and says nothing
 		"timezone":                "UTC",
 		"listen_addresses":        "",
 		"port":                    strconv.Itoa(p.Port),

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net"
 	"os"
 	"os/exec"
 	"strconv"
@@ -152,9 +151,9 @@ func TestNothingOutlivesAKilledOwner(t *testing.T) {
 	if group, err := syscall.Getpgid(pid); err != nil || group == syscall.Getpgrp() {
 		t.Errorf("the server would get the terminal's Ctrl-C: group %d, %v", group, err)
 	}
-	session, err := net.Dial("unix", fmt.Sprintf("%s/.s.PGSQL.%d", dir, port))
+	session, err := pgx.Connect(t.Context(), (&throwaway.Postgres{Dir: dir, Port: port}).URL("postgres", "postgres"))
 	must(t, err)
-	defer session.Close()
+	defer session.Close(t.Context())
 	must(t, owner.Process.Kill())
 	_ = owner.Wait()
 
@@ -162,10 +161,7 @@ func TestNothingOutlivesAKilledOwner(t *testing.T) {
 		_, err := os.Stat(dir)
 		return errors.Is(err, os.ErrNotExist)
 	})
-	wait.For(t, "the server to end its sessions", func() bool {
-		_, err := session.Write([]byte{0})
-		return errors.Is(err, syscall.EPIPE)
-	})
+	wait.For(t, "the server to end its sessions", func() bool { return session.Ping(t.Context()) != nil })
 }
 
 func TestWrongBinDirIsNamed(t *testing.T) {
