@@ -175,8 +175,8 @@ func (trigger) GateMillis() int64     { return Gate.Milliseconds() }
 func (trigger) MaxKeys() int          { return maxNoticeKeys }
 func (t trigger) ColumnNames() string { return textArray(t.Columns) }
 
-func (t trigger) KeyTexts(row string) string {
-	return strings.Join(each(t.Columns, func(column string) string { return "concat(" + row + "." + pg.Ident(column) + ")" }), ", ")
+func (t trigger) KeyTexts(prefix string) string {
+	return strings.Join(each(t.Columns, func(column string) string { return "pg_catalog.concat(" + prefix + pg.Ident(column) + ")" }), ", ")
 }
 
 func each[From, To any](items []From, convert func(From) To) []To {
@@ -188,7 +188,7 @@ func each[From, To any](items []From, convert func(From) To) []To {
 }
 
 func textArray(texts []string) string {
-	return "ARRAY[" + strings.Join(each(texts, pg.Literal), ", ") + "]::text[]"
+	return "ARRAY[" + strings.Join(each(texts, pg.Literal), ", ") + "]::pg_catalog.text[]"
 }
 
 func roleList(roles []string) string {
