@@ -72,17 +72,14 @@ func (e *examiner) finalState(ctx context.Context, seen sighting) event.State {
 }
 
 func (e *examiner) wholePass(ctx context.Context, options CheckOptions) sighting {
-	cost, pass := e.probe.Stopwatch(), e.probe.NewPass()
+	cost := e.probe.Stopwatch()
 	defer func() { e.passCost = cost() }()
-	for !pass.Result.Complete {
-		if err := pass.Step(ctx); err != nil {
-			return sight(probe.Result{}, err)
-		}
-		if options.Progress != nil && !pass.Result.Complete {
+	return sight(e.probe.Scan(ctx, func(pass *probe.Pass) bool {
+		if options.Progress != nil {
 			options.Progress(e.queue.Name, pass.Progress())
 		}
-	}
-	return sight(pass.Result, nil)
+		return true
+	}))
 }
 
 // mistake returns the sighting's failure, with its file and line, if a setting is at fault.

@@ -14,6 +14,7 @@ import (
 	"github.com/blindspot-pg/blindspot/detector/probe"
 	"github.com/blindspot-pg/blindspot/event"
 	"github.com/blindspot-pg/blindspot/internal/config"
+	"github.com/blindspot-pg/blindspot/internal/pause"
 )
 
 // Beyond this many queues their heartbeats share one log line.
@@ -60,7 +61,7 @@ func (d *Detector) Run(ctx context.Context, j *journal.Journal) error {
 		group.Go(func() error { return w.run(ctx, j) })
 	}
 	group.Go(func() error {
-		for sleep(ctx, event.HeartbeatEvery) {
+		for pause.For(ctx, event.HeartbeatEvery) {
 			d.beat(j)
 		}
 		return nil

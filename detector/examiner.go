@@ -10,6 +10,7 @@ import (
 	"github.com/blindspot-pg/blindspot/detector/probe"
 	"github.com/blindspot-pg/blindspot/event"
 	"github.com/blindspot-pg/blindspot/internal/config"
+	"github.com/blindspot-pg/blindspot/internal/pause"
 )
 
 const (
@@ -91,17 +92,12 @@ func (e *examiner) look(ctx context.Context) sighting {
 	if e.passCost > quickPass {
 		return sight(e.probe.Glimpse(ctx))
 	}
-	cost, pass := e.probe.Stopwatch(), e.probe.NewPass()
-	for !pass.Result.Complete {
-		if err := pass.Step(ctx); err != nil {
-			return sight(probe.Result{}, err)
-		}
-		if took := cost(); took > e.cfg.ProbeTimeout && pass.Result.Rules != nil {
-			e.passCost = took // the queue has grown
-			break
-		}
+	cost := e.probe.Stopwatch()
+	result, err := e.probe.Scan(ctx, func(pass *probe.Pass) bool { return cost() <= e.cfg.ProbeTimeout || pass.Result.Rules == nil })
+	if took := cost(); err == nil && took > e.cfg.ProbeTimeout {
+		e.passCost = took // the queue has grown
 	}
-	return sight(pass.Result, nil)
+	return sight(result, err)
 }
 
 // confirm returns a healthy sighting as it is. After any other it looks again,
@@ -125,7 +121,7 @@ func (e *examiner) confirm(ctx context.Context, first sighting) sighting {
 		if busy {
 			wait = busyRetry
 		}
-		if !sleep(ctx, wait) {
+		if !pause.For(ctx, wait) {
 			return sight(probe.Result{}, ctx.Err())
 		}
 
@@ -160,7 +156,7 @@ func (e *examiner) lookAgain(ctx context.Context, first sighting) (second sighti
 	}
 	if second = e.look(ctx); !second.like(first) || !byRows || second.Status() == event.Blind && first.Status() == event.Blind {
 		if second.healthy() && !second.Complete && first.Fault != nil && first.Fault.OnCanaryRow {
-			second = sight(e.probe.Scan(ctx)) // a sample does not try the canary row
+			second = sight(e.probe.Scan(ctx, nil)) // a sample does not try the canary row
 		}
 		return second, second.like(first)
 	}
@@ -223,17 +219,4 @@ func (e *examiner) verdict(ctx context.Context, s sighting, foundBy event.Finder
 func (s sighting) brief() sighting {
 	s.Keys = nil
 	return s
-}
-
-// sleep reports whether the time passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	if d <= 0 {
-		return ctx.Err() == nil
-	}
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }

@@ -160,7 +160,7 @@ func (r *record) stalled(ctx context.Context, seen sighting) bool {
 	}
 	jobs := make([]uint64, len(seen.Keys))
 	for i, key := range seen.Keys {
-		jobs[i] = maphash.String(keySeed, strings.Join(key, "\x00"))
+		jobs[i] = maphash.String(keySeed, key.Joined())
 	}
 	now := time.Now()
 	r.progress.See(now, jobs, int64(len(jobs)) < seen.Pending)

@@ -8,6 +8,7 @@ import (
 	"github.com/blindspot-pg/blindspot/detector/journal"
 	"github.com/blindspot-pg/blindspot/detector/probe"
 	"github.com/blindspot-pg/blindspot/event"
+	"github.com/blindspot-pg/blindspot/internal/pause"
 )
 
 // countsWait is the longest that an alert waits for the rest of a pass that has found a fault.
@@ -52,7 +53,7 @@ func (s *shift) run(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case <-s.inbox.arrived:
-			if sleep(ctx, time.Until(s.mailAt)) {
+			if pause.For(ctx, time.Until(s.mailAt)) {
 				s.open(ctx, s.inbox.take())
 			}
 		case <-timer.C:

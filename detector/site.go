@@ -10,6 +10,7 @@ import (
 	"github.com/blindspot-pg/blindspot/event"
 	"github.com/blindspot-pg/blindspot/internal/beat"
 	"github.com/blindspot-pg/blindspot/internal/config"
+	"github.com/blindspot-pg/blindspot/internal/pause"
 	"github.com/blindspot-pg/blindspot/internal/pg"
 	"github.com/blindspot-pg/blindspot/listener"
 	"github.com/blindspot-pg/blindspot/sql"
@@ -71,7 +72,7 @@ func (s *site) run(ctx context.Context) {
 	if s.cfg.Interval > time.Second {
 		every = time.Second
 	}
-	for s.inspect(ctx); sleep(ctx, beat.Until(time.Now(), every)); {
+	for s.inspect(ctx); pause.For(ctx, beat.Until(time.Now(), every)); {
 		s.inspect(ctx)
 	}
 }

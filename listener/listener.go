@@ -12,6 +12,7 @@ import (
 	"github.com/cenkalti/backoff/v5"
 
 	"github.com/blindspot-pg/blindspot/internal/beat"
+	"github.com/blindspot-pg/blindspot/internal/pause"
 	"github.com/blindspot-pg/blindspot/internal/pg"
 	"github.com/blindspot-pg/blindspot/sql"
 )
@@ -78,9 +79,7 @@ func (l *Listener) Run(ctx context.Context) {
 		if errors.Is(err, errDeafPooler) {
 			wait = retryDeafPooler
 		}
-		select {
-		case <-time.After(wait):
-		case <-ctx.Done():
+		if !pause.For(ctx, wait) {
 			return
 		}
 	}

@@ -93,12 +93,16 @@ func TestItNoticesALinkThatHasGoneSilent(t *testing.T) {
 	wait.For(t, "a proof", e.hearing.Load)
 
 	// To its client, a stopped backend is a link that is open and carries nothing.
-	var backend int
-	if err := bed.Connect(t, "postgres").QueryRow(t.Context(), "select pid from pg_stat_activity where application_name = 'ear'").Scan(&backend); err != nil {
-		t.Fatal(err)
-	}
-	defer func() { _ = syscall.Kill(backend, syscall.SIGCONT) }()
-	e.expectRecovery(t, bed, func() { _ = syscall.Kill(backend, syscall.SIGSTOP) })
+	admin := bed.Connect(t, "postgres")
+	e.expectRecovery(t, bed, func() {
+		var backend int
+		wait.For(t, "the listener's backend", func() bool {
+			const newest = "select pid from pg_stat_activity where application_name = 'ear' order by backend_start desc"
+			return admin.QueryRow(t.Context(), newest).Scan(&backend) == nil
+		})
+		t.Cleanup(func() { _ = syscall.Kill(backend, syscall.SIGCONT) })
+		_ = syscall.Kill(backend, syscall.SIGSTOP)
+	})
 }
 
 func TestListeningIsNotHearing(t *testing.T) {

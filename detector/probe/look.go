@@ -103,7 +103,7 @@ func (p *Probe) takeKeys(listed pg.Row, s scope, result *Result) error {
 	}
 	seen := make(map[string]bool, len(result.Keys))
 	for i, key := range result.Keys {
-		joined := key.text()
+		joined := key.Joined()
 		if seen[joined] || slices.Contains(nullable[i], nil) {
 			return misconfigured("key", "The key (%s) is null or repeats among the pending jobs of %s.",
 				strings.Join(p.plan.keyColumns(), ", "), p.plan.Table.Name).

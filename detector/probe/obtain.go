@@ -158,7 +158,7 @@ func (s *session) tryEachTenant(ctx context.Context, sc scope) (losses, error) {
 		for place, command := range sc.claim {
 			for _, key := range lost.keys[command] {
 				remaining = append(remaining, key)
-				furthest[key.text()] = max(furthest[key.text()], place)
+				furthest[key.Joined()] = max(furthest[key.Joined()], place)
 			}
 		}
 	}
@@ -168,21 +168,11 @@ func (s *session) tryEachTenant(ctx context.Context, sc scope) (losses, error) {
 
 	lost = losses{count: len(remaining), keys: map[event.Command][]Key{}}
 	for _, key := range remaining {
-		command := sc.claim[furthest[key.text()]]
+		command := sc.claim[furthest[key.Joined()]]
 		lost.keys[command] = append(lost.keys[command], key)
 		if fault := (&Fault{Kind: Filtered, Command: command}); fault.outranks(lost.fault, sc.claim) {
 			lost.fault = fault
 		}
 	}
 	return lost, nil
-}
-
-func (k Key) text() string { return strings.Join(k, "\x00") }
-
-func without(keys, unwanted []Key) []Key {
-	drop := make(map[string]bool, len(unwanted))
-	for _, key := range unwanted {
-		drop[key.text()] = true
-	}
-	return slices.DeleteFunc(slices.Clone(keys), func(key Key) bool { return drop[key.text()] })
 }

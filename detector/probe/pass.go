@@ -34,15 +34,18 @@ func (p *Probe) NewPass() *Pass {
 	return &Pass{probe: p}
 }
 
-// Scan makes a whole pass.
-func (p *Probe) Scan(ctx context.Context) (Result, error) {
+// Scan makes a pass without rests. It ends early if goOn, which is asked between
+// looks and may be nil, says no.
+func (p *Probe) Scan(ctx context.Context, goOn func(*Pass) bool) (Result, error) {
 	pass := p.NewPass()
-	for !pass.Result.Complete {
+	for {
 		if err := pass.Step(ctx); err != nil {
 			return Result{}, err
 		}
+		if pass.Result.Complete || goOn != nil && !goOn(pass) {
+			return pass.Result, nil
+		}
 	}
-	return pass.Result, nil
 }
 
 // Progress returns the share of the table that has been covered.

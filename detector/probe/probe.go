@@ -224,11 +224,3 @@ func (p *Probe) attempt(ctx context.Context, try func() error) (err error) {
 	}
 	return busy("The rules of %s are changing too fast to be read.", p.queue.Table)
 }
-
-// Key identifies a job: the text of each key column.
-type Key []string
-
-// Among reports whether the key is one of keys.
-func (k Key) Among(keys []Key) bool {
-	return slices.ContainsFunc(keys, func(other Key) bool { return slices.Equal(k, other) })
-}

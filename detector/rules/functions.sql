@@ -4,32 +4,27 @@
 WITH RECURSIVE reached (oid, calls, reads) AS (
     SELECT NULL::oid, $1::oid[], NULL::oid[]
     UNION
-    SELECT p.oid,
-        ARRAY(
-            SELECT refobjid FROM pg_depend
-            WHERE classid = 'pg_proc'::regclass AND objid = p.oid AND refclassid = 'pg_proc'::regclass
+    SELECT p.oid, used.calls, used.reads
+    FROM reached r JOIN pg_proc p ON p.oid = ANY (r.calls) AND p.prokind = 'f', LATERAL (
+        SELECT coalesce(array_agg(oid ORDER BY oid) FILTER (WHERE is_function), '{}'),
+            coalesce(array_agg(oid ORDER BY oid) FILTER (WHERE NOT is_function), '{}')
+        FROM (
+            SELECT refclassid = 'pg_proc'::regclass, refobjid FROM pg_depend
+            WHERE classid = 'pg_proc'::regclass AND objid = p.oid AND refclassid IN ('pg_proc'::regclass, 'pg_class'::regclass)
             UNION
-            SELECT callee.oid
-            FROM regexp_matches(p.prosrc, '(?:("[^"]+"|\w+)\.)?("[^"]+"|\w+)\s*\(', 'g') m
-            JOIN pg_proc callee ON callee.proname = coalesce(substring(m[2], '^"(.*)"$'), lower(m[2]))::name
-            JOIN pg_namespace n ON n.oid = callee.pronamespace
-            WHERE n.nspname <> 'pg_catalog' AND CASE WHEN m[1] IS NULL
-                THEN n.nspname = 'public' OR n.oid = p.pronamespace
-                ELSE n.nspname = coalesce(substring(m[1], '^"(.*)"$'), lower(m[1]))::name END
-            ORDER BY 1),
-        ARRAY(
-            SELECT refobjid FROM pg_depend
-            WHERE classid = 'pg_proc'::regclass AND objid = p.oid AND refclassid = 'pg_class'::regclass
-            UNION
-            SELECT c.oid
-            FROM regexp_matches(p.prosrc, '\m(?:from|join)\s+(?:("[^"]+"|\w+)\.)?("[^"]+"|\w+)', 'gi') m
-            JOIN pg_class c ON c.relname = coalesce(substring(m[2], '^"(.*)"$'), lower(m[2]))::name
-            JOIN pg_namespace n ON n.oid = c.relnamespace
-            WHERE n.nspname <> 'pg_catalog' AND CASE WHEN m[1] IS NULL
-                THEN n.nspname = 'public' OR n.oid = p.pronamespace
-                ELSE n.nspname = coalesce(substring(m[1], '^"(.*)"$'), lower(m[1]))::name END
-            ORDER BY 1)
-    FROM reached r JOIN pg_proc p ON p.oid = ANY (r.calls) AND p.prokind = 'f'
+            SELECT is_function, object.oid
+            FROM (VALUES (true, '%s\s*\('), (false, '\m(?:from|join)\s+%s')) mention (is_function, pattern),
+                regexp_matches(p.prosrc, format(pattern, '(?:("[^"]+"|\w+)\.)?("[^"]+"|\w+)'), 'gi') m,
+                LATERAL (SELECT ARRAY(SELECT coalesce(substring(part, '^"(.*)"$'), lower(part))::name FROM unnest(m) part)) written (parts),
+                LATERAL (
+                    SELECT oid, pronamespace FROM pg_proc WHERE is_function AND proname = parts[2]
+                    UNION ALL
+                    SELECT oid, relnamespace FROM pg_class WHERE NOT is_function AND relname = parts[2]
+                    OFFSET 0) object (oid, namespace)
+                JOIN pg_namespace n ON n.oid = object.namespace
+            WHERE n.nspname <> 'pg_catalog' AND coalesce(n.nspname = parts[1], n.nspname = 'public' OR n.oid = p.pronamespace)
+        ) objects (is_function, oid)
+    ) used (calls, reads)
 )
 SELECT json_agg(json_build_object(
     'OID', p.oid::int8,

@@ -1,0 +1,25 @@
+package probe
+
+import (
+	"slices"
+	"strings"
+)
+
+// Key identifies a job: the text of each key column.
+type Key []string
+
+// Joined returns a string that only equal keys share: PostgreSQL's text holds no NUL.
+func (k Key) Joined() string { return strings.Join(k, "\x00") }
+
+// Among reports whether the key is one of keys.
+func (k Key) Among(keys []Key) bool {
+	return slices.ContainsFunc(keys, func(other Key) bool { return slices.Equal(k, other) })
+}
+
+func without(keys, unwanted []Key) []Key {
+	drop := make(map[string]bool, len(unwanted))
+	for _, key := range unwanted {
+		drop[key.Joined()] = true
+	}
+	return slices.DeleteFunc(slices.Clone(keys), func(key Key) bool { return drop[key.Joined()] })
+}
