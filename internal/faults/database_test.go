@@ -15,6 +15,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/blindspot-pg/blindspot/internal/pause"
 	"github.com/blindspot-pg/blindspot/internal/throwaway"
 	"github.com/blindspot-pg/blindspot/internal/throwaway/pgtest"
 )
@@ -132,7 +133,7 @@ func (d *database) outage() (end func()) {
 // runApplication inserts and takes jobs until ctx ends. No statement may fail,
 // unless the server itself had a fault while the connection was open.
 func (d *database) runApplication(ctx context.Context, queues []string) {
-	for pause(ctx, 50*time.Millisecond) {
+	for pause.For(ctx, 50*time.Millisecond) {
 		outages := d.outages.Load()
 		err := d.work(ctx, queues)
 		if ctx.Err() == nil && outages%2 == 0 && outages == d.outages.Load() {
@@ -148,7 +149,7 @@ func (d *database) work(ctx context.Context, queues []string) error {
 		return err
 	}
 	defer hangUp(conn)
-	for i := 0; pause(ctx, 100*time.Millisecond); i++ {
+	for i := 0; pause.For(ctx, 100*time.Millisecond); i++ {
 		queue := queues[i%len(queues)]
 		_, taking := conn.Exec(ctx, "DELETE FROM "+queue+" WHERE id > 0")
 		_, inserting := conn.Exec(ctx, "INSERT INTO "+queue+" DEFAULT VALUES")

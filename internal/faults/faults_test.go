@@ -9,6 +9,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/blindspot-pg/blindspot/internal/pause"
 	"github.com/blindspot-pg/blindspot/internal/slackfake"
 	"github.com/blindspot-pg/blindspot/internal/throwaway"
 )
@@ -98,7 +99,7 @@ func (r *rig) repeat(role, sql string, every time.Duration) (heal func()) {
 	conn := r.db.connect(role)
 	return r.background(func(ctx context.Context) {
 		defer hangUp(conn)
-		for pause(ctx, every) {
+		for pause.For(ctx, every) {
 			if _, err := conn.Exec(context.Background(), sql); err != nil {
 				r.t.Errorf("%v\nin: %s", err, sql)
 				return

@@ -16,6 +16,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/blindspot-pg/blindspot/internal/pause"
 	"github.com/blindspot-pg/blindspot/internal/throwaway/pgtest"
 	"github.com/blindspot-pg/blindspot/internal/throwaway/program"
 )
@@ -35,7 +36,7 @@ func TestMain(m *testing.M) {
 		serveNATS(os.Args[2:])
 		return
 	}
-	go meterStalls()
+	meterStalls()
 	pgtest.Main(m)
 }
 
@@ -78,32 +79,38 @@ func eventually(ctx context.Context, cond func() bool) bool {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	for wait := 10 * time.Millisecond; !cond(); wait = min(2*wait, 100*time.Millisecond) {
-		if !pause(ctx, wait) {
+		if !pause.For(ctx, wait) {
 			return false
 		}
 	}
 	return true
 }
 
-// pause reports whether the time passed before ctx ended.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
-	}
-}
-
-// stalled sums the time for which this process was kept from running.
+// stalled sums the time for which the machine kept this process from running,
+// or from writing to its disk.
 var stalled atomic.Int64
 
 func meterStalls() {
 	const nap = 20 * time.Millisecond
+	file, err := os.CreateTemp("", "blindspot-stalls-")
+	if err != nil {
+		panic(err)
+	}
+	_ = os.Remove(file.Name())
+	go meter(nap, nap/4, func() { time.Sleep(nap) })
+	go meter(5*nap, nap, func() {
+		time.Sleep(5 * nap)
+		_, _ = file.Write([]byte{0})
+		_ = file.Sync()
+	})
+}
+
+// meter repeats a step, and counts its lateness where that is more than usual.
+func meter(takes, usual time.Duration, step func()) {
 	for {
 		start := time.Now()
-		time.Sleep(nap)
-		if late := time.Since(start) - nap; late > nap/4 {
+		step()
+		if late := time.Since(start) - takes; late > usual {
 			stalled.Add(int64(late))
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/blindspot-pg/blindspot/event"
+	"github.com/blindspot-pg/blindspot/internal/pause"
 )
 
 // lockout is a migration that hides jobs from the worker, and its undoing.
@@ -81,13 +82,13 @@ func nothing() {}
 // flip locks a queue's worker out and lets it back in, again and again. One
 // lockout in three lasts until it is in the stream, so it must get there.
 func (r *rig) flip(ctx context.Context, queue string, random *rand.Rand) {
-	for pause(ctx, between(random, time.Second, 8*time.Second)) {
+	for pause.For(ctx, between(random, time.Second, 8*time.Second)) {
 		l, awaited, hold := pick(random, lockouts), random.IntN(3) == 0, between(random, 0, 4*time.Second)
 		mend := r.lockOut(queue, l)
 		if awaited && !eventually(ctx, func() bool { return r.store.last(queue).State == l.state }) && ctx.Err() == nil {
 			r.t.Errorf("%s: %s has been %s for %s, and the stream does not say so", clock(time.Now()), queue, l.state, patience)
 		}
-		pause(ctx, hold)
+		pause.For(ctx, hold)
 		mend()
 	}
 }
