@@ -4,12 +4,14 @@ import (
 	"context"
 	"fmt"
 	"time"
+
+	"github.com/blindspot-pg/blindspot/internal/pause"
 )
 
 // steady measures processes once the work of starting is over.
 func (d *database) steady(ctx context.Context, window time.Duration, pids ...int) (footprint, error) {
 	d.note("Memory is the highest resident size seen, shared pages of the programs included.")
-	pause(ctx, d.span(5*time.Second, time.Second))
+	pause.For(ctx, d.span(5*time.Second, time.Second))
 	return d.observe(ctx, d.span(window, 4*time.Second), pids...)
 }
 

@@ -46,7 +46,7 @@ func insertRates(ctx context.Context, l *lab) error {
 	if err != nil {
 		return err
 	}
-	rounds, turn := l.size(16, 2), l.span(400*time.Millisecond, 200*time.Millisecond)
+	rounds, turn := l.size(32, 2), l.span(400*time.Millisecond, 200*time.Millisecond)
 	l.note("Insert rates are ratios of medians over %d alternating rounds of %s, each on an emptied table that nobody consumes, "+
 		"with `fsync = on`, `synchronous_commit = on`, `wal_level = replica` and WAL segments of 1 MB.", rounds, turn)
 

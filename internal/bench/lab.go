@@ -7,6 +7,8 @@ import (
 	"os"
 	"slices"
 	"time"
+
+	"github.com/blindspot-pg/blindspot/internal/pause"
 )
 
 // patience bounds the wait for any one thing that should happen.
@@ -95,17 +97,9 @@ func timed(work func() error) (float64, error) {
 
 func millis(d time.Duration) float64 { return d.Seconds() * 1000 }
 
-// pause returns early if ctx ends, which the next step then reports.
-func pause(ctx context.Context, d time.Duration) {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
-}
-
 // pauseAbout adds a random wait, so that samples fall at every phase of a periodic sweep.
 func pauseAbout(ctx context.Context, least, spread time.Duration) {
-	pause(ctx, least+rand.N(spread))
+	pause.For(ctx, least+rand.N(spread))
 }
 
 // await returns the first value from a channel that matches.

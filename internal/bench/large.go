@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/blindspot-pg/blindspot/event"
+	"github.com/blindspot-pg/blindspot/internal/pause"
 )
 
 // sameMemory is the growth that still counts as none, at ten times the size.
@@ -106,7 +107,7 @@ func runOnLargeTable(ctx context.Context, l *lab, name string, table shape) erro
 		return err
 	}
 
-	pause(ctx, l.span(10*time.Second, time.Second)) // a rested queue may work faster at first
+	pause.For(ctx, l.span(10*time.Second, time.Second)) // a rested queue may work faster at first
 	cost, err := d.observe(ctx, l.span(40*time.Second, 5*time.Second), p.process.PID())
 	if err != nil {
 		return err

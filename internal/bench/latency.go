@@ -9,6 +9,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/time/rate"
+
+	"github.com/blindspot-pg/blindspot/internal/pause"
 )
 
 // atOnce is the most, in milliseconds, that an alert may take under load with default settings.
@@ -44,7 +46,7 @@ func (f *firstAlerts) toSlack(ctx context.Context, d *database) contender {
 			return nil, err
 		}
 		defer p.stop()
-		pause(ctx, time.Second) // for what it has to say at the start
+		pause.For(ctx, time.Second) // for what it has to say at the start
 		return repeat(len(queues), func(i int) (float64, error) {
 			found, err := p.detect(ctx, queues[i], hide, 250*time.Millisecond)
 			f.toNATS = append(f.toNATS, found.toNATS)
@@ -155,6 +157,6 @@ func (d *database) consume(ctx context.Context, taken *atomic.Int64) error {
 			return err
 		}
 		taken.Add(tag.RowsAffected())
-		pause(ctx, 10*time.Millisecond)
+		pause.For(ctx, 10*time.Millisecond)
 	}
 }

@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/prometheus/procfs"
+
+	"github.com/blindspot-pg/blindspot/internal/pause"
 )
 
 const (
@@ -79,7 +81,7 @@ func (d *database) observe(ctx context.Context, window time.Duration, pids ...in
 	first, err := d.read(ctx, pids)
 	last, most := first, first
 	for err == nil && time.Since(start) < window {
-		pause(ctx, 250*time.Millisecond)
+		pause.For(ctx, 250*time.Millisecond)
 		last, err = d.read(ctx, pids)
 		most.rss, most.connections = max(most.rss, last.rss), max(most.connections, last.connections)
 	}
