@@ -80,10 +80,3 @@ func until(ctx context.Context, what string, holds func() bool) error {
 	_, err := receive(ctx, what, time.Tick(10*time.Millisecond), func(time.Time) bool { return holds() })
 	return err
 }
-
-func sleep(ctx context.Context, d time.Duration) {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
-}

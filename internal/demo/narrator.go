@@ -9,6 +9,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/blindspot-pg/blindspot/event"
+	"github.com/blindspot-pg/blindspot/internal/pause"
 )
 
 const (
@@ -82,7 +83,7 @@ func (n *narrator) speak(speaker, bar string, state event.Status, text string) {
 
 func (n *narrator) pause(ctx context.Context, d time.Duration) {
 	if n.Paced {
-		sleep(ctx, d)
+		pause.For(ctx, d)
 	}
 }
 

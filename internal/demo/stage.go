@@ -35,10 +35,11 @@ const (
     pending: status = 'pending'
     worker: {role: worker}
 `
-	// Only recover_after differs from the defaults, to keep the story short.
+	// recover_after keeps the story short, and probe_timeout keeps a busy machine out of it.
 	settingsYAML = `database: %q
 data_dir: blindspot
 recover_after: 1s
+probe_timeout: 20s
 slack: {token: %q, channel: %q, api_url: %q}
 `
 )
@@ -151,6 +152,10 @@ func (s *stage) subscribe(ctx context.Context) (err error) {
 		return err
 	}
 	s.onClose(s.nats.Close)
+	// On a slow disk the detector starts without the stream.
+	if err := until(ctx, "the stream", func() bool { _, err := s.nats.Stream(ctx); return err == nil }); err != nil {
+		return err
+	}
 	s.events = make(chan event.Event)
 	s.background(ctx, "the subscriber", func(ctx context.Context) error {
 		follow := history.Replay{CaughtUp: func() error { return nil }}

@@ -10,6 +10,7 @@ import (
 	"github.com/blindspot-pg/blindspot"
 	"github.com/blindspot-pg/blindspot/event"
 	"github.com/blindspot-pg/blindspot/internal/history"
+	"github.com/blindspot-pg/blindspot/internal/pause"
 	"github.com/blindspot-pg/blindspot/internal/plain"
 	"github.com/blindspot-pg/blindspot/internal/slackfake"
 )
@@ -146,7 +147,7 @@ func (s *story) policyLands(ctx context.Context) (err error) {
 
 func (s *story) pollGoesQuiet(ctx context.Context) (err error) {
 	// Otherwise the alert's time would be that of its wait behind the heads-up.
-	sleep(ctx, time.Until(s.headsUp.At.Add(slackPace)))
+	pause.For(ctx, time.Until(s.headsUp.At.Add(slackPace)))
 	s.hiddenAt = time.Now()
 	if s.hiddenJob, err = s.submit(ctx, "send a password reset"); err != nil {
 		return err

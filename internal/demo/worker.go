@@ -7,6 +7,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/blindspot-pg/blindspot"
+	"github.com/blindspot-pg/blindspot/internal/pause"
 )
 
 const (
@@ -44,7 +45,7 @@ func work(ctx context.Context, conn *pgx.Conn, report chan<- poll) error {
 			return err
 		}
 		if outcome != blindspot.Found {
-			sleep(ctx, pollEvery)
+			pause.For(ctx, pollEvery)
 		}
 	}
 }
