@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -25,12 +26,5 @@ func checkListed(cfg *config.Config, queue string) error {
 
 // someOf lists the first few names.
 func someOf(names []string) string {
-	const shown = 20
-	switch {
-	case len(names) == 0:
-		return "none"
-	case len(names) > shown:
-		names = append(slices.Clone(names[:shown]), plain.Number(int64(len(names)-shown))+" more")
-	}
-	return plain.List(names)
+	return cmp.Or(plain.ListFirst(20, names), "none")
 }

@@ -20,6 +20,8 @@ type Flags struct {
 	Claim      []string
 	Key        []string
 	Settings   []string // name=value
+
+	ProbeTimeout string
 }
 
 // FromFlags returns the configuration of a file that held only this queue. Its
@@ -48,7 +50,9 @@ func FromFlags(f Flags) (*Config, error) {
 	})
 	queue.Content = append(queue.Content, scalarNode("worker"), worker)
 	queues := &yaml.Node{Kind: yaml.SequenceNode, Content: []*yaml.Node{queue}}
-	return new(reader).config(&yaml.Node{Kind: yaml.MappingNode, Content: []*yaml.Node{scalarNode("queues"), queues}})
+	root := mappingNode(map[string]string{"probe_timeout": f.ProbeTimeout})
+	root.Content = append(root.Content, scalarNode("queues"), queues)
+	return new(reader).config(root)
 }
 
 // LoginFromFlag holds a connection string from the command line to the rules of
@@ -85,5 +89,5 @@ func flagFor(path string) string {
 	case strings.HasPrefix(path, "worker.settings"):
 		return "--setting"
 	}
-	return "--" + strings.ReplaceAll(path, ".", "-")
+	return "--" + strings.NewReplacer(".", "-", "_", "-").Replace(path)
 }

@@ -215,7 +215,7 @@ func TestLoad(t *testing.T) {
 func TestFlagsMatchAFile(t *testing.T) {
 	cfg, err := config.FromFlags(config.Flags{
 		Table: "public.jobs", Pending: "note = '${KEPT}'", WorkerRole: "worker", Reads: "v",
-		Claim: []string{"delete"}, Key: []string{"a", "b"}, Settings: []string{"app.x=a=b", "app.y="},
+		Claim: []string{"delete"}, Key: []string{"a", "b"}, Settings: []string{"app.x=a=b", "app.y="}, ProbeTimeout: "1 min",
 	})
 	if err != nil {
 		t.Fatal(err)
@@ -231,6 +231,7 @@ queues:
     key: [a, b]
 `)
 	equal(t, exported(cfg.Queues[0]), exported(file.Queues[0]))
+	equal(t, cfg.ProbeTimeout, time.Minute)
 	equal(t, cfg.Queues[0].Errorf("worker.role", "is bad").Error(), "--worker-role: queue jobs: worker.role: is bad")
 }
 
@@ -242,6 +243,7 @@ func TestFlagErrorsNameTheFlag(t *testing.T) {
 		"--worker-role: cannot go with --worker-url": {Preset: "river", WorkerRole: "w", WorkerURL: "postgres://"},
 		"--database: is not a PostgreSQL login":      {Preset: "river", WorkerRole: "w", Database: "app"},
 		"--setting: write name=value":                {Preset: "river", WorkerRole: "w", Settings: []string{"x"}},
+		"--probe-timeout: is not a duration":         {Preset: "river", WorkerRole: "w", ProbeTimeout: "5"},
 		"--claim: is not a command":                  {Preset: "river", WorkerRole: "w", Claim: []string{"insert"}},
 	} {
 		if _, err := config.FromFlags(flags); err == nil || !strings.HasPrefix(err.Error(), want) {

@@ -13,10 +13,10 @@ import (
 	"github.com/blindspot-pg/blindspot/internal/plain"
 )
 
-const (
-	maxQueues = 10_000
-	maxNames  = 1_000 // in one list
-)
+// MaxQueues is the most queues that one configuration holds.
+const MaxQueues = 10_000
+
+const maxNames = 1_000 // in one list
 
 var (
 	// simpleName is safe as a token of a subject and as a file's name.
@@ -32,8 +32,8 @@ func readQueues(v value, file logins, slack Slack) []Queue {
 		v.failf("must be a list; start each queue with a dash, as in `- table: jobs`")
 	}
 	items := v.list()
-	if len(items) > maxQueues {
-		v.failf("lists more than %s; share them among several processes", plain.Count(maxQueues, "queue"))
+	if len(items) > MaxQueues {
+		v.failf("lists more than %s; share them among several processes", plain.Count(MaxQueues, "queue"))
 		return nil
 	}
 	var queues []Queue
@@ -60,7 +60,7 @@ func readQueue(b block, file logins, slack Slack) Queue {
 	worker := b.get("worker").workerBlock()
 
 	q := Queue{
-		Name:         readQueueName(b.get("name"), table),
+		Name:         b.get("name").matching(simpleName, nameFor(table), simpleNameRule),
 		Database:     watcher.database,
 		ListenURL:    watcher.listen,
 		Table:        table.String(),
@@ -116,10 +116,6 @@ func readTable(v value, preset Preset) relation {
 		v.failf("is missing; name the job table, such as public.jobs, or a library with %s", v.spell("preset"))
 	}
 	return table
-}
-
-func readQueueName(v value, table relation) string {
-	return v.matching(simpleName, nameFor(table), simpleNameRule)
 }
 
 // nameFor is the default name of the queue in a table.

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"regexp"
+	"sort"
 	"strconv"
 	"strings"
 	"unicode"
@@ -106,17 +107,11 @@ func syntaxError(name string, lines []string, err error) error {
 
 // firstBadLine finds the shortest start of the file that fails as the whole does.
 func firstBadLine(lines []string, from int, failure error) int {
-	low, high := min(from, len(lines)), len(lines)
-	for low < high {
-		middle := (low + high) / 2
-		err := yaml.Unmarshal([]byte(hideBraces(strings.Join(lines[:middle], "\n")+"\n")), new(yaml.Node))
-		if err != nil && err.Error() == failure.Error() {
-			high = middle
-		} else {
-			low = middle + 1
-		}
-	}
-	return low
+	from = min(from, len(lines))
+	return from + sort.Search(len(lines)-from, func(more int) bool {
+		err := yaml.Unmarshal([]byte(hideBraces(strings.Join(lines[:from+more], "\n")+"\n")), new(yaml.Node))
+		return err != nil && err.Error() == failure.Error()
+	})
 }
 
 // hideBraces puts two Unicode noncharacters in place of each variable's braces,

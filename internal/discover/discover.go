@@ -25,8 +25,6 @@ const (
 	// Watcher is the role that the SQL creates.
 	Watcher       = "blindspot_watcher"
 	watcherPolicy = "blindspot_watches"
-
-	maxQueues = 10_000 // as in a configuration
 )
 
 // Options say where to look, and overrule the guesses.
@@ -162,8 +160,8 @@ func (s *Survey) findQueues(ctx context.Context, conn *pg.Conn, named []string) 
 	switch {
 	case len(s.queues) == 0:
 		return s.nothingFound()
-	case len(s.queues) > maxQueues:
-		return fmt.Errorf("found more than %s, which is more than one configuration holds; choose some with --table", plain.Count(maxQueues, "queue"))
+	case len(s.queues) > config.MaxQueues:
+		return fmt.Errorf("found more than %s, which is more than one configuration holds; choose some with --table", plain.Count(config.MaxQueues, "queue"))
 	}
 	return nil
 }

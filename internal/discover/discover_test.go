@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/blindspot-pg/blindspot/detector"
 	"github.com/blindspot-pg/blindspot/event"
@@ -69,7 +70,7 @@ func follow(t *testing.T, db *pgtest.DB, as string, s *Survey) *config.Config {
 	if err != nil {
 		t.Fatalf("%v\n%s", err, s.Config())
 	}
-	cfg.Settle = 0
+	cfg.Settle, cfg.ProbeTimeout = 0, time.Minute
 	return cfg
 }
 

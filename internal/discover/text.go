@@ -3,7 +3,6 @@ package discover
 import (
 	"fmt"
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 	"unicode"
@@ -59,13 +58,7 @@ func shellWord(text string) string {
 }
 
 // some lists the first few names.
-func some(names []string) string {
-	const few = 6
-	if len(names) > few {
-		names = append(slices.Clone(names[:few]), plain.Number(int64(len(names)-few))+" more")
-	}
-	return plain.List(names)
-}
+func some(names []string) string { return plain.ListFirst(6, names) }
 
 // page collects lines that hold names as they are written in SQL.
 type page struct{ strings.Builder }

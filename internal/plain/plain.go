@@ -75,6 +75,14 @@ func Duration(d time.Duration) string {
 	}
 }
 
+// ListFirst is List of at most n items: "a, b and 3 more".
+func ListFirst(n int, items []string) string {
+	if len(items) > n {
+		items = append(items[:n:n], Number(int64(len(items)-n))+" more")
+	}
+	return List(items)
+}
+
 // List spells "a", "a and b" or "a, b and c".
 func List(items []string) string {
 	if len(items) < 2 {

@@ -17,6 +17,8 @@ func TestWording(t *testing.T) {
 		{plain.Duration(185 * time.Second), "3 min 5 s"},
 		{plain.Duration(48*time.Hour + time.Minute), "2 d"},
 		{plain.List([]string{"a", "b", "c"}), "a, b and c"},
+		{plain.ListFirst(2, []string{"a", "b"}), "a and b"},
+		{plain.ListFirst(2, []string{"a", "b", "c", "d"}), "a, b and 2 more"},
 	} {
 		if c[0] != c[1] {
 			t.Errorf("got %q, want %q", c[0], c[1])
