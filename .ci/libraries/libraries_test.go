@@ -23,8 +23,7 @@ func TestAPolicyThatForgetsTheWorker(t *testing.T) {
 		a.startWorker()
 		a.watch("1h", "")
 		a.AwaitHealth(queue)
-		a.AwaitNotices(queue, event.Arriving)
-		a.do("add")
+		a.AwaitLookAfter(queue, func() { a.do("add") })
 		a.awaitFinished(1)
 		a.Do(0, "audit")
 
@@ -54,7 +53,7 @@ func TestGraphileWorkerAsShipped(t *testing.T) {
 		wait.For(t, "the worker to start", func() bool { return strings.Contains(a.worker.Stdout(), "looking for jobs") })
 		started := time.Now()
 		a.AwaitStatus(queue, "with a job left lying", func(q event.Heartbeat) bool {
-			return q.LookedAt.Sub(started) > time.Second && *q.Hidden == 1
+			return q.LookedAt.Sub(started) > time.Second && q.Hidden != nil && *q.Hidden == 1
 		})
 		a.wantSilence(0)
 
@@ -70,7 +69,7 @@ func TestGraphileWorkerWithAWatcherUnderPolicies(t *testing.T) {
 	each(t, []library{graphile}, func(t *testing.T, a *application) {
 		a.do("add")
 		a.db.Exec(t, "grant app to worker; alter role watcher nobypassrls")
-		flags := []string{"--database", a.db.URL("watcher"), "--preset", a.preset, "--worker-url", a.db.URL("worker")}
+		flags := usertest.ByFlags("--database", a.db.URL("watcher"), "--preset", a.preset, "--worker-url", a.db.URL("worker"))
 		for _, table := range []string{"_private_jobs", "_private_job_queues", "_private_tasks"} {
 			if state := a.Check(2, flags...); state.Cause.Code != event.WatcherFiltered {
 				t.Errorf("with no policy on %s: %+v", table, state.Cause)
@@ -141,7 +140,7 @@ func TestAPausedQueueIsNotStalled(t *testing.T) {
 	})
 }
 
-// It follows what init prints, with nothing edited, as far as a verdict.
+// It follows what init prints, with nothing added but time limits, as far as a verdict.
 func TestInitRecognisesTheRealSchema(t *testing.T) {
 	each(t, all, func(t *testing.T, a *application) {
 		advice := a.Do(0, "init", a.db.URL("postgres")).Stdout()
@@ -151,6 +150,7 @@ func TestInitRecognisesTheRealSchema(t *testing.T) {
 			t.Fatalf("init wrote:\n%s", written)
 		}
 		a.db.Exec(t, strings.Join(regexp.MustCompile(`(?m)^(CREATE|GRANT) .*;$`).FindAllString(advice, -1), "\n"))
+		a.Configure(string(written))
 		a.Env = []string{"DATABASE_URL=" + a.db.URL("blindspot_watcher")}
 		a.Do(0, "install", "--admin", a.db.URL("app"))
 

@@ -131,7 +131,7 @@ func (c *incidentCase) play(t *testing.T, byURL bool) []event.Fix {
 		}
 		c.holdCanary(t)
 		for _, e := range run.Events() {
-			if e.State != nil && !e.State.State.Healthy() {
+			if e.State != nil && !e.State.State.Healthy() && !behindTheMigration(e.State) {
 				t.Errorf("run raised %+v: %+v", e.State, e.State.Cause)
 			}
 		}
@@ -147,6 +147,11 @@ func (c *incidentCase) play(t *testing.T, byURL bool) []event.Fix {
 		t.Errorf("no fix for %+v", state.Cause)
 	}
 	return state.Cause.Fixes
+}
+
+// behindTheMigration is true of the unknown that is right while a slow change holds its lock.
+func behindTheMigration(state *event.State) bool {
+	return state.State == event.Unknown && strings.Contains(state.Cause.Summary, "exclusive lock")
 }
 
 func (c *incidentCase) check(t *testing.T) *event.State {

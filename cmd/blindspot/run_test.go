@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/blindspot-pg/blindspot/event"
 	"github.com/blindspot-pg/blindspot/internal/eventtest"
@@ -49,6 +50,19 @@ func awaitLog(t *testing.T, process *program.Process, text string) {
 	wait.For(t, "the log to say "+text, func() bool { return strings.Contains(process.Stderr(), text) })
 }
 
+// awaitQueue waits until `status` shows the only queue so. Slack can hear of a state first.
+func awaitQueue(t *testing.T, config, what string, match func(event.Heartbeat) bool) {
+	t.Helper()
+	wait.For(t, "status to show "+what, func() bool {
+		var status struct{ Queues []event.Heartbeat }
+		shown := blindspot(t, "status", "--json", config)
+		if err := json.Unmarshal([]byte(shown.stdout), &status); err != nil {
+			t.Fatal(err, shown)
+		}
+		return match(status.Queues[0])
+	})
+}
+
 func TestAHiddenJobBecomesAnEventAndAnAlert(t *testing.T) {
 	t.Parallel()
 	bed := pipelinetest.New(t, pipelinetest.Jobs)
@@ -64,16 +78,23 @@ func TestAHiddenJobBecomesAnEventAndAnAlert(t *testing.T) {
 	awaitLog(t, run, "hearing notices")
 	blindspot(t, "run", config).expect(t, exitCannotTell, "data_dir")
 
+	// The sweep that follows the first hearing of notices must not be the one to find the job.
+	inserted := event.Timestamp(time.Now())
+	bed.Exec(t, "insert into jobs (status) values ('done')")
+	awaitQueue(t, config, "another look", func(q event.Heartbeat) bool { return !q.LookedAt.Before(inserted) })
+
 	bed.Exec(t, pipelinetest.Hide+"insert into jobs (tenant) values ('private-tenant')")
 	awaitSlack(t, slack, "own_jobs")
+	awaitQueue(t, config, "the incident", func(q event.Heartbeat) bool { return q.State == event.Blind })
 	blindspot(t, "status", config).expect(t, exitFinding, "blind", "arriving")
 	if status := blindspot(t, "status", "--json", config).stdout; strings.Contains(status, "silenced") {
 		t.Errorf("nothing is silenced, yet: %s", status)
 	}
-	blindspot(t, "check", "--keys", config).expect(t, exitFinding, "1 of 1 pending job hidden from worker", "Hidden jobs of jobs (id):\n      1\n")
+	blindspot(t, "check", "--keys", config).expect(t, exitFinding, "1 of 1 pending job hidden from worker", "Hidden jobs of jobs (id):\n      2\n")
 
 	bed.Exec(t, "create policy workers on jobs to worker using (true)")
 	awaitSlack(t, slack, "recovered after")
+	awaitQueue(t, config, "the recovery", func(q event.Heartbeat) bool { return q.State.Healthy() })
 	blindspot(t, "silence", "jobs", "--for", "1d", config).expect(t, 0, "silenced for 1 d")
 	blindspot(t, "status", config).expect(t, 0, "SILENCED", " left")
 	blindspot(t, "status", "--json", config).expect(t, 0, `"silenced_until":"`)
@@ -126,7 +147,7 @@ func TestAWrongSettingGivesItsLineAndTheMend(t *testing.T) {
 	t.Parallel()
 	bed := pipelinetest.New(t, pipelinetest.Jobs+"create role stranger login; create view queue as select * from jobs")
 	const password = "hunter2-secret"
-	good := fmt.Sprintf("database: %q\ndata_dir: data\nqueues:\n  - table: jobs\n    pending: status = 'pending'\n    worker:\n      role: worker\n", bed.URL("watcher"))
+	good := fmt.Sprintf("database: %q\ndata_dir: data\nqueues:\n  - table: jobs\n    pending: status = 'pending'\n    worker:\n      role: worker\nprobe_timeout: 20s\n", bed.URL("watcher"))
 	for _, c := range []struct{ from, to, place, says string }{
 		{"table: jobs", "table: jbos", ":4: ", "no table jbos"},
 		{"table: jobs", "table: queue", ":4: ", "in `reads`"},
@@ -157,7 +178,7 @@ func TestCheckRunsOnFlagsAlone(t *testing.T) {
 	t.Parallel()
 	bed := pipelinetest.New(t, pipelinetest.Jobs+pipelinetest.Hide+"insert into jobs (tenant) values ('a'), ('b')")
 	ran := blindspot(t, "check", "--json", "--database", bed.URL("watcher"), "--table", "jobs", "--pending", "status = 'pending'",
-		"--worker-url", bed.URL("worker"), "--setting", "app.tenant=a").expect(t, exitFinding, "CREATE INDEX")
+		"--worker-url", bed.URL("worker"), "--setting", "app.tenant=a", "--probe-timeout", "20s").expect(t, exitFinding, "CREATE INDEX")
 	var state event.State
 	if err := json.Unmarshal([]byte(ran.stdout), &state); err != nil || state.State != event.Partial {
 		t.Error(err, ran)

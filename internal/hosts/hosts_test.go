@@ -24,6 +24,7 @@ const (
 		alter table jobs enable row level security;
 		create policy own_jobs on jobs using (owner = current_setting('app.user_id', true));`
 	addJob    = "insert into jobs default values"
+	addDone   = "insert into jobs (status) values ('done')"
 	askCanary = "select exists (select from blindspot.canary where queue = 'jobs')"
 )
 
@@ -38,11 +39,11 @@ func newHost(t *testing.T, opts throwaway.Options) *pgtest.DB {
 	return db
 }
 
-// newQueue is newHost with the job table, and a watcher that has BYPASSRLS.
+// newQueue is newHost with the job table, one finished job, and a watcher that has BYPASSRLS.
 func newQueue(t *testing.T, opts throwaway.Options) *pgtest.DB {
 	db := newHost(t, opts)
 	db.Exec(t, "alter role watcher bypassrls")
-	usertest.ExecAs(t, db, "admin", jobsTable)
+	usertest.ExecAs(t, db, "admin", jobsTable+addDone)
 	return db
 }
 
@@ -64,7 +65,13 @@ func byURL(url string) string { return fmt.Sprintf("{url: %q}", url) }
 func blindThenMend(t *testing.T, user *usertest.User, db *pgtest.DB, queue string, by event.Finder) {
 	t.Helper()
 	user.AwaitHealth(queue)
-	db.Exec(t, userPolicy+addJob)
+	if by == event.ByNotice {
+		user.AwaitLookAfter(queue, func() { db.Exec(t, addDone) })
+		db.Exec(t, userPolicy+addJob)
+	} else {
+		// An insert would move the trigger's gate, which counts as a notice even if none is heard.
+		db.Exec(t, userPolicy+"update jobs set status = 'pending'")
+	}
 	incident := user.AwaitIncident(queue, event.Blind, event.PolicyFilter, by)
 	usertest.ExecAs(t, db, "admin", usertest.FirstFix(t, incident))
 	user.AwaitEnd(incident)
@@ -89,7 +96,6 @@ func TestSeveralDatabasesInOneProcess(t *testing.T) {
 
 	user.Run()
 	for name, db := range databases {
-		user.AwaitNotices(name, event.Arriving)
 		blindThenMend(t, user, db, name, event.ByNotice)
 	}
 

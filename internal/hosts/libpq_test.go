@@ -80,7 +80,6 @@ func TestThePipelineOnVariablesAndPgpass(t *testing.T) {
 	user.Configure(jobsConfig("1h", "postgres://", "{url: user=worker}"))
 	user.Do(0, "install", "--admin", "user=admin")
 	user.Run()
-	user.AwaitNotices("jobs", event.Arriving)
 	blindThenMend(t, user, db, "jobs", event.ByNotice)
 }
 
@@ -126,7 +125,7 @@ func TestLoginsAsLibpqUsersWriteThem(t *testing.T) {
 			if user.Env = c.env; c.refusal != "" {
 				status = 2
 			}
-			check := user.Do(status, "check", "--database", c.login, "--table", "jobs", "--pending", "status = 'pending'", "--worker-role", "worker")
+			check := user.Do(status, usertest.ByFlags("check", "--database", c.login, "--table", "jobs", "--pending", "status = 'pending'", "--worker-role", "worker")...)
 			if said := check.Stdout() + check.Stderr(); !strings.Contains(said, c.refusal) || strings.Contains(said, "s3cret") {
 				t.Errorf("want %q and no password in:\n%s", c.refusal, said)
 			}

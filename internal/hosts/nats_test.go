@@ -86,7 +86,7 @@ func TestNATSWithCredentialsTLSAndAStreamMadeBeforehand(t *testing.T) {
 	owner, err := nats.Connect(url, nats.UserCredentials(user.Home+"/owner.creds"), nats.RootCAs(user.Home+"/ca.pem"), nats.Timeout(time.Minute))
 	usertest.Must(t, err)
 	t.Cleanup(owner.Close)
-	js, err := jetstream.New(owner)
+	js, err := jetstream.New(owner, jetstream.WithDefaultTimeout(time.Minute))
 	usertest.Must(t, err)
 	stream, err := js.CreateStream(t.Context(), jetstream.StreamConfig{
 		Name: "OPS", Subjects: []string{"blindspot.state.*", "blindspot.change.*"}, MaxAge: time.Hour, MaxBytes: 8 << 20,
@@ -104,10 +104,12 @@ slack: {token: %s, channel: "#ops", api_url: %q}
 	blindThenMend(t, user, db, "jobs", event.BySweep)
 	wait.For(t, "the alert and its end in Slack", func() bool { return len(slack.Messages()) >= 2 })
 
+	wait.For(t, "status to hear both halves", func() bool { _, status := user.Try("status"); return status == 0 })
+
 	replayed, err := owner.SubscribeSync("blindspot-replay.>")
 	usertest.Must(t, err)
 	usertest.Must(t, owner.Flush())
-	for _, command := range []string{"status", "replay --publish", "incidents", "postmortem", "drill", "silence jobs --for 1h"} {
+	for _, command := range []string{"replay --publish", "incidents", "postmortem", "drill", "silence jobs --for 1h"} {
 		if said := user.Do(0, strings.Fields(command)...).Stderr(); strings.Contains(strings.ToLower(said), "permission") {
 			t.Errorf("%s: %s", command, said)
 		}

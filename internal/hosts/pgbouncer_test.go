@@ -121,9 +121,7 @@ func TestPgBouncer(t *testing.T) {
 			pool.wantCleanSessions(t, "watcher")
 
 			run := user.Run()
-			if c.hears {
-				user.AwaitNotices("jobs", event.Arriving)
-			} else {
+			if !c.hears {
 				wait.For(t, "advice to set listen_url", func() bool {
 					return strings.Contains(run.Stderr(), "hearing no notices") && strings.Contains(run.Stderr(), "listen_url")
 				})

@@ -40,7 +40,7 @@ func TestAnAdminWhoIsNoSuperuser(t *testing.T) {
 
 	user.Run()
 	user.AwaitHealth("jobs")
-	user.AwaitNotices("jobs", event.Arriving)
+	user.AwaitLookAfter("jobs", func() { db.Exec(t, addDone) })
 	db.Exec(t, addJob)
 	incident := user.AwaitIncident("jobs", event.Blind, event.PolicyFilter, event.ByNotice)
 	wantCanary(t, db, "worker", false)
@@ -120,11 +120,11 @@ func TestASupabaseLikeRoleSet(t *testing.T) {
 		set local role authenticated; set local request.jwt.claims = '{"sub": "ann"}';
 		insert into jobs (owner) values ('ann')`)
 	user.AwaitStatus("jobs", "working", func(q event.Heartbeat) bool { return q.State == event.Working })
+	gateway := db.Connect(t, "authenticator")
 	canaryAs := func(role string) (sings bool) {
-		conn := db.Connect(t, "authenticator")
-		_, err := conn.Exec(t.Context(), "set role "+role)
+		_, err := gateway.Exec(t.Context(), "set role "+role)
 		usertest.Must(t, err)
-		usertest.Must(t, conn.QueryRow(t.Context(), "select blindspot.canary('jobs')").Scan(&sings))
+		usertest.Must(t, gateway.QueryRow(t.Context(), "select blindspot.canary('jobs')").Scan(&sings))
 		return sings
 	}
 	if !canaryAs("service_role") {
@@ -132,13 +132,17 @@ func TestASupabaseLikeRoleSet(t *testing.T) {
 	}
 
 	t.Log("a worker deployed with the public key is caught by its canary")
-	if canaryAs("anon") {
-		t.Error("the canary passes the public key")
-	}
+	// It polls on, as a worker does: a single miss is only a hint.
+	user.AwaitStatus("jobs", "blind", func(q event.Heartbeat) bool {
+		if canaryAs("anon") {
+			t.Fatal("the canary passes the public key")
+		}
+		return q.State == event.Blind
+	})
 	user.AwaitIncident("jobs", event.Blind, event.SessionDiffers, event.ByWorker)
 
 	t.Log("no fix gives the public key more")
-	state := user.Check(1, "--database", db.URL("watcher"), "--table", "jobs", "--pending", "status = 'pending'", "--worker-role", "anon")
+	state := user.Check(1, usertest.ByFlags("--database", db.URL("watcher"), "--table", "jobs", "--pending", "status = 'pending'", "--worker-role", "anon")...)
 	if state.Cause.Code != event.PolicyFilter || len(state.Cause.Fixes) == 0 {
 		t.Errorf("%s: %+v", state.State, state.Cause)
 	}

@@ -12,6 +12,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/blindspot-pg/blindspot/event"
 	"github.com/blindspot-pg/blindspot/internal/throwaway/pgtest"
@@ -28,7 +29,8 @@ var binary = sync.OnceValues(func() (string, error) {
 	return program.Build(context.Background(), pgtest.Server().Dir)
 })
 
-// User has a home directory, and an environment with nothing but that and Env.
+// User has a home directory, and an environment with nothing but that, a long
+// time limit on connecting, and Env.
 type User struct {
 	Home string
 	Env  []string
@@ -60,9 +62,12 @@ func (u *User) Write(name, text string) string {
 	return path
 }
 
+// probeTimeout outlasts any pause of a busy machine.
+const probeTimeout = "30s"
+
 // Configure writes blindspot.yaml, with short waits.
 func (u *User) Configure(yaml string) {
-	u.Write("blindspot.yaml", "settle: 50ms\nrecover_after: 300ms\n"+yaml)
+	u.Write("blindspot.yaml", "settle: 50ms\nrecover_after: 300ms\nprobe_timeout: "+probeTimeout+"\n"+yaml)
 }
 
 // Start runs any program until the test ends, and shows what it printed if the test fails.
@@ -84,11 +89,12 @@ func (u *User) command(args ...string) *exec.Cmd {
 	path, err := binary()
 	Must(u.t, err)
 	cmd := exec.Command(path, args...)
-	cmd.Dir, cmd.Env = u.Home, append([]string{"HOME=" + u.Home}, u.Env...)
+	cmd.Dir, cmd.Env = u.Home, append([]string{"HOME=" + u.Home, "PGCONNECT_TIMEOUT=30"}, u.Env...)
 	return cmd
 }
 
-func (u *User) try(args ...string) (*program.Process, int) {
+// Try runs a command to its end, and returns its exit status.
+func (u *User) Try(args ...string) (*program.Process, int) {
 	u.t.Helper()
 	process, err := program.Start(u.command(args...))
 	Must(u.t, err)
@@ -98,12 +104,15 @@ func (u *User) try(args ...string) (*program.Process, int) {
 // Do runs a command to its end, and fails the test on another exit status.
 func (u *User) Do(status int, args ...string) *program.Process {
 	u.t.Helper()
-	process, got := u.try(args...)
+	process, got := u.Try(args...)
 	if got != status {
 		u.t.Fatalf("blindspot %s: exit status %d, want %d\n%s%s", strings.Join(args, " "), got, status, process.Stdout(), process.Stderr())
 	}
 	return process
 }
+
+// ByFlags returns the flags that describe a queue without a file: these, and a long probe timeout.
+func ByFlags(flags ...string) []string { return append(flags, "--probe-timeout", probeTimeout) }
 
 // Check returns the verdict of `check` on the only queue.
 func (u *User) Check(status int, args ...string) (state event.State) {
@@ -125,6 +134,8 @@ func (u *User) Run(args ...string) *program.Process {
 		return strings.Contains(run.Stderr(), "msg=started")
 	})
 	if u.events == nil {
+		// It has started before its stream exists.
+		wait.For(u.t, "the stream", func() bool { _, status := u.Try("replay"); return status == 0 })
 		u.events = Start(u.t, u.command("replay", "--follow", "--json"))
 	}
 	return run
@@ -191,7 +202,7 @@ func (u *User) AwaitStatus(queue, what string, match func(event.Heartbeat) bool)
 	u.t.Helper()
 	wait.For(u.t, "status to show "+queue+" "+what, func() bool {
 		var status struct{ Queues []event.Heartbeat }
-		process, _ := u.try("status", "--json")
+		process, _ := u.Try("status", "--json")
 		if err := json.Unmarshal([]byte(process.Stdout()), &status); err != nil {
 			u.t.Fatalf("status: %v\n%s", err, process.Stderr())
 		}
@@ -203,6 +214,17 @@ func (u *User) AwaitStatus(queue, what string, match func(event.Heartbeat) bool)
 func (u *User) AwaitNotices(queue string, want event.Notices) {
 	u.t.Helper()
 	u.AwaitStatus(queue, "with notices "+string(want), func(q event.Heartbeat) bool { return q.Notices == want })
+}
+
+// AwaitLookAfter calls insert, which must send a notice, and waits for a look that
+// ends later. The sweep that follows the first hearing of notices is then over, and
+// cannot beat the next notice to its job.
+func (u *User) AwaitLookAfter(queue string, insert func()) {
+	u.t.Helper()
+	u.AwaitNotices(queue, event.Arriving)
+	before := time.Now()
+	insert()
+	u.AwaitStatus(queue, "looked at again", func(q event.Heartbeat) bool { return !q.LookedAt.Before(event.Timestamp(before)) })
 }
 
 // FirstFix returns the SQL of the narrowest suggested fix that has any.
