@@ -9,8 +9,10 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -62,6 +64,8 @@ type embedded struct {
 	log         *slog.Logger
 	fatal       atomic.Pointer[string]
 	writeFailed atomic.Bool
+	atStart     []server.HealthzError
+	warnOnce    sync.Once
 }
 
 func startEmbedded(dataDir string, log *slog.Logger) (*embedded, error) {
@@ -87,6 +91,7 @@ func startEmbedded(dataDir string, log *slog.Logger) (*embedded, error) {
 	srv.SetLogger(e, false, false)
 	srv.Start()
 	if err = e.awaitReady(); err == nil {
+		e.atStart = e.problems()
 		if now.port = srv.Addr().(*net.TCPAddr).Port; now != before {
 			err = now.write(dataDir)
 		}
@@ -112,7 +117,26 @@ func (e *embedded) awaitReady() error {
 }
 
 func (e *embedded) healthy() bool {
-	return !e.writeFailed.Load() && e.server.Healthz(nil).Error == ""
+	return !e.writeFailed.Load() && !slices.ContainsFunc(e.problems(), func(p server.HealthzError) bool {
+		// Neither of these is a failure: the server gives itself 1 ms to see that it
+		// listens, and takes a stream that is being made for one that it could not open.
+		return p.Type != server.HealthzErrorConn && (!unopened(p) || slices.Contains(e.atStart, p))
+	})
+}
+
+func (e *embedded) problems() []server.HealthzError {
+	return e.server.Healthz(&server.HealthzOptions{Details: true}).Errors
+}
+
+func unopened(p server.HealthzError) bool {
+	return strings.HasSuffix(p.Error, "could not be recovered")
+}
+
+// saveMemory is repeated, as any client may make a bucket at any time.
+func (e *embedded) saveMemory() {
+	if err := useSmallBlocks(e.server); err != nil {
+		e.warnOnce.Do(func() { e.log.Warn("the embedded store will take more memory than it needs", "error", err) })
+	}
 }
 
 func (e *embedded) stop() {

@@ -4,11 +4,13 @@ import (
 	"context"
 	"errors"
 	"flag"
+	"fmt"
 	"log/slog"
 	"net"
 	"net/url"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"sync"
 	"testing"
@@ -18,6 +20,7 @@ import (
 
 	"github.com/blindspot-pg/blindspot/event"
 	"github.com/blindspot-pg/blindspot/internal/config"
+	"github.com/blindspot-pg/blindspot/internal/logtest"
 	"github.com/blindspot-pg/blindspot/internal/stream"
 	"github.com/blindspot-pg/blindspot/internal/stream/streamtest"
 	"github.com/blindspot-pg/blindspot/internal/throwaway/wait"
@@ -40,6 +43,13 @@ func wantError(t testing.TB, err error, text string) {
 	if err == nil || !strings.Contains(err.Error(), text) || strings.Contains(err.Error(), "hunter2") {
 		t.Errorf("got %v, want an error that says %q and no password", err, text)
 	}
+}
+
+// patient replaces the 5 s that a request to an outside server is given, which a stalled disk can outlast.
+func patient(t testing.TB) context.Context {
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	t.Cleanup(cancel)
+	return ctx
 }
 
 func anEvent() event.Event {
@@ -103,7 +113,12 @@ func TestTheURLSurvivesARestart(t *testing.T) {
 	t.Parallel()
 	cfg := usedStore(t)
 	first := urlOf(t, cfg)
-	streamtest.Serve(t, cfg).Close()
+	// The port that the system chose may go to any socket while the server is down.
+	first.Host = fmt.Sprint("127.0.0.1:", streamtest.FreePort(t))
+	must(t, os.WriteFile(filepath.Join(cfg.DataDir, "nats.url"), []byte(first.String()), 0o600))
+	conn := streamtest.Serve(t, cfg)
+	holds(t, conn, 1)
+	conn.Close()
 	if second := urlOf(t, cfg); second.String() != first.String() {
 		t.Fatal("the URL changed")
 	}
@@ -162,6 +177,7 @@ func TestRunComesAndGoesDuringALongCommand(t *testing.T) {
 	must(t, err)
 	defer follower.Close()
 	run := streamtest.Serve(t, cfg)
+	wait.For(t, "run to take the store over", run.HasTheStore)
 	holds(t, run, 1)
 	must(t, run.Publish(t.Context(), anEvent()))
 	holds(t, follower, 2)
@@ -174,4 +190,78 @@ func TestJetStreamComesBackUnaided(t *testing.T) {
 	conn := streamtest.Serve(t, usedStore(t))
 	must(t, conn.TurnJetStreamOff())
 	holds(t, conn, 1)
+}
+
+func TestMakingABucketIsNoFailure(t *testing.T) {
+	t.Parallel()
+	conn := streamtest.New(t)
+	made := make(chan error, 1)
+	go func() {
+		var err error
+		for i := 0; i < 5 && err == nil; i++ {
+			_, err = conn.Bucket(t.Context(), strconv.Itoa(i))
+		}
+		made <- err
+	}()
+	for len(made) == 0 {
+		if !conn.LooksHealthy() {
+			t.Fatal("the server would be restarted")
+		}
+	}
+	must(t, <-made)
+}
+
+func TestAStoreThatOpenedInPartIsReopened(t *testing.T) {
+	t.Parallel()
+	cfg := usedStore(t)
+	settings := filepath.Join(streamDir(cfg, "BLINDSPOT"), "meta.sum")
+	must(t, os.Rename(settings, settings+".away"))
+	var log logtest.Buffer
+	conn, err := stream.Serve(t.Context(), cfg, slog.New(slog.NewTextHandler(&log, nil)))
+	must(t, err)
+	defer conn.Close()
+	must(t, os.Rename(settings+".away", settings))
+	wait.For(t, "the store to be reopened", func() bool { return strings.Contains(log.String(), "reopening") })
+	wait.For(t, "the stream to be back", func() bool {
+		_, err := conn.JS.Stream(t.Context(), "BLINDSPOT")
+		return err == nil
+	})
+	holds(t, conn, 1)
+}
+
+func streamDir(cfg *config.Config, stream string) string {
+	return filepath.Join(cfg.DataDir, "nats", "jetstream", "$G", "streams", stream)
+}
+
+// The server holds a file in memory while it is in use, so small files are what keeps memory flat.
+func TestFilesStaySmallAlsoAfterARestart(t *testing.T) {
+	t.Parallel()
+	cfg := streamtest.Config(t)
+	for run := 1; run <= 2; run++ {
+		conn := streamtest.Serve(t, cfg)
+		must(t, conn.Publish(t.Context(), anEvent()))
+		bucket, err := conn.Bucket(t.Context(), "notes")
+		must(t, err)
+		// Each write is more than a small file takes, and all are less than a large one does.
+		_, err = bucket.Put(t.Context(), "large", make([]byte, 300<<10))
+		must(t, err)
+		for range 2 {
+			_, err = conn.JS.Publish(t.Context(), "blindspot.state.jobs", make([]byte, 600<<10))
+			must(t, err)
+		}
+		wait.For(t, "the next writes to go to new files", func() bool {
+			_, err := bucket.Put(t.Context(), "small", nil)
+			must(t, errors.Join(err, conn.Publish(t.Context(), anEvent())))
+			return lastFileSize(t, cfg, "KV_BLINDSPOT_notes") < 256<<10 && lastFileSize(t, cfg, "BLINDSPOT") < 1<<20
+		})
+		conn.Close()
+	}
+}
+
+func lastFileSize(t *testing.T, cfg *config.Config, stream string) int64 {
+	files, err := filepath.Glob(filepath.Join(streamDir(cfg, stream), "msgs", "?.blk"))
+	must(t, err)
+	info, err := os.Stat(files[len(files)-1])
+	must(t, err)
+	return info.Size()
 }

@@ -1,4 +1,15 @@
 package stream
 
+import "time"
+
+// A stalled disk must not make one command give up on another.
+func init() { guestLinger, guestPatience = time.Minute, time.Minute }
+
 // TurnJetStreamOff does to the embedded server what a full disk does.
 func (c *Conn) TurnJetStreamOff() error { return c.host.server.server.ShutdownJetStream() }
+
+// LooksHealthy reports whether `run` would leave the embedded server running.
+func (c *Conn) LooksHealthy() bool { return c.host.server.healthy() }
+
+// HasTheStore reports whether it is this process that serves the embedded store.
+func (c *Conn) HasTheStore() bool { return c.host.storeLock.Locked() }

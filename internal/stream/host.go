@@ -21,10 +21,15 @@ const (
 	lockRetry = 20 * time.Millisecond
 	// guestGrace lets a short command finish before `run` takes the store from it.
 	guestGrace = 2 * time.Second
-	// guestLinger is how long a command that has finished keeps serving others.
-	guestLinger = 5 * time.Second
 	// restartPause keeps a store that stays broken from being reopened in a loop.
 	restartPause = 10 * time.Second
+)
+
+var (
+	// guestPatience is how long a command waits for the process that has the store.
+	guestPatience = 15 * time.Second
+	// guestLinger is how long a command that has finished keeps serving others.
+	guestLinger = 5 * time.Second
 )
 
 // host is one process's part in keeping an embedded store served. NATS takes no
@@ -86,7 +91,7 @@ func (h *host) visit(ctx context.Context, connect func(...nats.Option) error) er
 		return fmt.Errorf("%w in %s: start `blindspot run`, or check data_dir", ErrNoStore, h.dir)
 	}
 	h.guest = true
-	ctx, cancel := context.WithTimeout(ctx, 15*time.Second)
+	ctx, cancel := context.WithTimeout(ctx, guestPatience)
 	defer cancel()
 	if _, err := h.guestLock.TryRLockContext(ctx, lockRetry); err != nil {
 		return fmt.Errorf("open the store in %s, as the user that runs blindspot: %w", h.dir, err)
@@ -169,6 +174,7 @@ func (h *host) checkOwner() error {
 // from which JetStream does not recover by itself.
 func (h *host) tendForRun() {
 	if h.server != nil && h.server.healthy() {
+		h.server.saveMemory()
 		return
 	}
 	if time.Since(h.restartedAt) < restartPause || !hasRoom(storeDir(h.dir)) {

@@ -34,7 +34,7 @@ func TestServeWaitsForNATSAndOpenDoesNot(t *testing.T) {
 	_, err := stream.Open(t.Context(), cfg)
 	wantError(t, err, "cannot connect to NATS")
 	conn := streamtest.Serve(t, cfg)
-	wantError(t, conn.Publish(t.Context(), anEvent()), "not connected")
+	wantError(t, conn.Publish(patient(t), anEvent()), "not connected")
 	outside.Start()
 	holds(t, conn, 0)
 }
@@ -81,8 +81,8 @@ func TestCredentialsFile(t *testing.T) {
 	user, userID := create(nkeys.PrefixByteUser)
 	accountClaims, userClaims := jwt.NewAccountClaims(accountID), jwt.NewUserClaims(userID)
 	accountClaims.Limits.JetStreamLimits = jwt.JetStreamLimits{DiskStorage: 4 << 30, Streams: -1, Consumer: -1, MaxBytesRequired: true}
-	userClaims.Pub.Allow.Add("blindspot.>", "blindspot-replay.>", "$JS.API.>", "$JS.ACK.>", "$JS.FC.>", "$KV.>")
-	userClaims.Sub.Allow.Add("blindspot.>", "_INBOX.>")
+	userClaims.Pub.Allow.Add("blindspot.>", "blindspot-replay.>", "blindspot-status", "blindspot-notifier.*", "_INBOX.>", "$JS.API.>", "$JS.ACK.>", "$JS.FC.>", "$KV.>")
+	userClaims.Sub.Allow.Add("blindspot.>", "blindspot-status", "blindspot-notifier.*", "_INBOX.>")
 	accounts := &server.MemAccResolver{}
 	must(t, errors.Join(accounts.Store(accountID, sign(accountClaims, operator)), accounts.Store(systemID, sign(jwt.NewAccountClaims(systemID), operator))))
 	cfg := streamtest.NewServer(t, func(o *server.Options) {
@@ -97,10 +97,10 @@ func TestCredentialsFile(t *testing.T) {
 	must(t, err)
 	cfg.NATS.Creds = writeFile(t, creds)
 	conn := streamtest.Serve(t, cfg)
-	must(t, conn.Publish(t.Context(), anEvent()))
-	bucket, err := conn.Bucket(t.Context(), "notes")
+	must(t, conn.Publish(patient(t), anEvent()))
+	bucket, err := conn.Bucket(patient(t), "notes")
 	must(t, err)
-	if _, err := bucket.Put(t.Context(), "key", nil); err != nil || bucket.Bucket() != "BLINDSPOT_notes" {
+	if _, err := bucket.Put(patient(t), "key", nil); err != nil || bucket.Bucket() != "BLINDSPOT_notes" {
 		t.Errorf("bucket %s: %v", bucket.Bucket(), err)
 	}
 }
@@ -142,21 +142,21 @@ func TestAStreamMadeBeforehand(t *testing.T) {
 		"newer blindspot":                   {Subjects: all, Metadata: map[string]string{"blindspot.format": "2"}},
 	} {
 		made.Name = "BLINDSPOT"
-		_, err := conn.JS.CreateStream(t.Context(), made)
+		_, err := conn.JS.CreateStream(patient(t), made)
 		must(t, err)
-		if _, err = conn.Stream(t.Context()); want != "" {
+		if _, err = conn.Stream(patient(t)); want != "" {
 			wantError(t, err, want)
 		} else if must(t, err); retention(t, conn) != time.Hour {
 			t.Error("the stream was changed")
 		}
-		must(t, conn.JS.DeleteStream(t.Context(), made.Name))
+		must(t, conn.JS.DeleteStream(patient(t), made.Name))
 	}
 }
 
 func retention(t *testing.T, conn *stream.Conn) time.Duration {
-	_, err := conn.Stream(t.Context())
+	_, err := conn.Stream(patient(t))
 	must(t, err)
-	s, err := conn.Stream(t.Context())
+	s, err := conn.Stream(patient(t))
 	must(t, err)
 	return s.CachedInfo().Config.MaxAge
 }

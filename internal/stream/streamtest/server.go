@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -11,6 +12,7 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 
 	"github.com/blindspot-pg/blindspot/internal/config"
+	"github.com/blindspot-pg/blindspot/internal/throwaway/wait"
 )
 
 const startTimeout = time.Minute
@@ -27,7 +29,7 @@ type Server struct {
 func NewServer(t testing.TB, adjust ...func(*server.Options)) *Server {
 	t.Helper()
 	s := &Server{t: t, options: &server.Options{
-		Host: "127.0.0.1", Port: freePort(t), NoSigs: true, NoLog: true,
+		Host: "127.0.0.1", Port: FreePort(t), NoSigs: true, NoLog: true, AuthTimeout: startTimeout.Seconds(),
 		JetStream: true, StoreDir: t.TempDir(), JetStreamMaxStore: 1 << 40, JetStreamMaxMemory: 64 << 20,
 	}}
 	for _, f := range adjust {
@@ -38,9 +40,9 @@ func NewServer(t testing.TB, adjust ...func(*server.Options)) *Server {
 	return s
 }
 
-// freePort picks below the range that the system hands out, so that no other
+// FreePort picks below the range that the system hands out, so that no other
 // socket is given the port while its server is stopped.
-func freePort(t testing.TB) int {
+func FreePort(t testing.TB) int {
 	t.Helper()
 	for range 100 {
 		port := 10000 + rand.IntN(20000)
@@ -96,7 +98,7 @@ type Cluster struct {
 // NewCluster starts a cluster and waits until it can place three replicas.
 func NewCluster(t testing.TB) *Cluster {
 	t.Helper()
-	ports := []int{freePort(t), freePort(t), freePort(t)}
+	ports := []int{FreePort(t), FreePort(t), FreePort(t)}
 	routes := fmt.Sprintf("nats://127.0.0.1:%d,nats://127.0.0.1:%d,nats://127.0.0.1:%d", ports[0], ports[1], ports[2])
 	c := &Cluster{}
 	for _, port := range ports {
@@ -133,13 +135,10 @@ func (c *Cluster) Leader(t testing.TB, stream string) *Server {
 
 func (c *Cluster) await(t testing.TB, what string, holds func(*server.Server) bool) *Server {
 	t.Helper()
-	for start := time.Now(); time.Since(start) < startTimeout; time.Sleep(20 * time.Millisecond) {
-		for _, s := range c.Servers {
-			if s.running != nil && holds(s.running) {
-				return s
-			}
-		}
-	}
-	t.Fatalf("the cluster never had %s", what)
-	return nil
+	var found int
+	wait.For(t, what, func() bool {
+		found = slices.IndexFunc(c.Servers, func(s *Server) bool { return s.running != nil && holds(s.running) })
+		return found >= 0
+	})
+	return c.Servers[found]
 }
