@@ -2,6 +2,7 @@ package event_test
 
 import (
 	"encoding/json"
+	"os"
 	"reflect"
 	"strings"
 	"testing"
@@ -37,6 +38,24 @@ func TestEventsSurviveTheRoundTrip(t *testing.T) {
 			}
 		}
 	})
+}
+
+// The file has every field of the first release, and must never change: streams
+// and kept files hold such events for good.
+func TestEventsOfVersion1LoseNoField(t *testing.T) {
+	text, err := os.ReadFile("testdata/v1.jsonl")
+	if err != nil {
+		t.Fatal(err)
+	}
+	for line := range strings.Lines(string(text)) {
+		e, err := event.Parse([]byte(line))
+		if err != nil {
+			t.Fatal(err)
+		}
+		if again, err := json.Marshal(e); err != nil || string(again)+"\n" != line {
+			t.Errorf("%s came back as %s, %v", line, again, err)
+		}
+	}
 }
 
 func TestParseAcceptsWhatLaterReleasesAdd(t *testing.T) {

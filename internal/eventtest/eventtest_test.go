@@ -111,6 +111,9 @@ func TestScriptedEventsAndTheManualsExamplesMeetTheSchema(t *testing.T) {
 	for _, e := range append(s.Events, beat) {
 		Validate(t, Lines(t, e))
 	}
+	for line := range strings.Lines(read(t, "../event/testdata/v1.jsonl")) {
+		Validate(t, []byte(line))
+	}
 	examples := regexp.MustCompile("(?s)```json\n(.*?)```").FindAllStringSubmatch(read(t, "events.md"), -1)
 	if len(examples) == 0 {
 		t.Error("events.md has no example")
