@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"io"
 	"os"
 	"time"
 
@@ -41,6 +42,21 @@ func (f *sourceFlag) open(cmd *cobra.Command, g *globals, queues ...string) (his
 		return nil, nil, err
 	}
 	return store, conn.Close, nil
+}
+
+// showProgress has a slow read say how far it has come, on a terminal. It calls
+// first before each step that it may print.
+func showProgress(cmd *cobra.Command, source history.Source, first func()) {
+	if !onTerminal(cmd.ErrOrStderr()) {
+		return
+	}
+	progress := newProgress(cmd)
+	source.OnProgress(func(step string) {
+		if first != nil {
+			first()
+		}
+		progress("%s", step)
+	})
 }
 
 func openStream(cmd *cobra.Command, g *globals, queues ...string) (*stream.Conn, error) {
@@ -99,7 +115,11 @@ func (f *filterFlags) filter() (filter history.Filter, err error) {
 // remark tells the user something without mixing it into the output.
 func remark(cmd *cobra.Command, text string) { cmd.PrintErrln("blindspot:", plain.Line(text)) }
 
+func onTerminal(w io.Writer) bool {
+	file, ok := w.(*os.File)
+	return ok && term.IsTerminal(int(file.Fd()))
+}
+
 func colourOf(cmd *cobra.Command) history.Colour {
-	file, ok := cmd.OutOrStdout().(*os.File)
-	return history.Colour(ok && term.IsTerminal(int(file.Fd())) && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb")
+	return history.Colour(onTerminal(cmd.OutOrStdout()) && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb")
 }

@@ -31,6 +31,7 @@ that it reached. --since and --until select those that were open at any time bet
 				return err
 			}
 			defer closeSource()
+			showProgress(cmd, source, nil)
 			incidents, err := history.Incidents(cmd.Context(), source, filter)
 			if err != nil {
 				return err

@@ -35,6 +35,7 @@ Without INCIDENT it takes the one that opened last, and a drill only if there is
 				return err
 			}
 			defer closeSource()
+			showProgress(cmd, source, nil)
 			story, err := history.ReadStory(cmd.Context(), source, cmd.Flags().Arg(0))
 			if err != nil {
 				return err

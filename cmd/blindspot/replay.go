@@ -66,6 +66,8 @@ func (f *replayFlags) run(cmd *cobra.Command, g *globals) error {
 	}
 
 	out := bufio.NewWriterSize(cmd.OutOrStdout(), 64<<10)
+	// Flushing keeps a step out of the middle of a line; out remembers any error.
+	showProgress(cmd, source, func() { _ = out.Flush() })
 	write := history.NewTimeline(out, colourOf(cmd)).Write
 	if f.asJSON {
 		write = history.JSONLines(out)

@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/blindspot-pg/blindspot/internal/pause"
 	"github.com/blindspot-pg/blindspot/internal/stream"
 )
 
@@ -25,12 +26,7 @@ type bookmark struct {
 
 // KeepBookmark moves the bookmark on from time to time, until ctx ends.
 func KeepBookmark(ctx context.Context, conn *stream.Conn, log *slog.Logger) {
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(bookmarkEvery):
-		}
+	for pause.For(ctx, bookmarkEvery) {
 		store, err := OpenStore(ctx, conn, func(string) {})
 		if err == nil {
 			err = store.MoveBookmark(ctx)
@@ -64,7 +60,7 @@ func (s *Store) MoveBookmark(ctx context.Context) error {
 
 // readBookmark returns the zero bookmark unless there is one for this very stream.
 func (s *Store) readBookmark(ctx context.Context) bookmark {
-	ctx, cancel := context.WithTimeout(ctx, time.Second) // a login that may not read it gets no answer
+	ctx, cancel := context.WithTimeout(ctx, s.patience) // a login that may not read it gets no answer
 	defer cancel()
 	info := s.stream.CachedInfo()
 	bucket, err := s.conn.JS.KeyValue(ctx, info.Config.Name+"_"+bookmarkBucket) // Conn.Bucket would create it

@@ -2,6 +2,7 @@ package history
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,7 +10,9 @@ import (
 	"io"
 	"math"
 	"os"
-	"time"
+
+	"github.com/blindspot-pg/blindspot/event"
+	"github.com/blindspot-pg/blindspot/internal/plain"
 )
 
 // File is a kept file of events, as `replay --json` writes it.
@@ -21,7 +24,10 @@ type File struct {
 	kept *os.File
 	rest io.ReadCloser
 
-	warned bool
+	size     int64 // 0 for a pipe
+	passes   int
+	progress func(string)
+	warned   bool
 }
 
 // OpenFile opens a kept file, or stdin if path is "-". It tells warn if the last
@@ -34,7 +40,7 @@ func OpenFile(ctx context.Context, path string, stdin io.Reader, warn func(strin
 			return nil, err
 		}
 		if info, err := file.Stat(); err == nil && info.Mode().IsRegular() {
-			return &File{name: path, warn: warn, kept: file}, nil
+			return &File{name: path, warn: warn, kept: file, size: info.Size()}, nil
 		}
 		f.name, pipe = path, file
 	}
@@ -62,6 +68,9 @@ func (f *File) Close() {
 	}
 }
 
+// OnProgress implements Source.
+func (f *File) OnProgress(tell func(step string)) { f.progress = tell }
+
 // Read implements Source. An event that the file holds twice is visited once.
 func (f *File) Read(ctx context.Context, filter Filter, visit func(Record) error) error {
 	seen := repeats{latest: map[string]*instant{}, seed: maphash.MakeSeed()}
@@ -80,52 +89,19 @@ func (f *File) Read(ctx context.Context, filter Filter, visit func(Record) error
 	})
 }
 
-// repeats spots events that were read before. While each queue's time only
-// advances none can be, so all IDs are kept only in a file that goes back in time.
-type repeats struct {
-	latest map[string]*instant // by queue
-	all    map[uint64]struct{}
-	seed   maphash.Seed
-}
-
-type instant struct {
-	time time.Time
-	ids  map[string]bool
-}
-
-func (s *repeats) advances(r Record) bool {
-	latest := s.latest[r.Queue]
-	if latest == nil {
-		latest = &instant{ids: map[string]bool{}}
-		s.latest[r.Queue] = latest
-	}
-	if r.Time.After(latest.time) {
-		latest.time = r.Time
-		clear(latest.ids)
-	}
-	if r.Time.Before(latest.time) || latest.ids[r.ID] {
-		return false
-	}
-	latest.ids[r.ID] = true
-	return true
-}
-
-func (s *repeats) add(r Record) (isNew bool) {
-	known := len(s.all)
-	s.all[maphash.Comparable(s.seed, [2]string{r.Source, r.ID})] = struct{}{}
-	return len(s.all) > known
-}
-
 // scan visits the selected events among the file's first so many, repeats included.
 func (f *File) scan(ctx context.Context, filter Filter, most uint64, visit func(Record) error) error {
 	var text io.Reader = io.NewSectionReader(f.kept, 0, math.MaxInt64)
 	if f.rest != nil && most == math.MaxUint64 {
 		text = io.MultiReader(text, io.TeeReader(f.rest, f.kept))
 	}
-	objects := newObjects(text)
-	for position := uint64(1); position <= most && objects.Scan(); position++ {
-		if err := ctx.Err(); err != nil {
-			return err
+	f.passes++
+	objects := newObjects(&pass{ctx: ctx, text: text, file: f, number: f.passes})
+	objects.skip = skipper(filter)
+	for objects.Scan() {
+		position := objects.count
+		if position > most || ctx.Err() != nil {
+			return ctx.Err()
 		}
 		// The first is always decoded, to refuse a file of something else.
 		if position > 1 && !bytes.Contains(objects.Bytes(), filter.containing) {
@@ -140,9 +116,6 @@ func (f *File) scan(ctx context.Context, filter Filter, most uint64, visit func(
 			if err := visit(Record{e, message, position}); err != nil {
 				return err
 			}
-		}
-		if position == most {
-			return nil
 		}
 	}
 	err := objects.Err()
@@ -160,22 +133,55 @@ func (f *File) scan(ctx context.Context, filter Filter, most uint64, visit func(
 	return nil
 }
 
+// pass is one reading of a file, which tells its progress and ends with its context.
+type pass struct {
+	ctx    context.Context
+	text   io.Reader
+	file   *File
+	number int
+	read   int64
+}
+
+func (p *pass) Read(buffer []byte) (int, error) {
+	const megabyte = 1_000_000
+	n, err := p.text.Read(buffer)
+	before := p.read / megabyte
+	if p.read += int64(n); p.file.progress != nil && p.read/megabyte > before {
+		read := plain.Number(p.read / megabyte)
+		if p.file.size >= p.read {
+			read += " of " + plain.Number(p.file.size/megabyte)
+		}
+		step := fmt.Sprintf("%s: read %s MB", p.file.name, read)
+		if p.number > 1 {
+			step += fmt.Sprintf(" (pass %d)", p.number)
+		}
+		p.file.progress(step)
+	}
+	return n, cmp.Or(p.ctx.Err(), err)
+}
+
 func (f *File) badAt(line int, err error) error {
 	return fmt.Errorf("%s:%d: %w; the file must hold what `blindspot replay --json` writes", f.name, line, err)
 }
 
 func (f *File) find(ctx context.Context, id string) (Record, error) {
-	found := finder{id: id}
-	err := f.scan(ctx, ofIncident(id), math.MaxUint64, found.visit)
+	found, filter := finder{id: id}, ofIncident(id)
+	if id == "" {
+		filter.sketched = func(e event.Event) bool { return found.visit(Record{Event: e}) == nil }
+	}
+	err := f.scan(ctx, filter, math.MaxUint64, found.visit)
 	return found.best, unlessEnough(err)
 }
 
 func (f *File) gather(ctx context.Context, anchor Record, visit func(Record) error) error {
-	return f.Read(ctx, Filter{Queues: []string{anchor.Queue}, containing: []byte(anchor.Queue)}, func(r Record) error {
+	own := func(r Record) error {
 		// Files can be joined from installations that each have a queue of this name.
 		if r.Source != anchor.Source {
 			return nil
 		}
 		return visit(r)
-	})
+	}
+	return f.Read(ctx, Filter{Queues: []string{anchor.Queue}, containing: []byte(anchor.Queue), sketched: func(e event.Event) bool {
+		return e.State != nil && e.State.Incident != anchor.incident() && own(Record{Event: e}) == nil
+	}}, own)
 }

@@ -136,3 +136,24 @@ func TestReadingGivesWhatParseGives(outer *testing.T) {
 		}
 	})
 }
+
+func TestSkippingLinesHidesNoEventAndNoDamage(t *testing.T) {
+	t.Parallel()
+	jobs, mail := eventtest.NewScript("jobs"), eventtest.NewScript("mail")
+	jobs.Incident()
+	mail.Incident()
+	other, wanted := string(eventtest.Lines(t, mail.Events...)), string(eventtest.Lines(t, jobs.Events...))
+	replay := history.Replay{Filter: history.Filter{Queues: []string{"jobs"}}}
+	for _, text := range []string{
+		other + wanted + other,
+		strings.TrimSpace(other) + wanted,
+		strings.ReplaceAll(other+wanted, "\n", "\r\n\r\n"),
+		other + strings.ReplaceAll(wanted, `"subject":"jobs"`, `"subject":"\u006aobs"`),
+	} {
+		wantEvents(t, played(t, openText(t, []byte(text), unexpected(t)), replay), jobs.Events...)
+	}
+	err := replay.Play(t.Context(), openText(t, []byte(other+other[:200]+wanted), unexpected(t)), nil)
+	if err == nil || !strings.Contains(err.Error(), "input:6: ") {
+		t.Errorf("a cut-off event among skipped lines gave %v", err)
+	}
+}

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/blindspot-pg/blindspot/event"
 	"github.com/blindspot-pg/blindspot/internal/eventtest"
@@ -33,20 +34,26 @@ func newConn(t testing.TB) *stream.Conn {
 func publish(t testing.TB, conn *stream.Conn, events ...event.Event) {
 	t.Helper()
 	for _, e := range events {
-		must(t, conn.Publish(t.Context(), e))
+		must(t, conn.Publish(eventtest.Patient(t), e))
 	}
 }
 
 func openStore(t testing.TB, conn *stream.Conn) *history.Store {
 	t.Helper()
-	store, err := history.OpenStore(t.Context(), conn, unexpected(t))
+	return openWarning(t, conn, unexpected(t))
+}
+
+func openWarning(t testing.TB, conn *stream.Conn, warn func(string)) *history.Store {
+	t.Helper()
+	store, err := history.OpenStore(eventtest.Patient(t), conn, warn)
 	must(t, err)
+	store.SetPatience(time.Minute)
 	return store
 }
 
 func openText(t testing.TB, text []byte, warn func(string)) *history.File {
 	t.Helper()
-	file, err := history.OpenFile(t.Context(), "-", bytes.NewReader(text), warn)
+	file, err := history.OpenFile(eventtest.Patient(t), "-", bytes.NewReader(text), warn)
 	must(t, err)
 	t.Cleanup(file.Close)
 	return file
@@ -70,7 +77,7 @@ func bothSources(t *testing.T, events []event.Event, test func(*testing.T, histo
 func played(t testing.TB, source history.Source, replay history.Replay) []string {
 	t.Helper()
 	var got []string
-	must(t, replay.Play(t.Context(), source, func(r history.Record) error { got = append(got, r.ID); return nil }))
+	must(t, replay.Play(eventtest.Patient(t), source, func(r history.Record) error { got = append(got, r.ID); return nil }))
 	return got
 }
 

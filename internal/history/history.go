@@ -34,11 +34,14 @@ func (r Record) incident() string {
 type Source interface {
 	// Read calls visit for each event that the filter selects, in stored order.
 	Read(ctx context.Context, filter Filter, visit func(Record) error) error
+	// OnProgress has each later read say, many times a second, how far it has come.
+	OnProgress(tell func(step string))
 
-	// find returns an event of an incident, or of the latest if id is empty.
+	// find returns an event of an incident, or a sketch of one of the latest if id is empty.
 	// Where there is none, it returns the zero Record.
 	find(ctx context.Context, id string) (Record, error)
 	// gather visits at least the events that the story of anchor's incident needs.
+	// States outside it may be sketches.
 	gather(ctx context.Context, anchor Record, visit func(Record) error) error
 }
 
@@ -50,6 +53,9 @@ type Filter struct {
 
 	// containing is text that every wanted message holds. It spares decoding the others.
 	containing []byte
+	// sketched, if set, is offered a sketch of a selected event, and reports whether
+	// that was enough. Then the event is not decoded or visited.
+	sketched func(event.Event) bool
 }
 
 // Matches reports whether the filter selects an event.

@@ -12,8 +12,12 @@ import (
 	"golang.org/x/text/transform"
 )
 
-// maxEventBytes is far above the 1 MiB that NATS takes by default.
-const maxEventBytes = 16 << 20
+const (
+	// maxEventBytes is far above the 1 MiB that NATS takes by default.
+	maxEventBytes = 16 << 20
+	// maxSkipped bounds the search for a line's end, as a file may have none.
+	maxSkipped = 8 << 10
+)
 
 var errCutOff = errors.New("the event is cut off")
 
@@ -22,8 +26,11 @@ var errCutOff = errors.New("the event is cut off")
 // at the byte order marks in the middle of files that were joined.
 type objects struct {
 	*bufio.Scanner
-	line  int // on which the current object begins
-	count int
+	line  int    // on which the current object begins
+	count uint64 // with those that were skipped
+	// skip, if set, may pass over a line that blindspot wrote, which is far
+	// quicker than finding an object's end.
+	skip func(line []byte) bool
 
 	// How far the current object has been read.
 	length, depth, newlines int
@@ -31,7 +38,14 @@ type objects struct {
 }
 
 func newObjects(text io.Reader) *objects {
-	o := &objects{Scanner: bufio.NewScanner(transform.NewReader(text, unicode.BOMOverride(transform.Nop))), line: 1}
+	// Only UTF-16 goes through the decoder, which would read UTF-8 in small pieces.
+	buffered := bufio.NewReader(text)
+	if first, _ := buffered.Peek(1); len(first) == 1 && first[0] >= 0xfe {
+		text = transform.NewReader(buffered, unicode.BOMOverride(transform.Nop))
+	} else {
+		text = buffered
+	}
+	o := &objects{Scanner: bufio.NewScanner(text), line: 1}
 	o.Buffer(make([]byte, 64<<10), maxEventBytes+1)
 	o.Split(o.split)
 	return o
@@ -39,9 +53,13 @@ func newObjects(text io.Reader) *objects {
 
 func (o *objects) split(data []byte, atEOF bool) (int, []byte, error) {
 	rest := bytes.TrimLeft(data, " \t\r\n[],\x1a\ufeff")
-	skipped := len(data) - len(rest)
-	o.line += o.newlines + bytes.Count(data[:skipped], []byte("\n"))
+	o.line += o.newlines + bytes.Count(data[:len(data)-len(rest)], []byte("\n"))
 	o.newlines = 0
+	if after := o.skipLines(rest); len(after) < len(rest) {
+		advance, object, err := o.split(after, atEOF)
+		return len(data) - len(after) + advance, object, err
+	}
+	skipped := len(data) - len(rest)
 	if len(rest) == 0 || !utf8.FullRune(rest) && !atEOF {
 		return skipped, nil, nil
 	}
@@ -67,6 +85,21 @@ func (o *objects) split(data []byte, atEOF bool) (int, []byte, error) {
 	default:
 		return 0, nil, fmt.Errorf("the event is longer than %d MiB", maxEventBytes>>20)
 	}
+}
+
+// skipLines returns what follows the skipped lines with which text begins. The
+// first object is never skipped, so that a file of something else is refused.
+func (o *objects) skipLines(text []byte) []byte {
+	for o.skip != nil && o.count > 0 && o.length == 0 {
+		end := bytes.IndexByte(text[:min(len(text), maxSkipped)], '\n')
+		if line := bytes.TrimSuffix(text[:max(end, 0)], []byte("\r")); !ownLine(line) || !o.skip(line) {
+			break
+		}
+		text = text[end+1:]
+		o.line++
+		o.count++
+	}
+	return text
 }
 
 // advance goes on through the object with which text begins. It reports whether

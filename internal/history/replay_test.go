@@ -38,17 +38,16 @@ func TestAnEmptyStreamAndAStrayMessage(t *testing.T) {
 
 	script := eventtest.NewScript("jobs")
 	script.Incident()
-	_, err := conn.JS.Publish(t.Context(), conn.Subjects.State("jobs"), []byte("hello"))
+	_, err := conn.JS.Publish(eventtest.Patient(t), conn.Subjects.State("jobs"), []byte("hello"))
 	must(t, err)
 	publish(t, conn, script.Events...)
 	var warnings []string
-	store, err := history.OpenStore(t.Context(), conn, func(text string) { warnings = append(warnings, text) })
-	must(t, err)
+	store := openWarning(t, conn, func(text string) { warnings = append(warnings, text) })
 	wantEvents(t, played(t, store, history.Replay{}), script.Events...)
 	if len(warnings) != 1 || !strings.Contains(warnings[0], "message 1") {
 		t.Errorf("warnings: %q", warnings)
 	}
-	stored, err := conn.Stream(t.Context())
+	stored, err := conn.Stream(eventtest.Patient(t))
 	must(t, err)
 	if left := stored.CachedInfo().State.Consumers; left != 0 {
 		t.Errorf("%d consumers were left behind", left)
@@ -103,7 +102,7 @@ func TestRepublishedEventsAreUnchangedAndNotLive(t *testing.T) {
 	must(t, err)
 	replayed, err := conn.NATS.SubscribeSync("blindspot-replay.>")
 	must(t, err)
-	must(t, store.Read(t.Context(), history.Filter{}, func(r history.Record) error { return history.Republish(conn, r) }))
+	must(t, store.Read(eventtest.Patient(t), history.Filter{}, func(r history.Record) error { return history.Republish(conn, r) }))
 	for _, e := range script.Events {
 		message, err := replayed.NextMsg(time.Minute)
 		must(t, err)
@@ -132,7 +131,7 @@ func TestTimeline(t *testing.T) {
 	s.State(event.Working, 1, 0).Removed = true
 
 	var got strings.Builder
-	must(t, openText(t, eventtest.Lines(t, s.Events...), nil).Read(t.Context(), history.Filter{}, history.NewTimeline(&got, false).Write))
+	must(t, openText(t, eventtest.Lines(t, s.Events...), nil).Read(eventtest.Patient(t), history.Filter{}, history.NewTimeline(&got, false).Write))
 	want := `2026-03-09 (Monday), UTC
 14:00:00.000  jobs  idle     no job pending
 14:01:00.000  jobs  change   Policy tenant_jobs was narrowed.
@@ -180,4 +179,26 @@ func TestParseTime(t *testing.T) {
 			t.Errorf("%q gave %v", text, got)
 		}
 	}
+}
+
+func TestLongReadsTellTheirProgress(t *testing.T) {
+	t.Parallel()
+	s := eventtest.NewScript("jobs")
+	for range 3000 {
+		s.After(time.Minute).State(event.Idle, 0, 0)
+	}
+	bothSources(t, s.Events, func(t *testing.T, source history.Source) {
+		t.Helper()
+		var last string
+		source.OnProgress(func(step string) { last = step })
+		_, err := history.Incidents(eventtest.Patient(t), source, history.Filter{})
+		must(t, err)
+		want := "standard input: read 1 MB"
+		if _, ok := source.(*history.Store); ok {
+			want = "read 3,000 of 3,000 stored events"
+		}
+		if last != want {
+			t.Errorf("the last step was %q, want %q", last, want)
+		}
+	})
 }

@@ -85,7 +85,7 @@ func (s *Store) gather(ctx context.Context, anchor Record, visit func(Record) er
 	named := opened
 	err = s.scan(ctx, []string{states, changes}, from, s.last, Filter{}, func(r Record) error {
 		if r.incident() == id {
-			named = earliest(named, namedChanges(r.State))
+			named = earliest(named, NamedChanges(r.State))
 		}
 		if err := visit(r); err != nil {
 			return err

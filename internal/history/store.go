@@ -13,6 +13,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/blindspot-pg/blindspot/internal/plain"
 	"github.com/blindspot-pg/blindspot/internal/stream"
 )
 
@@ -23,6 +24,8 @@ const (
 	prefetch = 2048
 	// quiet is the silence after which a read asks whether anything is left.
 	quiet = time.Second
+	// progressEvery is how many messages a read takes between two reports.
+	progressEvery = 1000
 	// forever, as the end of a read, waits for new events.
 	forever = math.MaxUint64
 )
@@ -33,6 +36,11 @@ type Store struct {
 	stream      jetstream.Stream
 	first, last uint64
 	warn        func(string)
+	// patience is the wait for a request that a read can do without.
+	patience time.Duration
+
+	progress func(string)
+	read     int64 // messages, by all reads but Follow
 }
 
 // OpenStore reads from a connection's stream. It tells warn of each stored
@@ -43,7 +51,18 @@ func OpenStore(ctx context.Context, conn *stream.Conn, warn func(string)) (*Stor
 		return nil, err
 	}
 	state := stored.CachedInfo().State
-	return &Store{conn: conn, stream: stored, first: max(state.FirstSeq, 1), last: state.LastSeq, warn: warn}, nil
+	return &Store{conn: conn, stream: stored, first: max(state.FirstSeq, 1), last: state.LastSeq, warn: warn, patience: time.Second}, nil
+}
+
+// OnProgress implements Source.
+func (s *Store) OnProgress(tell func(step string)) { s.progress = tell }
+
+func (s *Store) countMessage() {
+	if s.read++; s.progress != nil && s.read%progressEvery == 0 {
+		// A search can come by a message twice.
+		stored := int64(s.stream.CachedInfo().State.Msgs)
+		s.progress("read " + plain.Number(min(s.read, stored)) + " of " + plain.Count(stored, "stored event"))
+	}
 }
 
 // Read implements Source.
@@ -119,7 +138,9 @@ func (s *Store) scan(ctx context.Context, subjects []string, from, to uint64, fi
 		if err != nil || place.Sequence.Stream > to {
 			return err
 		}
-		from = place.Sequence.Stream + 1
+		if from = place.Sequence.Stream + 1; to != forever {
+			s.countMessage()
+		}
 		if bytes.Contains(message.Data(), filter.containing) && s.owns(message.Subject()) {
 			e, err := decode(message.Data())
 			if err != nil {
@@ -146,7 +167,7 @@ func (s *Store) owns(subject string) bool {
 // discard frees the consumer now, as hosted accounts limit their number.
 func (s *Store) discard(ctx context.Context, consumer jetstream.Consumer) {
 	if info := consumer.CachedInfo(); info != nil {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), s.patience)
 		defer cancel()
 		_ = s.stream.DeleteConsumer(ctx, info.Name)
 	}

@@ -71,7 +71,7 @@ func newStory(records []Record, before, after time.Time) *Story {
 			continue
 		}
 		story.add(r)
-		named = earliest(cmp.Or(named, story.OpenedAt), namedChanges(r.State))
+		named = earliest(cmp.Or(named, story.OpenedAt), NamedChanges(r.State))
 		if r.State.Phase == event.Resolved {
 			end, after = i+1, time.Time{}
 		}
@@ -117,7 +117,8 @@ func ends(r Record, id string) bool {
 
 func openedAt(r Record) time.Time { return cmp.Or(r.State.OpenedAt, r.State.Since, r.Time) }
 
-func namedChanges(state *event.State) []event.RecentChange {
+// NamedChanges returns the changes that a state's cause names.
+func NamedChanges(state *event.State) []event.RecentChange {
 	if state.Cause == nil {
 		return nil
 	}

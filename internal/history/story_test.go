@@ -18,7 +18,7 @@ import (
 
 func story(t testing.TB, source history.Source, id string) *history.Story {
 	t.Helper()
-	found, err := history.ReadStory(t.Context(), source, id)
+	found, err := history.ReadStory(eventtest.Patient(t), source, id)
 	must(t, err)
 	return found
 }
@@ -52,7 +52,7 @@ func TestAnIncidentBringsTheChangesThatLedToIt(t *testing.T) {
 		if latest := story(t, source, "").ID; latest != second {
 			t.Errorf("the latest is %s, want %s rather than the drill", latest, second)
 		}
-		if _, err := history.ReadStory(t.Context(), source, second[:12]); !errors.Is(err, history.ErrNoIncident) {
+		if _, err := history.ReadStory(eventtest.Patient(t), source, second[:12]); !errors.Is(err, history.ErrNoIncident) {
 			t.Errorf("part of an ID gave %v", err)
 		}
 	})
@@ -96,15 +96,13 @@ func TestTheBookmarkSparesReadingAndNeverMisleads(t *testing.T) {
 		s.After(time.Minute).State(event.Idle, 0, 0)
 	}
 	publish(t, conn, s.Events...)
-	must(t, openStore(t, conn).MoveBookmark(t.Context()))
-	stored, err := conn.Stream(t.Context())
+	must(t, openStore(t, conn).MoveBookmark(eventtest.Patient(t)))
+	stored, err := conn.Stream(eventtest.Patient(t))
 	must(t, err)
 	// A message that would draw a warning if it were read.
-	_, err = conn.JS.Publish(t.Context(), conn.Subjects.State("other"), []byte(`"incident"`))
+	_, err = conn.JS.Publish(eventtest.Patient(t), conn.Subjects.State("other"), []byte(`"incident"`))
 	must(t, err)
-	quiet, err := history.OpenStore(t.Context(), conn, func(string) {})
-	must(t, err)
-	must(t, quiet.MoveBookmark(t.Context()))
+	must(t, openWarning(t, conn, func(string) {}).MoveBookmark(eventtest.Patient(t)))
 	if got := story(t, openStore(t, conn), "").ID; got != first {
 		t.Errorf("got %s, want %s", got, first)
 	}
@@ -116,8 +114,8 @@ func TestTheBookmarkSparesReadingAndNeverMisleads(t *testing.T) {
 		t.Errorf("after the bookmark: got %s, want %s", got, second)
 	}
 
-	must(t, conn.JS.DeleteStream(t.Context(), stored.CachedInfo().Config.Name))
-	_, err = conn.Stream(t.Context())
+	must(t, conn.JS.DeleteStream(eventtest.Patient(t), stored.CachedInfo().Config.Name))
+	_, err = conn.Stream(eventtest.Patient(t))
 	must(t, err)
 	s.Events = nil
 	s.Incident()
@@ -137,9 +135,9 @@ func TestAnIncidentWhoseOpeningHasExpired(t *testing.T) {
 	id := s.Incident()
 	conn := newConn(t)
 	publish(t, conn, s.Events...)
-	stored, err := conn.Stream(t.Context())
+	stored, err := conn.Stream(eventtest.Patient(t))
 	must(t, err)
-	must(t, stored.Purge(t.Context(), jetstream.WithPurgeSequence(3)))
+	must(t, stored.Purge(eventtest.Patient(t), jetstream.WithPurgeSequence(3)))
 	store := openStore(t, conn)
 	wantEvents(t, played(t, store, history.Replay{Incident: id}), s.Events[2:]...)
 	if found := story(t, store, ""); !found.OpenedAt.Equal(s.Events[1].State.OpenedAt) || found.State != event.Blind {
@@ -151,7 +149,7 @@ func TestAnIncidentWhoseOpeningHasExpired(t *testing.T) {
 func TestStreamAndFileTellTheSameStories(outer *testing.T) {
 	outer.Parallel()
 	conn := newConn(outer)
-	stored, err := conn.Stream(outer.Context())
+	stored, err := conn.Stream(eventtest.Patient(outer))
 	must(outer, err)
 	states := []event.Status{event.Idle, event.Working, event.Blind, event.Partial, event.Unknown}
 	rapid.Check(outer, func(t *rapid.T) {
@@ -167,7 +165,7 @@ func TestStreamAndFileTellTheSameStories(outer *testing.T) {
 			}
 			events = append(events, s.Events[len(s.Events)-1])
 		}
-		must(outer, stored.Purge(outer.Context()))
+		must(outer, stored.Purge(eventtest.Patient(outer)))
 		publish(outer, conn, events...)
 		store, file := openStore(outer, conn), openText(outer, eventtest.Lines(outer, events...), nil)
 		for id, count := range want {
@@ -190,7 +188,7 @@ func TestIncidents(t *testing.T) {
 	bothSources(t, slices.Concat(jobs.Events, mail.Events), func(t *testing.T, source history.Source) {
 		t.Helper()
 		list := func(filter history.Filter) string {
-			incidents, err := history.Incidents(t.Context(), source, filter)
+			incidents, err := history.Incidents(eventtest.Patient(t), source, filter)
 			must(t, err)
 			var table strings.Builder
 			must(t, history.WriteIncidents(&table, incidents, false))

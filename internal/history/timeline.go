@@ -149,7 +149,7 @@ func JSONLines(out io.Writer) func(Record) error {
 	var line bytes.Buffer
 	return func(r Record) error {
 		line.Reset()
-		if bytes.HasPrefix(r.JSON, []byte(`{"specversion":"`)) && bytes.IndexByte(r.JSON, '\n') < 0 {
+		if bytes.HasPrefix(r.JSON, []byte(ownStart)) && bytes.IndexByte(r.JSON, '\n') < 0 {
 			line.Write(r.JSON) // as blindspot wrote it
 		} else if err := json.Compact(&line, r.JSON); err != nil {
 			return err

@@ -9,13 +9,6 @@ import (
 	"github.com/blindspot-pg/blindspot/internal/plain"
 )
 
-func namedIn(state *event.State) []event.RecentChange {
-	if state.Cause == nil {
-		return nil
-	}
-	return state.Cause.Changes
-}
-
 func differences(record history.Record) []event.RecentChange {
 	var changes []event.RecentChange
 	for _, difference := range record.Change.Changes {
@@ -33,7 +26,7 @@ func (r *report) changesBefore() changeSection {
 			earlier = append(earlier, differences(record)...)
 			continue
 		}
-		for _, change := range namedIn(record.State) {
+		for _, change := range history.NamedChanges(record.State) {
 			if !slices.ContainsFunc(named, func(c event.RecentChange) bool { return c.Difference == change.Difference }) {
 				named = append(named, change)
 			}

@@ -152,7 +152,7 @@ func (r *report) timeToDetect() figure {
 		return figure{name, "not known", "the opening event is missing"}
 	}
 	note := "from first observation to confirmation"
-	if named := namedIn(r.opening.State); len(named) > 0 {
+	if named := history.NamedChanges(r.opening.State); len(named) > 0 {
 		if noticed := named[len(named)-1].Time; r.OpenedAt.Sub(noticed) >= time.Second {
 			note += "; " + plain.Duration(r.opening.Time.Sub(noticed)) + " from the noticed change"
 		}
