@@ -82,7 +82,7 @@ func (l *lane) probe(ctx context.Context) {
 func (l *lane) readBack(ctx context.Context, channelID string, since time.Time) bool {
 	overdue := !l.unreadable.IsZero() && time.Since(l.unreadable) > historyPatience*l.timing.pace
 	if held := l.slack.Held(slackapi.Reading); held > 0 {
-		l.pause(min(held, historyPatience*l.timing.pace))
+		l.holdOff(min(held, historyPatience*l.timing.pace))
 		l.noteUnreadable()
 		return overdue
 	}

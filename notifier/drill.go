@@ -14,6 +14,7 @@ import (
 
 	"github.com/blindspot-pg/blindspot/event"
 	"github.com/blindspot-pg/blindspot/internal/config"
+	"github.com/blindspot-pg/blindspot/internal/pause"
 	"github.com/blindspot-pg/blindspot/internal/stream"
 	"github.com/blindspot-pg/blindspot/notifier/internal/ledger"
 )
@@ -61,9 +62,12 @@ func (d Drill) run(ctx context.Context, standIn *Notifier) (result DrillResult, 
 
 	state := drillState(queue, time.Now())
 	await := func(end bool) (told bool) {
-		for deadline := time.Now().Add(d.Patience); time.Now().Before(deadline) && sleep(ctx, saveDelay); {
+		deadline := time.Now().Add(d.Patience)
+		// The last look begins after the deadline, so that a slow one never stands for all.
+		for late := false; !late && pause.For(ctx, saveDelay); {
+			late = time.Now().After(deadline)
 			if holder, _, err := readLeader(ctx, bucket); err == nil {
-				if health, err := holder.ask(ctx, conn, "", askPatience); err == nil {
+				if health, err := holder.ask(ctx, conn, "", standIn.timing.answer); err == nil {
 					result.Problems = health.Problems
 				}
 			}
@@ -87,11 +91,9 @@ func (d Drill) run(ctx context.Context, standIn *Notifier) (result DrillResult, 
 	}
 
 	// The incident is ended whatever happened, also on Ctrl-C.
-	last, cancel := context.WithTimeout(context.WithoutCancel(ctx), askPatience+stopGrace)
-	defer cancel()
 	state.State, state.Previous, state.Phase, state.Since = event.Working, event.Blind, event.Resolved, event.Timestamp(time.Now())
 	state.Hidden, state.Canary, state.Cause = new(int64(0)), event.Passed, nil
-	if err := conn.Publish(last, event.NewState(drillSource, state.Since, state)); err != nil {
+	if err := conn.Publish(context.WithoutCancel(ctx), event.NewState(drillSource, state.Since, state)); err != nil {
 		return result, fmt.Errorf("end the test incident: %w", err)
 	}
 	if result.Recovered = result.Alerted && await(true); result.Recovered {

@@ -10,6 +10,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/blindspot-pg/blindspot/internal/pause"
 	"github.com/blindspot-pg/blindspot/internal/stream"
 	"github.com/blindspot-pg/blindspot/notifier/internal/ledger"
 	"github.com/blindspot-pg/blindspot/notifier/internal/slackapi"
@@ -127,7 +128,7 @@ func (n *Notifier) standBy(ctx context.Context, bucket jetstream.KeyValue) (uint
 		if err != nil {
 			return 0, err
 		}
-		_, err = holder.ask(ctx, n.conn, "", n.timing.poll)
+		_, err = holder.ask(ctx, n.conn, "", n.timing.answer)
 		if misses++; err == nil || revision != watched {
 			misses = 0
 		}
@@ -139,7 +140,7 @@ func (n *Notifier) standBy(ctx context.Context, bucket jetstream.KeyValue) (uint
 		}
 		watched = revision
 		n.report(aboutLead, "")
-		if err == nil && !sleep(ctx, n.timing.poll) {
+		if err == nil && !pause.For(ctx, n.timing.poll) {
 			return 0, ctx.Err()
 		}
 	}

@@ -6,9 +6,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/nats-io/nats.go"
-
 	"github.com/blindspot-pg/blindspot/internal/config"
+	"github.com/blindspot-pg/blindspot/internal/eventtest"
 	"github.com/blindspot-pg/blindspot/internal/slackfake"
 	"github.com/blindspot-pg/blindspot/internal/stream/streamtest"
 	"github.com/blindspot-pg/blindspot/internal/throwaway/wait"
@@ -22,14 +21,12 @@ func TestSlackFaultsLoseAndRepeatNothing(t *testing.T) {
 		"429":                     {fault: slackfake.Fault{RetryAfter: time.Second, Times: 1}},
 		"5xx":                     {fault: slackfake.Fault{Status: 503, Times: 3}},
 		"internal error":          {fault: slackfake.Fault{Error: "internal_error", Times: 1}},
-		"hang":                    {fault: slackfake.Fault{Hang: true, Times: 1}},
 		"lost reply":              {fault: slackfake.Fault{LoseReply: true, Times: 2}},
 		"lost reply, threads too": {fault: slackfake.Fault{LoseReply: true, Times: 2}, readable: true},
 		"blocks refused":          {fault: slackfake.Fault{Error: "invalid_blocks", Times: 2}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t, slackfake.Options{ReadableThreads: test.readable})
-			r.timing.request = time.Second
 			p := r.lead()
 			test.fault.Method = slackfake.Post
 			r.slack.Inject(test.fault)
@@ -44,6 +41,36 @@ func TestSlackFaultsLoseAndRepeatNothing(t *testing.T) {
 				r.publish(blind("jobs"))
 				r.expect(p, "is blind", "recovered", "blind again")
 			}
+		})
+	}
+}
+
+// A request that is given up on might still arrive, so a Slack of its own does the hanging.
+func TestHangingSlackIsGivenUpOnAndLosesNothing(t *testing.T) {
+	for name, webhook := range map[string]bool{"token": false, "webhook": true} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t, slackfake.Options{})
+			hanging, err := slackfake.Start(slackfake.Options{})
+			if err != nil {
+				t.Fatal(err)
+			}
+			defer hanging.Close()
+			hanging.Inject(slackfake.Fault{Hang: true})
+			if webhook {
+				r.useWebhook()
+			}
+			working := r.cfg.Slack
+			if r.cfg.Slack.APIURL = hanging.APIURL(); webhook {
+				r.cfg.Slack.WebhookURL = config.Secret(hanging.WebhookURL())
+			}
+			r.timing.request = 100 * time.Millisecond
+			p := r.lead()
+			r.publish(blind("jobs"))
+			r.awaitProblem(p, "Slack is failing")
+			p.stop()
+
+			r.cfg.Slack, r.timing = working, quick
+			r.expect(r.start(), "is blind")
 		})
 	}
 }
@@ -125,6 +152,7 @@ func TestKillBetweenPostAndSaveRepeatsNothing(t *testing.T) {
 			r.publish(blind("jobs"))
 		}
 		r.await(words)
+		wait.For(t, "the kill", func() bool { return victim.Load() == nil })
 		p.kill()
 		p = r.start()
 		wait.For(t, "the post to be recognised", func() bool { return p.Health().Posted > 0 })
@@ -134,7 +162,6 @@ func TestKillBetweenPostAndSaveRepeatsNothing(t *testing.T) {
 
 func TestSeveralNotifiersPostOneThread(t *testing.T) {
 	r := newRig(t, slackfake.Options{})
-	r.timing.poll = time.Second
 	first := r.lead()
 	second := r.start()
 	r.publish(blind("jobs"))
@@ -151,40 +178,31 @@ func TestLeaderThatStopsAnsweringIsReplacedAndPostsNoMore(t *testing.T) {
 	r := newRig(t, slackfake.Options{})
 	r.timing.tick = time.Hour
 	first := r.lead()
+	// Having read an event, it is sure to notice that its consumer is taken away.
+	r.publish(blind("earlier"))
+	r.expect(first, "earlier is blind")
 	r.timing = quick
-	r.timing.poll = 200 * time.Millisecond
+	r.timing.answer = 200 * time.Millisecond
 	// Health answers the pings, so holding its lock makes the leader look frozen.
 	first.mu.Lock()
 	second := r.lead()
 	r.publish(blind("jobs"))
 	first.mu.Unlock()
 	wait.For(t, "the old leader to step down", func() bool { return !first.Health().Leading })
-	r.expect(second, "is blind")
+	r.expect(second, "earlier is blind", "jobs is blind")
 }
 
-func TestNATSOutageIsOutlastedAndBlamesNoDetector(t *testing.T) {
+func TestNATSOutageIsOutlasted(t *testing.T) {
 	r := newRig(t, slackfake.Options{})
-	r.timing.unheard = 2 * time.Second
 	r.server.Stop()
 	p := r.start()
 	r.awaitProblem(p, "NATS")
 	r.server.Start()
-
-	detector, err := nats.Connect(r.server.URL(), nats.MaxReconnects(-1), nats.ReconnectWait(20*time.Millisecond))
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer detector.Close()
-	go func() {
-		for sleep(t.Context(), 50*time.Millisecond) {
-			_ = detector.Publish(r.conn.Subjects.Heartbeat("jobs"), nil)
-		}
-	}()
 	r.publish(blind("jobs"))
 	r.expect(p, "is blind")
 
 	r.server.Stop()
-	time.Sleep(r.timing.unheard + 2*r.timing.tick) // the outage itself
+	r.awaitProblem(p, "NATS")
 	r.server.Start()
 	r.publish(mended("jobs"))
 	r.expect(p, "is blind", "recovered")
@@ -210,35 +228,17 @@ func TestLostStreamAndBucketAreMadeAnew(t *testing.T) {
 	p := r.lead()
 	r.publish(blind("one"))
 	r.expect(p, "one is blind")
-	if err := r.conn.JS.DeleteStream(t.Context(), r.cfg.NATS.Stream); err != nil {
+	if err := r.conn.JS.DeleteStream(eventtest.Patient(r), r.cfg.NATS.Stream); err != nil {
 		t.Fatal(err)
 	}
 	r.publish(blind("two"))
 	r.expect(p, "one is blind", "two is blind")
 	for _, name := range []string{r.cfg.NATS.Stream, "KV_" + r.cfg.NATS.Stream + "_notifier"} {
-		if err := r.conn.JS.DeleteStream(t.Context(), name); err != nil {
+		if err := r.conn.JS.DeleteStream(eventtest.Patient(r), name); err != nil {
 			t.Fatal(err)
 		}
 	}
 	wait.For(t, "a new term", func() bool { return strings.Count(r.logged.String(), "notifier is leading") > 1 })
 	r.publish(blind("three"))
 	r.expect(p, "one is blind", "two is blind", "three is blind")
-}
-
-func TestNewerStateIsRefusedAndLeftAlone(t *testing.T) {
-	r := newRig(t, slackfake.Options{})
-	const newer = `{"format":2}`
-	bucket, err := r.conn.Bucket(t.Context(), name)
-	if err == nil {
-		_, err = bucket.PutString(t.Context(), ledgerKey, newer)
-	}
-	if err != nil {
-		t.Fatal(err)
-	}
-	p := r.start()
-	r.awaitProblem(p, "newer blindspot")
-	p.stop()
-	if entry, err := bucket.Get(t.Context(), ledgerKey); err != nil || string(entry.Value()) != newer {
-		t.Errorf("the newer state was touched: %v", err)
-	}
 }

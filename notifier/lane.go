@@ -8,6 +8,7 @@ import (
 
 	"github.com/cenkalti/backoff/v5"
 
+	"github.com/blindspot-pg/blindspot/internal/pause"
 	"github.com/blindspot-pg/blindspot/notifier/internal/ledger"
 	"github.com/blindspot-pg/blindspot/notifier/internal/slackapi"
 )
@@ -61,14 +62,14 @@ func (t *term) newLane(id ledger.Lane) *lane {
 	switch channel := t.ledger.Channel(id.Channel); {
 	case id.Edits:
 	case !channel.Doubt.IsZero():
-		l.pause(historyLag * t.timing.pace)
+		l.holdOff(historyLag * t.timing.pace)
 	default:
-		l.pause(t.timing.pace - max(time.Since(channel.Posted), 0))
+		l.holdOff(t.timing.pace - max(time.Since(channel.Posted), 0))
 	}
 	return l
 }
 
-func (l *lane) pause(d time.Duration) {
+func (l *lane) holdOff(d time.Duration) {
 	if until := time.Now().Add(d); until.After(l.notBefore) {
 		l.notBefore = until
 	}
@@ -78,11 +79,11 @@ func (l *lane) drain(ctx context.Context) {
 	// A request in flight may finish, so that a shutdown leaves no post in doubt.
 	requests, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	defer cancel()
-	defer context.AfterFunc(ctx, func() { time.AfterFunc(stopGrace, cancel) })()
+	defer context.AfterFunc(ctx, func() { time.AfterFunc(l.timing.grace, cancel) })()
 
 	for l.hasWork() && l.awaitTurn(ctx) {
 		if l.confirm(ctx) != nil {
-			l.pause(l.timing.poll)
+			l.holdOff(l.timing.poll)
 		} else if l.id.Edits || l.settleDoubt(requests) {
 			l.sendNext(requests)
 		}
@@ -103,10 +104,10 @@ func (l *lane) awaitTurn(ctx context.Context) bool {
 	if l.id.Edits {
 		method, workspace = slackapi.Editing, l.edits
 	}
-	if !sleep(ctx, time.Until(l.notBefore)) || workspace.Wait(ctx) != nil {
+	if !pause.For(ctx, time.Until(l.notBefore)) || workspace.Wait(ctx) != nil {
 		return false
 	}
-	for wait := l.slack.Held(method); wait > 0 && sleep(ctx, wait); {
+	for wait := l.slack.Held(method); wait > 0 && pause.For(ctx, wait); {
 		wait = l.slack.Held(method)
 	}
 	return ctx.Err() == nil
@@ -175,13 +176,13 @@ func (l *lane) post(ctx context.Context, post slackapi.Post) (ts string, err err
 	began := time.Now()
 	channelID, ts, err := l.slack.Post(ctx, l.simplify(post))
 	// Counted from the answer, since Slack may have taken the request as late as that.
-	l.pause(l.timing.pace)
+	l.holdOff(l.timing.pace)
 	l.change(func(book *ledger.Ledger) bool {
 		if err == nil {
 			book.Channel(l.id.Channel).ID = channelID
 		} else if slackapi.KindOf(err) == slackapi.Unsure {
 			book.Doubt(l.id.Channel, began.Add(-clockSlack))
-			l.pause(historyLag * l.timing.pace)
+			l.holdOff(historyLag * l.timing.pace)
 			return true
 		}
 		return false
@@ -215,7 +216,7 @@ func (l *lane) handle(send *ledger.Send, err error) {
 func (l *lane) failed(err error) {
 	kind := slackapi.KindOf(err)
 	if kind != slackapi.Throttled {
-		l.pause(l.retry.NextBackOff())
+		l.holdOff(l.retry.NextBackOff())
 	}
 	if l.failures++; kind.Passing() && l.failures <= tolerated {
 		l.log.Warn("a request to Slack failed; trying again", "channel", l.id.Channel, "error", err)

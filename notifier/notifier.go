@@ -18,6 +18,7 @@ import (
 
 	"github.com/blindspot-pg/blindspot/event"
 	"github.com/blindspot-pg/blindspot/internal/config"
+	"github.com/blindspot-pg/blindspot/internal/pause"
 	"github.com/blindspot-pg/blindspot/internal/stream"
 	"github.com/blindspot-pg/blindspot/notifier/internal/slackapi"
 )
@@ -25,11 +26,13 @@ import (
 // name is that of the bucket and of the durable consumer.
 const name = "notifier"
 
-// timing holds the waits that tests shorten.
+// timing holds the waits that tests change.
 type timing struct {
 	pace     time.Duration // Slack's, between posts to a channel; other waits on Slack are multiples of it
 	request  time.Duration // limit on one request to Slack
 	poll     time.Duration // between a standby's pings, and between tries to reach NATS
+	answer   time.Duration // limit on the leader's answer to a ping
+	grace    time.Duration // what a request in flight, and then the last save, may take of a shutdown
 	tick     time.Duration // between looks at the clock and the silences
 	unheard  time.Duration // without a heartbeat, before an alert
 	lookBack time.Duration // how far before its very first start the notifier's duty begins
@@ -64,7 +67,7 @@ func New(cfg *config.Config, conn *stream.Conn, log *slog.Logger) *Notifier {
 	return &Notifier{
 		cfg: cfg, conn: conn, log: log, problems: map[any]string{},
 		timing: timing{
-			pace: time.Second, request: 10 * time.Second, poll: time.Second,
+			pace: time.Second, request: 10 * time.Second, poll: time.Second, answer: time.Second, grace: 2 * time.Second,
 			tick: 5 * time.Second, unheard: 3 * event.HeartbeatEvery, lookBack: 5 * time.Minute,
 		},
 	}
@@ -93,7 +96,7 @@ func (n *Notifier) Run(ctx context.Context) error {
 		default:
 			n.reportStore(aboutLead, err)
 		}
-		if !sleep(ctx, n.timing.poll) {
+		if !pause.For(ctx, n.timing.poll) {
 			return nil
 		}
 	}
@@ -123,19 +126,8 @@ func (n *Notifier) checkToken(ctx context.Context, slack *slackapi.Client) {
 		if slackapi.KindOf(err) == slackapi.TokenRefused {
 			n.report(aboutToken, n.explain("", err))
 		}
-		if !sleep(ctx, maxRetry*n.timing.pace) {
+		if !pause.For(ctx, maxRetry*n.timing.pace) {
 			return
 		}
 	}
-}
-
-// sleep reports whether ctx is still live after d.
-func sleep(ctx context.Context, d time.Duration) bool {
-	if d > 0 {
-		select {
-		case <-time.After(d):
-		case <-ctx.Done():
-		}
-	}
-	return ctx.Err() == nil
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/blindspot-pg/blindspot/event"
 	"github.com/blindspot-pg/blindspot/internal/config"
+	"github.com/blindspot-pg/blindspot/internal/eventtest"
 	"github.com/blindspot-pg/blindspot/internal/slackfake"
 	"github.com/blindspot-pg/blindspot/internal/throwaway/wait"
 )
@@ -68,9 +69,7 @@ func TestHundredQueuesMakeAFewMessages(t *testing.T) {
 func TestWebhookGetsOpeningAndEnd(t *testing.T) {
 	r := newRig(t, slackfake.Options{})
 	r.useWebhook()
-	r.slack.Inject(slackfake.Fault{Hang: true, Times: 1})
 	r.slack.Inject(slackfake.Fault{Error: "no_service"})
-	r.timing.request = time.Second
 	p := r.lead()
 	partial := blind("jobs")
 	partial.State, partial.Phase = event.Partial, event.Updated
@@ -105,7 +104,7 @@ func TestMalformedEventsHoldUpNothing(t *testing.T) {
 	const head = `{"specversion":"1.0","id":"1","type":"blindspot.state.v1","time":"2027-01-01T00:00:00Z",`
 	for _, bad := range []string{"", "{", head + `"subject":"jobs","data":null}`, head + `"subject":"jobs","data":{"pending":"x"}}`,
 		head + `"subject":"other","data":{"state":"blind","incident":"i"}}`, `{"specversion":"1.0","id":"2","type":"blindspot.state.v9"}`} {
-		if _, err := r.conn.JS.Publish(t.Context(), r.conn.Subjects.State("jobs"), []byte(bad)); err != nil {
+		if _, err := r.conn.JS.Publish(eventtest.Patient(r), r.conn.Subjects.State("jobs"), []byte(bad)); err != nil {
 			t.Fatal(err)
 		}
 	}
@@ -116,20 +115,20 @@ func TestMalformedEventsHoldUpNothing(t *testing.T) {
 func TestSilenceHoldsAnIncidentUntilLiftedOrOver(t *testing.T) {
 	r := newRig(t, slackfake.Options{})
 	p := r.lead()
-	silence := func(queue string, until time.Time) {
-		if _, err := Silence(t.Context(), r.conn, queue, until); err != nil {
+	hush := func(queue string, until time.Time) {
+		if _, err := silence(eventtest.Patient(r), r.conn, queue, until, time.Minute); err != nil {
 			t.Fatal(err)
 		}
 	}
-	silence("lifted", time.Now().Add(time.Hour))
-	silence("expires", time.Now().Add(time.Hour))
+	hush("lifted", time.Now().Add(time.Hour))
+	hush("expires", time.Now().Add(time.Hour))
 	r.publish(blind("lifted"), blind("expires"), blind("loud"))
 	r.expect(p, "loud is blind")
-	silence("lifted", time.Time{})
+	hush("lifted", time.Time{})
 	r.expect(p, "loud is blind", "lifted is blind")
-	silence("expires", time.Now().Add(200*time.Millisecond))
+	hush("expires", time.Now().Add(200*time.Millisecond))
 	r.expect(p, "loud is blind", "lifted is blind", "expires is blind")
-	if left, err := Silences(t.Context(), r.cfg, r.conn); err != nil || len(left) > 0 {
+	if left, err := Silences(eventtest.Patient(r), r.cfg, r.conn); err != nil || len(left) > 0 {
 		t.Errorf("silences left: %v, %v", left, err)
 	}
 }
@@ -164,14 +163,18 @@ func TestDrill(t *testing.T) {
 			r.cfg.Queues = []config.Queue{{Name: "drill-jobs"}, {Name: "jobs", Slack: config.QueueSlack{Channel: "#jobs", Mention: "<@U1>"}}}
 			drill := Drill{Like: "jobs", Patience: time.Minute, Progress: func(string) {}}
 			r.publish(blind("real"))
+			var running process
 			if test.running {
-				r.expect(r.lead(), "real is blind")
+				running = r.lead()
+				r.expect(running, "real is blind")
 			}
 			if test.refused {
-				drill.Patience = 3 * time.Second
+				drill.Patience = time.Second
 				r.slack.Inject(slackfake.Fault{Error: "not_in_channel"})
+				r.publish(blind("jobs"))
+				r.awaitProblem(running, "#jobs")
 			}
-			result, err := drill.run(t.Context(), r.notifier())
+			result, err := drill.run(eventtest.Patient(r), r.notifier())
 			if err != nil || result.Alerted == test.refused || result.Recovered == test.refused || result.Alone == test.running {
 				t.Fatalf("result %+v, %v", result, err)
 			}

@@ -19,7 +19,7 @@ import (
 )
 
 var quick = timing{
-	pace: 20 * time.Millisecond, request: 10 * time.Second, poll: 500 * time.Millisecond,
+	pace: 20 * time.Millisecond, request: time.Minute, poll: 500 * time.Millisecond, answer: 10 * time.Second, grace: 10 * time.Second,
 	tick: 50 * time.Millisecond, unheard: time.Hour, lookBack: time.Minute,
 }
 

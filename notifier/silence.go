@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -17,7 +16,7 @@ import (
 
 const (
 	silencesKey = "silences"
-	// askPatience is how long a command waits for the leader's answer.
+	// askPatience is how long Silence waits for the leader to take note.
 	askPatience = 2 * time.Second
 )
 
@@ -28,13 +27,18 @@ type silences struct {
 }
 
 func readSilences(ctx context.Context, bucket jetstream.KeyValue) (map[string]time.Time, uint64, error) {
-	stored := silences{Until: map[string]time.Time{}}
+	var stored silences
 	revision, err := readKey(ctx, bucket, silencesKey, &stored)
 	if err != nil {
 		return nil, 0, fmt.Errorf("read the silences: %w", err)
 	}
-	maps.DeleteFunc(stored.Until, func(_ string, until time.Time) bool { return !until.After(time.Now()) })
-	return stored.Until, revision, nil
+	inForce := map[string]time.Time{}
+	for queue, until := range stored.Until {
+		if until.After(time.Now()) {
+			inForce[queue] = until
+		}
+	}
+	return inForce, revision, nil
 }
 
 func (t *term) readSilences(ctx context.Context) error {
@@ -69,6 +73,10 @@ func Silences(ctx context.Context, cfg *config.Config, conn *stream.Conn) (map[s
 // Silence keeps a queue out of Slack until a time, in place of any silence that
 // it had; the zero time lifts it. It reports whether the queue was silenced before.
 func Silence(ctx context.Context, conn *stream.Conn, queue string, until time.Time) (was bool, err error) {
+	return silence(ctx, conn, queue, until, askPatience)
+}
+
+func silence(ctx context.Context, conn *stream.Conn, queue string, until time.Time, patience time.Duration) (was bool, err error) {
 	bucket, err := conn.Bucket(ctx, name)
 	if err != nil {
 		return false, err
@@ -92,7 +100,7 @@ func Silence(ctx context.Context, conn *stream.Conn, queue string, until time.Ti
 	}
 	// A leader that misses this reads the silences at its next tick.
 	if holder, _, err := readLeader(ctx, bucket); err == nil {
-		_, _ = holder.ask(ctx, conn, reloadRequest, askPatience)
+		_, _ = holder.ask(ctx, conn, reloadRequest, patience)
 	}
 	return was, nil
 }

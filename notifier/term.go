@@ -11,6 +11,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/time/rate"
 
+	"github.com/blindspot-pg/blindspot/internal/pause"
 	"github.com/blindspot-pg/blindspot/notifier/internal/ledger"
 	"github.com/blindspot-pg/blindspot/notifier/internal/slackapi"
 )
@@ -20,8 +21,6 @@ const (
 	// saveDelay keeps a save from competing with the post that caused it, and
 	// lets one save cover a burst.
 	saveDelay = 100 * time.Millisecond
-	// stopGrace is what a request in flight, and then the last save, may take of a shutdown.
-	stopGrace = 2 * time.Second
 )
 
 // term is one spell as the leader.
@@ -47,7 +46,7 @@ type term struct {
 	live    bool          // the events stored before this term are folded in, so posting may begin
 	unacked jetstream.Msg // the last one taken since the last save
 	lanes   map[ledger.Lane]*lane
-	heard   map[string]time.Time
+	hearing hearing
 }
 
 func newTerm(n *Notifier, slack *slackapi.Client, bucket jetstream.KeyValue) *term {
@@ -56,7 +55,7 @@ func newTerm(n *Notifier, slack *slackapi.Client, bucket jetstream.KeyValue) *te
 		Notifier: n, slack: slack, bucket: bucket, saveSoon: make(chan struct{}, 1),
 		// Rate and burst together stay below 300 posts and 50 edits a minute.
 		posts: rate.NewLimiter(rate.Every(minute/180), 100), edits: rate.NewLimiter(rate.Every(minute/40), 8),
-		lanes: map[ledger.Lane]*lane{}, heard: map[string]time.Time{},
+		lanes: map[ledger.Lane]*lane{}, hearing: hearing{limit: n.timing.unheard, heard: map[string]time.Time{}},
 	}
 }
 
@@ -92,7 +91,7 @@ func (t *term) lead(ctx context.Context, horizon time.Time) error {
 	t.workers.Wait()
 
 	if !errors.Is(context.Cause(ctx), errDeposed) {
-		last, cancel := context.WithTimeout(context.WithoutCancel(ctx), stopGrace)
+		last, cancel := context.WithTimeout(context.WithoutCancel(ctx), t.timing.grace)
 		defer cancel()
 		if err := t.save(last, true); err != nil {
 			t.log.Warn("cannot save the notifier's state; the next start checks what was posted", "error", err)
@@ -151,7 +150,7 @@ func (t *term) keepSaved(ctx context.Context) {
 			return
 		case <-t.saveSoon:
 		}
-		if !sleep(ctx, saveDelay) {
+		if !pause.For(ctx, saveDelay) {
 			return
 		}
 		err := t.save(ctx, false)
@@ -159,7 +158,7 @@ func (t *term) keepSaved(ctx context.Context) {
 			return
 		}
 		t.reportStore(aboutSaving, err)
-		if err != nil && sleep(ctx, t.timing.poll) {
+		if err != nil && pause.For(ctx, t.timing.poll) {
 			t.wantSave()
 		}
 	}

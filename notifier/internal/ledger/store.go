@@ -12,7 +12,9 @@ import (
 	"github.com/blindspot-pg/blindspot/internal/config"
 )
 
-// Format is the version of everything that the notifier stores.
+// Format is the version of everything that the notifier stores. A field may be
+// added within it only if an older release loses no alert by dropping that field.
+// Every release must open the values in the testdata folders.
 const Format = 1
 
 // CheckFormat refuses what a later release has stored.
@@ -57,13 +59,17 @@ func Unpack(cfg *config.Config, value []byte) (*Ledger, error) {
 	}
 	var s stored
 	var r io.Reader
+	var marshalled []byte
 	l := New(cfg, time.Time{})
 	err := json.Unmarshal(value, &s)
 	if err == nil {
 		r, err = gzip.NewReader(bytes.NewReader(s.Gzip))
 	}
 	if err == nil {
-		err = json.NewDecoder(r).Decode(l)
+		marshalled, err = io.ReadAll(r) // to its end, where the checksum is
+	}
+	if err == nil {
+		err = json.Unmarshal(marshalled, l)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrDamaged, err)
