@@ -8,6 +8,8 @@ import (
 	"net/url"
 	"slices"
 	"time"
+
+	"github.com/blindspot-pg/blindspot/internal/pause"
 )
 
 const (
@@ -19,12 +21,7 @@ const (
 func (s *server) keepPinging(ctx context.Context) {
 	failing := false
 	// The waits start short, so that the first ping follows the first look.
-	for wait := 100 * time.Millisecond; ; wait = min(2*wait, pingEvery) {
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(wait):
-		}
+	for wait := 100 * time.Millisecond; pause.For(ctx, wait); wait = min(2*wait, pingEvery) {
 		if !s.allWatched(ctx) {
 			continue
 		}
