@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"regexp"
+	"slices"
 	"sort"
 	"strconv"
 	"strings"
@@ -23,6 +24,7 @@ var (
 	restoreBraces  = strings.NewReplacer("\uFDD0", "{", "\uFDD1", "}")
 
 	newlines     = strings.NewReplacer("\r\n", "\n", "\r", "\n")
+	holdsContent = regexp.MustCompile(`^\s*[^\s#-]`)
 	libraryError = regexp.MustCompile(`(?s)^yaml: (?:line (\d+): )?(.*)`)
 	unknownAlias = regexp.MustCompile(`unknown anchor '(.*)' referenced`)
 )
@@ -69,6 +71,7 @@ var slips = []struct {
 	shape *regexp.Regexp
 	mend  string
 }{
+	{regexp.MustCompile("^ *```"), "remove the ``` lines, which belong to Markdown"},
 	{regexp.MustCompile(`^ *\t\s*[^\s#]`), "indent with spaces, not tabs"},
 	{regexp.MustCompile(`^[^#]*\x{A0}`), "replace the no-break spaces with ordinary ones"},
 	{regexp.MustCompile(`^[^#]*(?:[:,-] +|\[ *)@`), `put a value that starts with @ in quotes, such as "@here"`},
@@ -95,6 +98,12 @@ func syntaxError(name string, lines []string, err error) error {
 	}
 	// The library often names the line on which the enclosing block starts.
 	number = firstBadLine(lines, number, err)
+	if strings.Contains(problem, "<document start>") {
+		// The first key was taken for text, and so for the whole document.
+		if first := slices.IndexFunc(lines, holdsContent.MatchString); first >= 0 && !strings.Contains(lines[first], ": ") {
+			number = first + 1
+		}
+	}
 	for at := number; at >= max(number-1, 1); at-- { // some slips tell only on the next line
 		for _, slip := range slips {
 			if slip.shape.MatchString(lines[at-1]) {
