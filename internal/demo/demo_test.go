@@ -68,7 +68,7 @@ func TestTheStoryIsToldInOrder(t *testing.T) {
 		`A true idle`, `0 rows, no error`, `canary: idle`,
 		`CREATE POLICY own_jobs`, `Heads-up`,
 		`inserts job 4`, `0 rows, no error`, `canary: blind`,
-		`blindspot\.state\.jobs: blind, 1 of 1 job hidden \(policy_filter`,
+		`blindspot\.state\.jobs: blind, (1 of 1 job|1\+ of 1\+ jobs) hidden \(policy_filter`, // a slow database gives lower bounds
 		`#ops, .* after the INSERT`, `Queue jobs is blind`, `Cause: Policy own_jobs`,
 		`Fix: Have the worker set`, `Or: `, `CREATE POLICY \w+ ON public\.jobs FOR UPDATE TO worker`,
 		`The fix`, `CREATE POLICY \w+ ON public\.jobs FOR UPDATE TO worker`,
