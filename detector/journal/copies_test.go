@@ -23,7 +23,10 @@ func TestOneOfTwoStandbysTakesOver(t *testing.T) {
 	leader.kill()
 	killed := time.Now()
 
+	calmSecond, calmThird := second.losePatience(), third.losePatience()
 	wait.For(t, "a takeover", func() bool { return !second.standsBy("jobs") || !third.standsBy("jobs") })
+	calmSecond()
+	calmThird()
 	if second.standsBy("jobs") {
 		second, third = third, second
 	}
@@ -69,8 +72,10 @@ func TestAFrozenLeaderStoresNothingStale(t *testing.T) {
 	func() {
 		frozen.mu.Lock() // stops every task of the journal, with an event just taken
 		defer frozen.mu.Unlock()
+		frozen.timing.lease, frozen.timing.freeze = outsideTiming.lease, outsideTiming.freeze
 		frozen.add(w.queue, nil, w.next(blind))
-		next = standby.lead("jobs")
+		next = standby.takeOver("jobs")
+		wait.For(t, "the pause to count as a freeze", func() bool { return time.Since(frozen.pulsedAt) > frozen.timing.freeze })
 	}()
 	if err := w.Append(nil, w.next(partial)); !errors.Is(err, ErrTermOver) || !w.over() {
 		t.Fatalf("appending after the freeze gave %v", err)
@@ -78,6 +83,19 @@ func TestAFrozenLeaderStoresNothingStale(t *testing.T) {
 	frozen.wantStory("jobs", "1:idle")
 	next.see(working)
 	standby.wantStory("jobs", "1:idle 2:working")
+}
+
+func TestAStandbysOwnPauseIsNotTheLeadersSilence(t *testing.T) {
+	t.Parallel()
+	began := time.Now().Add(-time.Minute)
+	j := &Journal{timing: outsideTiming, link: &link{steadySince: began, renewedAt: began}}
+	if _, tooLong := j.silence(rival{changedAt: began}); tooLong {
+		t.Error("a standby that has just woken would take over")
+	}
+	j.link.renewedAt = time.Now().Add(time.Hour)
+	if _, tooLong := j.silence(rival{changedAt: began}); !tooLong {
+		t.Error("a standby that was awake would not")
+	}
 }
 
 func TestTheLeaderKeepsItsQueuesThroughAnOutage(t *testing.T) {
@@ -88,6 +106,7 @@ func TestTheLeaderKeepsItsQueuesThroughAnOutage(t *testing.T) {
 	standby := start(t, watching(server.Config(t), "jobs"))
 	standby.standBy("jobs")
 	server.Stop()
+	standby.losePatience()
 	late := start(t, watching(server.Config(t), "jobs"))
 	unaware := late.lead("jobs")
 	unaware.see(blind)
@@ -114,6 +133,7 @@ func TestAReplacementStartedInAnOutageCarriesOnTheIncident(t *testing.T) {
 	p := start(t, watching(server.Config(t), "jobs"))
 	w := p.lead("jobs")
 	w.see(blind, working, partial)
+	p.losePatience()
 	server.Start()
 	wait.For(t, "the term to end", w.over)
 	p.lead("jobs").see(idle)
@@ -136,7 +156,7 @@ func TestAnOldOutboxIsNotStoredAfterAnotherCopyLed(t *testing.T) {
 	w.see(blind)
 	old.kill()
 	other := start(t, watching(server.Config(t), "jobs"))
-	must(t, other.lead("jobs").Append([]byte("newer notes")))
+	must(t, other.takeOver("jobs").Append([]byte("newer notes")))
 	other.stop()
 
 	proxy.Mend()
@@ -164,11 +184,10 @@ func TestClusterLosesItsLeader(t *testing.T) {
 	w := p.lead("jobs")
 	w.see(idle)
 	p.flushed()
-	s, err := p.conn.Stream(t.Context())
-	must(t, err)
-	if replicas := s.CachedInfo().Config.Replicas; replicas != 3 {
-		t.Fatalf("%d replicas", replicas)
-	}
+	wait.For(t, "a stream with three replicas", func() bool {
+		s, err := p.conn.Stream(t.Context())
+		return err == nil && s.CachedInfo().Config.Replicas == 3
+	})
 	leader := cluster.Leader(t, "BLINDSPOT")
 	w.see(blind, partial)
 	leader.Stop()

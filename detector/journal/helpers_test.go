@@ -52,11 +52,37 @@ func through(proxy *streamtest.Proxy, cfg *config.Config) *config.Config {
 	return &changed
 }
 
+// open returns a journal for which no pause of the machine or its disk is too
+// long. A test that is about one of the periods turns that one on.
 func open(t testing.TB, cfg *config.Config) *Journal {
 	t.Helper()
 	j, err := Open(cfg, streamtest.Serve(t, cfg), slog.New(slog.NewTextHandler(t.Output(), nil)))
 	must(t, err)
+	j.timing.lease, j.timing.takeover, j.timing.freeze = time.Hour, time.Hour, time.Hour
+	if cfg.NATS.Replicas == 1 { // a cluster leaves requests unanswered while it elects
+		j.timing.request, j.timing.presence, j.timing.flush = 20*time.Second, 20*time.Second, 20*time.Second
+	}
 	return j
+}
+
+var outsideTiming = timingFor(false)
+
+// losePatience lets the process take over from a silent leader, until the result is called.
+func (p *process) losePatience() (regain func()) {
+	set := func(lease, takeover time.Duration) {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.timing.lease, p.timing.takeover = lease, takeover
+	}
+	set(outsideTiming.lease, outsideTiming.takeover)
+	return func() { set(time.Hour, time.Hour) }
+}
+
+// takeOver leads a queue whose leader is silent.
+func (p *process) takeOver(queue string) *watcher {
+	p.t.Helper()
+	defer p.losePatience()()
+	return p.lead(queue)
 }
 
 // start runs a process that is to be stopped.

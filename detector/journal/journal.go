@@ -24,25 +24,34 @@ const (
 	// format is the version of the data directory's log and of the bucket's values.
 	format = 1
 
-	requestTimeout = 5 * time.Second
-	lastFlush      = 3 * time.Second
+	pulseEvery = time.Second
 	// syncAfter is how long an event may wait before the log is forced to disk.
 	syncAfter = 50 * time.Millisecond
 )
 
-// timing holds the periods of leadership. A leader stops storing, at lease,
-// before anybody may replace it, at takeover.
+// timing holds the periods of leadership, and the time limits. A leader stops
+// storing, at lease, before anybody may replace it, at takeover.
 type timing struct {
 	renew    time.Duration // between renewals of presence
 	lease    time.Duration // how long a renewal allows storing
 	takeover time.Duration // how long a copy must be silent to be replaced
 	freeze   time.Duration // a pause of this process that counts as not watching
+
+	request  time.Duration // the limit of a task
+	presence time.Duration // the limit of a renewal, or of a look at another copy's
+	flush    time.Duration // the limit of the last flush
 }
 
-var (
-	outsideTiming  = timing{renew: 2 * time.Second, lease: 5 * time.Second, takeover: 7 * time.Second, freeze: 5 * time.Second}
-	embeddedTiming = timing{renew: 10 * time.Second, lease: 25 * time.Second, takeover: 30 * time.Second, freeze: 5 * time.Second}
-)
+func timingFor(embedded bool) timing {
+	t := timing{
+		renew: 2 * time.Second, lease: 5 * time.Second, takeover: 7 * time.Second, freeze: 5 * time.Second,
+		request: 5 * time.Second, presence: 2 * time.Second, flush: 3 * time.Second,
+	}
+	if embedded { // there is no standby to keep waiting, and each renewal is an fsync
+		t.renew, t.lease, t.takeover = 10*time.Second, 25*time.Second, 30*time.Second
+	}
+	return t
+}
 
 // Journal is one copy's outbox and leadership. Its methods may be called concurrently.
 type Journal struct {
@@ -78,16 +87,14 @@ func Open(cfg *config.Config, conn *stream.Conn, log *slog.Logger) (*Journal, er
 	if err != nil {
 		return nil, fmt.Errorf("open the outbox in data_dir: %w", err)
 	}
+	embedded := cfg.NATS.URL == ""
 	j := &Journal{
-		conn: conn, log: log, timing: outsideTiming, bound: Bound, embedded: cfg.NATS.URL == "", process: rand.Text(),
+		conn: conn, log: log, timing: timingFor(embedded), bound: maxWaiting, embedded: embedded, process: rand.Text(),
 		heartbeats: make(chan event.Event, 2*len(cfg.Queues)+64),
 		appended:   make(chan struct{}, 1),
 		attendNow:  make(chan struct{}, 1),
 		chores:     semaphore.NewWeighted(16),
 		disk:       disk, queues: map[string]*queue{}, rivals: map[owner]rival{},
-	}
-	if j.embedded {
-		j.timing = embeddedTiming
 	}
 	for name := range disk.outboxes {
 		j.queue(name).removed = true
@@ -115,7 +122,7 @@ func (j *Journal) Run(ctx context.Context) error {
 		signal(q.work)
 	}
 	j.mu.Unlock()
-	for start := time.Now(); j.flushing() && time.Since(start) < lastFlush; {
+	for start := time.Now(); j.flushing() && time.Since(start) < j.timing.flush; {
 		time.Sleep(5 * time.Millisecond)
 	}
 	stop()
@@ -221,7 +228,7 @@ func (j *Journal) waiting() (events int) {
 // pulse proves that this process is running, and looks after the log.
 func (j *Journal) pulse(ctx context.Context) {
 	var noted time.Time
-	for await(ctx, beat.Next(j.timing.freeze/5)) {
+	for await(ctx, beat.Next(pulseEvery)) {
 		j.mu.Lock()
 		j.checkPulse()
 		if time.Since(noted) >= j.timing.renew {

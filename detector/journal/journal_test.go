@@ -116,13 +116,13 @@ func TestFullStreamMadeBeforehand(t *testing.T) {
 	cfg := watching(streamtest.NewServer(t).Config(t), "jobs")
 	js := streamtest.Serve(t, cfg).JS
 	made := jetstream.StreamConfig{Name: "BLINDSPOT", Subjects: []string{"blindspot.>"}, MaxBytes: 100, Discard: jetstream.DiscardNew, AllowDirect: true}
-	_, err := js.CreateStream(t.Context(), made)
+	_, err := js.CreateStream(streamtest.Patient(t), made)
 	must(t, err)
 	p := start(t, cfg)
 	p.lead("jobs").see(blind, idle)
 	p.troubled("maximum bytes")
 	made.MaxBytes = 1 << 20
-	_, err = js.UpdateStream(t.Context(), made)
+	_, err = js.UpdateStream(streamtest.Patient(t), made)
 	must(t, err)
 	p.wantStory("jobs", "1:blind/opened 2:idle/resolved")
 }
@@ -160,20 +160,22 @@ func TestSeqOutlivesTheStream(t *testing.T) {
 	w := p.lead("jobs")
 	w.see(idle, blind)
 	p.flushed()
-	must(t, p.conn.JS.DeleteStream(t.Context(), "BLINDSPOT"))
-	must(t, p.conn.JS.DeleteKeyValue(t.Context(), "BLINDSPOT_detector"))
+	must(t, p.conn.JS.DeleteStream(streamtest.Patient(t), "BLINDSPOT"))
+	must(t, p.conn.JS.DeleteKeyValue(streamtest.Patient(t), "BLINDSPOT_detector"))
 	w.see(partial)
 	p.wantStory("jobs", "3:partial/updated")
-	s, err := p.conn.Stream(t.Context())
+	s, err := p.conn.Stream(streamtest.Patient(t))
 	must(t, err)
-	must(t, s.Purge(t.Context()))
+	must(t, s.Purge(streamtest.Patient(t)))
 	wait.For(t, "the queue to be claimed in a new bucket", func() bool {
 		bucket, err := p.conn.JS.KeyValue(t.Context(), "BLINDSPOT_detector")
 		if err != nil {
 			return false
 		}
 		_, err = bucket.Get(t.Context(), "queue.jobs")
-		return err == nil
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		return err == nil && p.holds(w.queue)
 	})
 	p.stop()
 

@@ -7,8 +7,8 @@ import (
 	"github.com/blindspot-pg/blindspot/event"
 )
 
-// Bound is the most events that wait for NATS, over all queues.
-const Bound = 10_000
+// maxWaiting is the most events that wait for NATS, over all queues.
+const maxWaiting = 10_000
 
 // outbox is what the data directory keeps of one queue.
 type outbox struct {

@@ -9,10 +9,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 )
 
-const (
-	renewTimeout = 2 * time.Second
-	renewRetry   = 250 * time.Millisecond
-)
+const renewRetry = 250 * time.Millisecond
 
 // link is this copy's standing with NATS.
 type link struct {
@@ -119,7 +116,7 @@ func (j *Journal) renew(ctx context.Context, l link, afterFailure bool) error {
 }
 
 func (j *Journal) openStore(ctx context.Context, l *link) (err error) {
-	ctx, cancel := j.conn.Request(ctx, requestTimeout)
+	ctx, cancel := j.conn.Request(ctx, j.timing.request)
 	defer cancel()
 	if l.stream, err = j.conn.Stream(ctx); err != nil {
 		return err
@@ -133,7 +130,7 @@ func (j *Journal) openStore(ctx context.Context, l *link) (err error) {
 
 // announce writes this copy's presence, in a new session if the last has ended.
 func (j *Journal) announce(ctx context.Context, l *link, leaving bool) error {
-	ctx, cancel := j.conn.Request(ctx, renewTimeout)
+	ctx, cancel := j.conn.Request(ctx, j.timing.presence)
 	defer cancel()
 	write := func(p presence, revision uint64) error {
 		p.Process, p.At, p.Ended, p.Released = j.process, time.Now(), leaving, l.released

@@ -56,7 +56,7 @@ func (j *Journal) leaveToOthers(ctx context.Context, l link, q *queue, found cla
 // survey is for a copy with no past, such as a new container, which cannot know
 // from its data directory what has been removed.
 func (j *Journal) survey(ctx context.Context) {
-	for pause := 10 * time.Millisecond; j.disk.fresh && await(ctx, time.After(pause)); pause = min(2*pause, requestTimeout) {
+	for pause := 10 * time.Millisecond; j.disk.fresh && await(ctx, time.After(pause)); pause = min(2*pause, j.timing.request) {
 		if l, trouble := j.currentLink(); l.bucket != nil && trouble == nil && j.suspectOthers(ctx, l) == nil {
 			return
 		}
@@ -66,7 +66,7 @@ func (j *Journal) survey(ctx context.Context) {
 // suspectOthers takes every claimed queue outside the config for a removed one,
 // until its claim shows otherwise.
 func (j *Journal) suspectOthers(ctx context.Context, l link) error {
-	ctx, cancel := j.conn.Request(ctx, requestTimeout)
+	ctx, cancel := j.conn.Request(ctx, j.timing.request)
 	defer cancel()
 	keys, err := l.bucket.ListKeysFiltered(ctx, queueKey+"*")
 	if err != nil {

@@ -47,6 +47,7 @@ func TestOnlyTheSameDetectorRemovesAQueue(t *testing.T) {
 	p.flushed()
 	whileAlive := surveyed(watching(server.Config(t), "mail"))
 	whileAlive.wantStory("jobs", "1:blind/opened")
+	whileAlive.stop() // or its own survey, if late, would find the leader gone
 	p.stop()
 
 	different := watching(cfg, "billing") // even in the same data directory

@@ -36,7 +36,7 @@ func (j *Journal) watchRivals(ctx context.Context, l link) bool {
 }
 
 func (j *Journal) watchRival(ctx context.Context, l link, leader owner) error {
-	ctx, cancel := j.conn.Request(ctx, renewTimeout)
+	ctx, cancel := j.conn.Request(ctx, j.timing.presence)
 	defer cancel()
 	found, revision, err := get[presence](ctx, l.bucket, copyKey+leader.Copy)
 	if err != nil {
@@ -49,9 +49,7 @@ func (j *Journal) watchRival(ctx context.Context, l link, leader owner) error {
 		j.rivals[leader] = r
 	}
 	over, _ := found.over(leader.Session)
-	// Silence counts only while this copy gets through itself, so that a leader
-	// keeps its queues after an outage of NATS.
-	if silence := time.Since(latest(r.changedAt, l.steadySince)); !over && silence >= j.timing.takeover {
+	if silence, tooLong := j.silence(r); !over && tooLong {
 		found.Session, found.Ended = max(found.Session, leader.Session), true
 		if _, err := put(ctx, l.bucket, copyKey+leader.Copy, found, revision); err != nil {
 			return err
@@ -73,6 +71,15 @@ func (j *Journal) watchRival(ctx context.Context, l link, leader owner) error {
 		}
 	}
 	return nil
+}
+
+// silence counts only while this copy gets through itself, so that a leader keeps
+// its queues after an outage of NATS, or a pause that both have shared.
+func (j *Journal) silence(r rival) (silence time.Duration, tooLong bool) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	silence = time.Since(latest(r.changedAt, j.link.steadySince))
+	return silence, j.leased() && silence >= j.timing.takeover
 }
 
 // yield gives up what this copy saw of a queue whose leader has proved alive.

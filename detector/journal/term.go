@@ -168,11 +168,9 @@ func (j *Journal) add(q *queue, memo []byte, events ...event.Event) {
 	signal(j.appended)
 }
 
-func latest(first time.Time, others ...time.Time) time.Time {
-	for _, t := range others {
-		if t.After(first) {
-			first = t
-		}
+func latest(a, b time.Time) time.Time {
+	if b.After(a) {
+		return b
 	}
-	return first
+	return a
 }

@@ -90,7 +90,7 @@ func (j *Journal) chore(do task) task {
 			return err
 		}
 		defer j.chores.Release(1)
-		ctx, cancel := j.conn.Request(ctx, requestTimeout)
+		ctx, cancel := j.conn.Request(ctx, j.timing.request)
 		defer cancel()
 		return do(ctx, l, q)
 	}
@@ -132,7 +132,7 @@ func (j *Journal) storeFirst(ctx context.Context, _ link, q *queue) error {
 	head := q.heads[subject]
 	j.mu.Unlock()
 
-	ctx, cancel := j.conn.Request(ctx, requestTimeout)
+	ctx, cancel := j.conn.Request(ctx, j.timing.request)
 	defer cancel()
 	ack, err := j.publish(ctx, e, head)
 	if tooLarge(err) {

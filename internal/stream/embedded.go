@@ -91,6 +91,7 @@ func startEmbedded(dataDir string, log *slog.Logger) (*embedded, error) {
 	srv.SetLogger(e, false, false)
 	srv.Start()
 	if err = e.awaitReady(); err == nil {
+		e.saveMemory()
 		e.atStart = e.problems()
 		if now.port = srv.Addr().(*net.TCPAddr).Port; now != before {
 			err = now.write(dataDir)

@@ -45,13 +45,6 @@ func wantError(t testing.TB, err error, text string) {
 	}
 }
 
-// patient replaces the 5 s that a request to an outside server is given, which a stalled disk can outlast.
-func patient(t testing.TB) context.Context {
-	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
-	t.Cleanup(cancel)
-	return ctx
-}
-
 func anEvent() event.Event {
 	return event.NewState("/blindspot/app", time.Now(), event.State{Queue: "jobs", State: event.Idle})
 }

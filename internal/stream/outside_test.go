@@ -34,7 +34,7 @@ func TestServeWaitsForNATSAndOpenDoesNot(t *testing.T) {
 	_, err := stream.Open(t.Context(), cfg)
 	wantError(t, err, "cannot connect to NATS")
 	conn := streamtest.Serve(t, cfg)
-	wantError(t, conn.Publish(patient(t), anEvent()), "not connected")
+	wantError(t, conn.Publish(streamtest.Patient(t), anEvent()), "not connected")
 	outside.Start()
 	holds(t, conn, 0)
 }
@@ -97,10 +97,10 @@ func TestCredentialsFile(t *testing.T) {
 	must(t, err)
 	cfg.NATS.Creds = writeFile(t, creds)
 	conn := streamtest.Serve(t, cfg)
-	must(t, conn.Publish(patient(t), anEvent()))
-	bucket, err := conn.Bucket(patient(t), "notes")
+	must(t, conn.Publish(streamtest.Patient(t), anEvent()))
+	bucket, err := conn.Bucket(streamtest.Patient(t), "notes")
 	must(t, err)
-	if _, err := bucket.Put(patient(t), "key", nil); err != nil || bucket.Bucket() != "BLINDSPOT_notes" {
+	if _, err := bucket.Put(streamtest.Patient(t), "key", nil); err != nil || bucket.Bucket() != "BLINDSPOT_notes" {
 		t.Errorf("bucket %s: %v", bucket.Bucket(), err)
 	}
 }
@@ -142,21 +142,21 @@ func TestAStreamMadeBeforehand(t *testing.T) {
 		"newer blindspot":                   {Subjects: all, Metadata: map[string]string{"blindspot.format": "2"}},
 	} {
 		made.Name = "BLINDSPOT"
-		_, err := conn.JS.CreateStream(patient(t), made)
+		_, err := conn.JS.CreateStream(streamtest.Patient(t), made)
 		must(t, err)
-		if _, err = conn.Stream(patient(t)); want != "" {
+		if _, err = conn.Stream(streamtest.Patient(t)); want != "" {
 			wantError(t, err, want)
 		} else if must(t, err); retention(t, conn) != time.Hour {
 			t.Error("the stream was changed")
 		}
-		must(t, conn.JS.DeleteStream(patient(t), made.Name))
+		must(t, conn.JS.DeleteStream(streamtest.Patient(t), made.Name))
 	}
 }
 
 func retention(t *testing.T, conn *stream.Conn) time.Duration {
-	_, err := conn.Stream(patient(t))
+	_, err := conn.Stream(streamtest.Patient(t))
 	must(t, err)
-	s, err := conn.Stream(patient(t))
+	s, err := conn.Stream(streamtest.Patient(t))
 	must(t, err)
 	return s.CachedInfo().Config.MaxAge
 }

@@ -5,7 +5,6 @@ import (
 	"net"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"testing"
 )
 
@@ -13,11 +12,11 @@ import (
 type Proxy struct {
 	listener net.Listener
 	target   string
-	cut      atomic.Bool
-	loseNext atomic.Pointer[string]
 
-	mu    sync.Mutex
-	conns []net.Conn
+	mu       sync.Mutex
+	conns    []net.Conn
+	cut      bool
+	loseNext []byte
 }
 
 // NewProxy forwards connections to the server until the test ends.
@@ -48,26 +47,53 @@ func (p *Proxy) URL() string { return "nats://" + p.listener.Addr().String() }
 func (p *Proxy) Cut() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.cut.Store(true)
+	p.sever()
+}
+
+func (p *Proxy) sever() {
 	for _, conn := range p.conns {
 		_ = conn.Close()
 	}
-	p.conns = nil
+	p.conns, p.cut = nil, true
 }
 
 // Mend lets connections through again.
-func (p *Proxy) Mend() { p.cut.Store(false) }
+func (p *Proxy) Mend() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.cut = false
+}
 
 // IsCut reports whether the link is cut.
-func (p *Proxy) IsCut() bool { return p.cut.Load() }
+func (p *Proxy) IsCut() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.cut
+}
 
 // CutAtReply cuts the link in place of the next reply that contains the text.
-func (p *Proxy) CutAtReply(text string) { p.loseNext.Store(&text) }
+func (p *Proxy) CutAtReply(text string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.loseNext = []byte(text)
+}
+
+// loses decides and cuts in one step, so that no cut lands after a later Mend.
+func (p *Proxy) loses(reply []byte) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.loseNext == nil || !bytes.Contains(reply, p.loseNext) {
+		return false
+	}
+	p.loseNext = nil
+	p.sever()
+	return true
+}
 
 func (p *Proxy) link(client net.Conn) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if !p.cut.Load() {
+	if !p.cut {
 		if server, err := net.Dial("tcp", p.target); err == nil {
 			p.conns = append(p.conns, client, server)
 			go p.forward(server, client, false)
@@ -83,9 +109,7 @@ func (p *Proxy) forward(to, from net.Conn, replies bool) {
 	buffer := make([]byte, 32<<10)
 	for {
 		n, err := from.Read(buffer)
-		if text := p.loseNext.Load(); replies && text != nil && bytes.Contains(buffer[:n], []byte(*text)) {
-			p.loseNext.Store(nil)
-			p.Cut()
+		if replies && p.loses(buffer[:n]) {
 			return
 		}
 		if _, failed := to.Write(buffer[:n]); failed != nil || err != nil {

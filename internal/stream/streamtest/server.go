@@ -2,8 +2,6 @@ package streamtest
 
 import (
 	"fmt"
-	"math/rand/v2"
-	"net"
 	"slices"
 	"strings"
 	"testing"
@@ -12,6 +10,7 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 
 	"github.com/blindspot-pg/blindspot/internal/config"
+	"github.com/blindspot-pg/blindspot/internal/throwaway"
 	"github.com/blindspot-pg/blindspot/internal/throwaway/wait"
 )
 
@@ -40,18 +39,14 @@ func NewServer(t testing.TB, adjust ...func(*server.Options)) *Server {
 	return s
 }
 
-// FreePort picks below the range that the system hands out, so that no other
-// socket is given the port while its server is stopped.
+// FreePort returns a port that no outgoing connection takes while its server is stopped.
 func FreePort(t testing.TB) int {
 	t.Helper()
-	for range 100 {
-		port := 10000 + rand.IntN(20000)
-		if listener, err := net.Listen("tcp", fmt.Sprintf("127.0.0.1:%d", port)); err == nil && listener.Close() == nil {
-			return port
-		}
+	port, err := throwaway.FreePort()
+	if err != nil {
+		t.Fatal(err)
 	}
-	t.Fatal("no free port")
-	return 0
+	return port
 }
 
 // URL returns the server's address.

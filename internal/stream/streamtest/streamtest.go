@@ -2,6 +2,7 @@
 package streamtest
 
 import (
+	"context"
 	"log/slog"
 	"testing"
 	"time"
@@ -38,4 +39,12 @@ func Serve(t testing.TB, cfg *config.Config) *stream.Conn {
 	}
 	t.Cleanup(conn.Close)
 	return conn
+}
+
+// Patient returns a context for a request to an outside server. Without a
+// deadline of its own a request gets 5 s, which a stalled disk can outlast.
+func Patient(t testing.TB) context.Context {
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	t.Cleanup(cancel)
+	return ctx
 }
