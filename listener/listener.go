@@ -50,7 +50,7 @@ type Listener struct {
 }
 
 var (
-	errDeaf       = errors.New("a test notice did not arrive")
+	errDeaf       = errors.New("a test notice did not arrive; none is sent while pg_notification_queue_usage() is above 0.01")
 	errDeafPooler = errors.New("a transaction pooler passes on no notices; set listen_url to a direct connection")
 )
 

@@ -73,7 +73,7 @@ func TestItHearsAgainAfterAnyTrouble(t *testing.T) {
 	e.expectRecovery(t, bed, func() {
 		bed.Exec(t, "select pg_terminate_backend(pid) from pg_stat_activity where usename = 'watcher'")
 	})
-	e.expectRecovery(t, bed, func() { bed.Exec(t, "update blindspot.installation set channel = 'another'") })
+	e.expectRecovery(t, bed, func() { bed.Exec(t, "refresh materialized view blindspot.channel") })
 	e.expectRecovery(t, bed, func() {
 		if err := bed.Server.Stop(throwaway.Crash); err != nil {
 			t.Fatal(err)

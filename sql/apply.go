@@ -41,7 +41,7 @@ func Apply(ctx context.Context, login pg.Login, script string, waiting func()) (
 	case server == nil:
 		return warnings, err
 	case pg.Locked(err):
-		return nil, errors.New("a job table stayed locked by another transaction, so nothing was changed; try again when that has ended")
+		return nil, errors.New("another transaction kept a lock on a job table or on the installation, so nothing was changed; try again when that has ended")
 	case server.Code == pg.InsufficientPrivilege:
 		return nil, fmt.Errorf("as %s: %s; nothing was changed. Pass --admin URL with a login that owns the job tables "+
 			"and may create a schema, or give the output of --print to your migration tool", login.User, server.Message)

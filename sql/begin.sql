@@ -1,14 +1,14 @@
 PERFORM pg_catalog.set_config('search_path', 'pg_catalog, pg_temp', true);
-PERFORM pg_advisory_xact_lock(hashtext('blindspot install'));
 -- While this waits for a lock, inserts wait behind it. Giving up well within
 -- deadlock_timeout means that it is never the application that is cancelled.
 PERFORM set_config('lock_timeout', '250ms', true);
+PERFORM pg_advisory_xact_lock(hashtext('blindspot install'));
 
-IF to_regclass('blindspot.installation') IS NOT NULL THEN
-    IF NOT (SELECT relkind = 'r' AND pg_has_role(relowner, 'USAGE') FROM pg_class WHERE oid = to_regclass('blindspot.installation')) THEN
-        RAISE insufficient_privilege USING MESSAGE = 'blindspot was installed here by another role';
-    END IF;
-    IF (SELECT version FROM blindspot.installation) > {{.Version}} THEN
-        RAISE 'a later release of blindspot was installed here' USING HINT = 'Use that release, or a later one.';
-    END IF;
+-- The version is read and not called, as it is not yet known whose function this is.
+SELECT substring(prosrc, '[0-9]+')::int AS version, proowner::regrole AS owner INTO installed
+FROM pg_proc JOIN pg_namespace n ON n.oid = pronamespace WHERE nspname = 'blindspot' AND proname = 'version';
+IF NOT pg_has_role(installed.owner, 'USAGE') THEN
+    RAISE 'blindspot was installed here by another role, %', installed.owner USING HINT = 'Run this as that role (--admin URL).';
+ELSIF installed.version > {{.Version}} THEN
+    RAISE 'a later release of blindspot was installed here' USING HINT = 'Use that release, or a later one.';
 END IF;

@@ -14,10 +14,13 @@ LOOP
     EXECUTE format('REVOKE ALL ON %s FROM %s CASCADE', item.object, item.grantee);
 END LOOP;
 
-GRANT USAGE ON SCHEMA blindspot TO {{.Watchers}}, {{.Readers}};
+-- pg_dump reads every sequence, whoever runs it. These hold only the time of the last notice.
+GRANT USAGE ON SCHEMA blindspot TO PUBLIC;
+GRANT SELECT ON ALL SEQUENCES IN SCHEMA blindspot TO PUBLIC;
+
 GRANT EXECUTE ON FUNCTION blindspot.listen(), blindspot.send_test(text), blindspot.status(), blindspot.rules_stamp(text) TO {{.Watchers}};
 GRANT SELECT ON blindspot.canary TO {{.Readers}};
-GRANT EXECUTE ON FUNCTION blindspot.canary(text), blindspot.stop_at_first_job() TO {{.Readers}};
+GRANT EXECUTE ON FUNCTION blindspot.canary(text), blindspot.queues(), blindspot.stop_at_first_job() TO {{.Readers}};
 
 -- "Is anything pending?" is asked as the watcher where possible: it is known to
 -- see every job, and has fewer rights to lend than whoever installs.

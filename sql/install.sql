@@ -5,37 +5,51 @@ DO {{.Quote}}
 DECLARE
     own_search_path text := pg_catalog.current_setting('search_path');
     own_lock_timeout text := pg_catalog.current_setting('lock_timeout');
+    installed record;
     item record;
     resolved text;
 BEGIN
 {{template "begin.sql" .}}
 
--- Whoever owns the schema can replace anything in it, and so borrow the installer's rights.
-FOR item IN SELECT rolname FROM pg_namespace JOIN pg_roles r ON r.oid = nspowner
-            WHERE nspname = 'blindspot' AND rolname <> current_user AND NOT rolsuper LOOP
-    RAISE 'schema blindspot belongs to another role, %', quote_ident(item.rolname)
+-- Whoever owns the schema or something in it could borrow the installer's rights.
+FOR item IN
+    SELECT rolname FROM pg_namespace n, pg_roles r
+    WHERE nspname = 'blindspot' AND rolname <> current_user AND NOT rolsuper AND r.oid IN (
+        SELECT nspowner UNION ALL SELECT relowner FROM pg_class WHERE relnamespace = n.oid
+        UNION ALL SELECT proowner FROM pg_proc WHERE pronamespace = n.oid AND proname !~ '^pending_')
+LOOP
+    RAISE 'schema blindspot, or something in it, belongs to another role, %', quote_ident(item.rolname)
         USING HINT = 'Install as that role, or remove the schema first ("blindspot uninstall", if it made it).';
 END LOOP;
 
-IF to_regclass('blindspot.installation') IS NULL THEN
-    IF to_regnamespace('blindspot') IS NULL THEN
-        CREATE SCHEMA blindspot;
-    END IF;
-    -- Any role that knew the channel could read and forge notices. Row security
-    -- with no policy keeps out pg_read_all_data too.
-    CREATE TABLE blindspot.installation (version integer NOT NULL, channel text NOT NULL);
-    ALTER TABLE blindspot.installation ENABLE ROW LEVEL SECURITY;
-    INSERT INTO blindspot.installation VALUES ({{.Version}}, 'blindspot_' || replace(gen_random_uuid()::text, '-', ''));
-    CREATE TABLE blindspot.queues (
-        name text PRIMARY KEY,
-        digest text NOT NULL, -- of the settings that it was installed with
-        canary text NOT NULL,
-        job_table text NOT NULL,
-        trigger_id text
-    );
+-- Nothing here is a table. Its rows would stop a logical replica that lacks it,
+-- and fail the backups of a role that may not read it.
+IF to_regnamespace('blindspot') IS NULL THEN
+    CREATE SCHEMA blindspot;
 END IF;
+IF installed.version IS NOT NULL THEN
+    FOR item IN SELECT name FROM jsonb_object_keys(blindspot.queues()) name WHERE name <> ALL ({{.QueueNames}}) LOOP
+        RAISE WARNING 'removed queue %, which this configuration does not have', item.name;
+    END LOOP;
+END IF;
+CREATE OR REPLACE FUNCTION blindspot.version() RETURNS integer LANGUAGE sql AS 'SELECT {{.Version}}';
+CREATE OR REPLACE FUNCTION blindspot.queues() RETURNS jsonb LANGUAGE plpgsql STABLE AS {{.Body}}
+BEGIN
+    RETURN {{literal .QueuesJSON}}::pg_catalog.jsonb;
+END {{.Body}};
 
 {{template "shared.sql" .}}
+
+-- Any role that knew the channel could read and forge notices. No dump holds it,
+-- and it is drawn again if a restore or a grant has laid it open.
+IF to_regclass('blindspot.channel') IS NULL THEN
+    CREATE MATERIALIZED VIEW blindspot.channel AS SELECT 'blindspot_' || replace(gen_random_uuid()::text, '-', '') AS name WITH NO DATA;
+END IF;
+IF has_function_privilege('public', 'blindspot.listen()', 'EXECUTE') OR (
+    SELECT NOT relispopulated OR EXISTS (SELECT FROM aclexplode(relacl) WHERE grantee <> relowner)
+    FROM pg_class WHERE oid = to_regclass('blindspot.channel')) THEN
+    REFRESH MATERIALIZED VIEW blindspot.channel;
+END IF;
 {{range .Queues}}
 {{template "canary.sql" .}}
 {{end}}
@@ -52,17 +66,9 @@ END {{.Body}};
 IF to_regclass('blindspot.canary') IS NULL THEN
     -- The function's cost has "queue = ..." tested first, so only that queue is probed.
     CREATE VIEW blindspot.canary AS
-        SELECT name AS queue FROM blindspot.queues
-        WHERE CASE WHEN has_function_privilege(canary, 'EXECUTE') THEN blindspot.canary(name) END;
+        SELECT queue FROM jsonb_object_keys(blindspot.queues()) queue
+        WHERE CASE WHEN has_function_privilege(blindspot.queues() #>> ARRAY[queue, 'canary'], 'EXECUTE') THEN blindspot.canary(queue) END;
 END IF;
-
-FOR item IN SELECT name FROM blindspot.queues WHERE name <> ALL ({{.QueueNames}}) LOOP
-    RAISE WARNING 'removed queue %, which this configuration does not have', item.name;
-END LOOP;
-DELETE FROM blindspot.queues WHERE true;
-{{- range .Queues}}
-INSERT INTO blindspot.queues VALUES ('{{.Name}}', '{{.Digest}}', 'blindspot.canary_{{.ID}}()', {{literal .Table}}, nullif('{{.TriggerID}}', ''));
-{{- end}}
 {{range .Triggers}}
 {{template "trigger.sql" .}}
 {{end}}

@@ -69,11 +69,11 @@ func TestInstallIsRepeatableAndUninstallLeavesNoTrace(t *testing.T) {
 	before := value[string](t, admin, catalog)
 
 	bed.Install(t, bed.Config(t, "", queue))
-	one, channel := value[string](t, admin, catalog), value[string](t, admin, "select channel from blindspot.installation where version = 1")
+	one, channel := value[string](t, admin, catalog), value[string](t, admin, "select name from blindspot.channel where blindspot.version() = 1")
 	bed.Install(t, bed.Config(t, "", queue, `{table: other, pending: "true", worker: {role: worker}}`))
 	bed.Exec(t, "alter table jobs disable trigger user")
 	bed.Install(t, bed.Config(t, "", queue))
-	if again := value[string](t, admin, catalog); again != one || channel != value[string](t, admin, "select channel from blindspot.installation") ||
+	if again := value[string](t, admin, catalog); again != one || channel != value[string](t, admin, "select name from blindspot.channel") ||
 		!value[bool](t, admin, "select tgenabled = 'O' from pg_trigger") {
 		t.Errorf("installing again left %s, want %s with the same channel and the trigger enabled", again, one)
 	}
@@ -96,7 +96,7 @@ func TestInstallIsRepeatableAndUninstallLeavesNoTrace(t *testing.T) {
 func TestALaterReleasesInstallationIsLeftAlone(t *testing.T) {
 	t.Parallel()
 	bed := installed(t, jobs, queue)
-	bed.Exec(t, "update blindspot.installation set version = version + 1")
+	bed.Exec(t, "create or replace function blindspot.version() returns int language sql as 'select 2'")
 	if err := uninstall(t, bed); err == nil || !strings.Contains(err.Error(), "later release") {
 		t.Error(err)
 	}
@@ -110,7 +110,7 @@ func TestNothingInstalledForbidsAMigrationOrFailsAnInsert(t *testing.T) {
 		"alter table jobs alter id type int", "alter table jobs rename id to job_id", "alter table jobs drop job_id",
 		"alter table jobs rename status to state", "alter table jobs drop state",
 		"begin; insert into jobs default values; alter table jobs add note text; commit",
-		"drop function blindspot.send", "drop table blindspot.installation",
+		"drop materialized view blindspot.channel", "drop function blindspot.send",
 	} {
 		bed.Exec(t, migration+"; "+openGates)
 		exec(t, worker, "insert into jobs default values")
@@ -119,6 +119,35 @@ func TestNothingInstalledForbidsAMigrationOrFailsAnInsert(t *testing.T) {
 		}
 	}
 	bed.Exec(t, "drop table jobs")
+}
+
+func TestAnInsertDoesNotWaitForARefreshOfTheChannel(t *testing.T) {
+	t.Parallel()
+	bed := installed(t, jobs, queue)
+	exec(t, bed.Connect(t, "postgres"), "begin; refresh materialized view blindspot.channel")
+	bed.Exec(t, "set statement_timeout = '1min'; insert into jobs default values")
+}
+
+func TestInstallLeavesLogicalReplicationAlone(t *testing.T) {
+	t.Parallel()
+	bed := installed(t, jobs+"create publication everything for all tables", queue)
+	if published := value[string](t, bed.Connect(t, "postgres"), "select string_agg(tablename, ' ') from pg_publication_tables"); published != "jobs" {
+		t.Errorf("a replica would need the tables %s", published)
+	}
+}
+
+func TestInstallDrawsANewChannelIfTheOldOneLayOpen(t *testing.T) {
+	t.Parallel()
+	bed := installed(t, jobs, queue)
+	admin := bed.Connect(t, "postgres")
+	for _, slip := range []string{"grant select on all tables in schema blindspot to worker", "grant execute on all functions in schema blindspot to public"} {
+		old := value[string](t, admin, "select name from blindspot.channel")
+		bed.Exec(t, slip)
+		bed.Install(t, bed.Config(t, "probe_timeout: 20s", queue))
+		if value[string](t, admin, "select name from blindspot.channel") == old {
+			t.Errorf("the channel outlasts %s", slip)
+		}
+	}
 }
 
 func TestNamesAndConditionsStayText(t *testing.T) {

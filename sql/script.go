@@ -7,6 +7,7 @@ package sql
 import (
 	"crypto/sha256"
 	"embed"
+	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
@@ -18,7 +19,7 @@ import (
 	"github.com/blindspot-pg/blindspot/internal/pg"
 )
 
-// Version is the version of the installed objects, recorded in blindspot.installation.
+// Version is the version of the installed objects, which blindspot.version() returns.
 const Version = 1
 
 // Gate is the least time between two notices from one table.
@@ -109,6 +110,18 @@ func (s script) QueueNames() string {
 	return textArray(each(s.Queues, func(c canary) string { return c.Name }))
 }
 
+// QueuesJSON is what the installation records of each queue.
+func (s script) QueuesJSON() (string, error) {
+	queues := map[string]map[string]string{}
+	for _, c := range s.Queues {
+		queues[c.Name] = map[string]string{
+			"digest": Digest(c.Config), "canary": "blindspot.canary_" + c.ID + "()", "job_table": c.Table, "trigger_id": c.TriggerID,
+		}
+	}
+	text, err := json.Marshal(queues)
+	return string(text), err
+}
+
 func (s script) WantedTriggers() string {
 	return textArray(each(s.Triggers, func(t trigger) string { return "inserted_" + t.ID + " " + t.Table }))
 }
@@ -136,7 +149,6 @@ type canary struct {
 func (c canary) readers() []string { return append([]string{c.Worker}, c.Config.CanaryRoles...) }
 
 func (c canary) ReaderList() string { return roleList(c.readers()) }
-func (c canary) Digest() string     { return Digest(c.Config) }
 func (c canary) Condition() string  { return pg.Condition(c.Config.Pending) }
 func (c canary) Tenants() bool      { return c.Config.Worker.Tenants != nil }
 func (c canary) Updates() bool      { return slices.Contains(c.Config.Claim, event.Update) }

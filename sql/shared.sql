@@ -1,6 +1,7 @@
 -- trace_notify would show the channel to the caller, but for client_min_messages.
+-- lock_timeout keeps an insert from waiting for a refresh of the channel.
 CREATE OR REPLACE FUNCTION blindspot.send(notice json) RETURNS void
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET client_min_messages = error AS {{.Body}}
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET client_min_messages = error SET lock_timeout = '10ms' AS {{.Body}}
 DECLARE
     backlog float := pg_notification_queue_usage();
 BEGIN
@@ -17,7 +18,7 @@ BEGIN
     END IF;
     -- A full queue fails commits, and a transaction that has notified cannot be prepared.
     IF backlog < 0.01 AND (current_setting('max_prepared_transactions') = '0' OR notice ->> 'kind' = 'test') THEN
-        PERFORM pg_notify(channel, notice::text) FROM blindspot.installation;
+        PERFORM pg_notify(name, notice::text) FROM blindspot.channel;
     END IF;
 END {{.Body}};
 
@@ -25,10 +26,10 @@ END {{.Body}};
 CREATE OR REPLACE FUNCTION blindspot.listen() RETURNS text
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET client_min_messages = error AS {{.Body}}
 DECLARE
-    name text := (SELECT channel FROM blindspot.installation);
+    secret text := (SELECT name FROM blindspot.channel);
 BEGIN
-    EXECUTE format('LISTEN %I', name);
-    RETURN encode(sha256(name::bytea), 'hex');
+    EXECUTE format('LISTEN %I', secret);
+    RETURN encode(sha256(secret::bytea), 'hex');
 END {{.Body}};
 
 CREATE OR REPLACE FUNCTION blindspot.send_test(token text) RETURNS void
@@ -41,14 +42,15 @@ CREATE OR REPLACE FUNCTION blindspot.status() RETURNS json
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS {{.Body}}
 BEGIN
     RETURN json_build_object(
-        'version', (SELECT version FROM blindspot.installation),
+        'version', blindspot.version(),
         'prepared_transactions', current_setting('max_prepared_transactions') <> '0',
         'queues', (
-            SELECT json_object_agg(q.name, json_build_object(
+            SELECT json_object_agg(name, json_build_object(
                 'digest', q.digest,
                 'trigger', CASE WHEN q.job_table = ANY (t.tables) THEN CASE WHEN t.enabled THEN 'enabled' ELSE 'disabled' END ELSE 'missing' END,
                 'gate', pg_sequence_last_value(to_regclass('blindspot.gate_' || q.trigger_id))))
-            FROM blindspot.queues q
+            FROM jsonb_each(blindspot.queues()) each (name, facts)
+            CROSS JOIN jsonb_to_record(facts) q (digest text, job_table text, trigger_id text)
             LEFT JOIN (
                 SELECT tgfoid, array_agg(tgrelid::regclass::text) AS tables, bool_and(tgenabled IN ('O', 'A')) AS enabled
                 FROM pg_trigger WHERE tgname = 'blindspot_notice' GROUP BY tgfoid
@@ -60,7 +62,7 @@ END {{.Body}};
 CREATE OR REPLACE FUNCTION blindspot.rules_stamp(queue text) RETURNS text
 LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS {{.Body}}
 DECLARE
-    jobs oid := (SELECT to_regclass(job_table) FROM blindspot.queues WHERE name = queue);
+    jobs oid := to_regclass(blindspot.queues() #>> ARRAY[queue, 'job_table']);
 BEGIN
     RETURN sum(hashtext(version)) FROM (
         SELECT concat(relrowsecurity, relforcerowsecurity, relowner, relacl) FROM pg_class WHERE oid = jobs

@@ -12,9 +12,12 @@ import (
 // The installed functions that the watcher calls.
 var (
 	// Usable returns whether something is installed that this login may use.
-	// Unlike a call, it leaves no error in the server's log when not.
-	Usable = pg.Fixed(`SELECT EXISTS (SELECT FROM pg_catalog.pg_proc p JOIN pg_catalog.pg_namespace n ON n.oid = p.pronamespace
-		WHERE n.nspname = 'blindspot' AND p.proname = 'listen'
+	// A restore without data leaves the channel empty. Unlike a call, this leaves
+	// no error in the server's log.
+	Usable = pg.Fixed(`SELECT EXISTS (SELECT FROM pg_catalog.pg_namespace n
+		JOIN pg_catalog.pg_proc p ON p.pronamespace = n.oid AND p.proname = 'listen'
+		JOIN pg_catalog.pg_class c ON c.relnamespace = n.oid AND c.relname = 'channel' AND c.relispopulated
+		WHERE n.nspname = 'blindspot'
 		  AND pg_catalog.has_schema_privilege(n.oid, 'USAGE') AND pg_catalog.has_function_privilege(p.oid, 'EXECUTE'))`)
 	// Listen starts listening, and returns text that changes if the channel does.
 	Listen = pg.SQL("SELECT blindspot.listen()")

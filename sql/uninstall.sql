@@ -4,11 +4,12 @@ DO {{.Quote}}
 DECLARE
     own_search_path text := pg_catalog.current_setting('search_path');
     own_lock_timeout text := pg_catalog.current_setting('lock_timeout');
+    installed record;
     item record;
 BEGIN
 {{template "begin.sql" .}}
 
-IF to_regclass('blindspot.installation') IS NOT NULL THEN
+IF installed.version IS NOT NULL THEN
 -- Some workers lock the job table before the canary and some after. Either order
 -- here would always lose to one kind, so each attempt picks one.
 IF random() < 0.5 THEN
@@ -18,8 +19,8 @@ END IF;
 -- No CASCADE: whatever of yours depends on these stops the uninstall instead.
 DROP VIEW IF EXISTS blindspot.canary;
 DROP FUNCTION IF EXISTS blindspot.canary(text), blindspot.stop_at_first_job(), blindspot.rules_stamp(text),
-    blindspot.status(), blindspot.send_test(text), blindspot.listen(), blindspot.send(json);
-DROP TABLE IF EXISTS blindspot.queues, blindspot.installation;
+    blindspot.status(), blindspot.send_test(text), blindspot.listen(), blindspot.send(json), blindspot.queues(), blindspot.version();
+DROP MATERIALIZED VIEW IF EXISTS blindspot.channel;
 DROP SCHEMA blindspot;
 END IF;
 
