@@ -1,6 +1,7 @@
 package slackapi
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"net"
@@ -117,6 +118,9 @@ func classify(err error) *Failure {
 			failure.Kind = TokenRefused
 		}
 		return failure
+	}
+	if _, ok := errors.AsType[*json.SyntaxError](err); ok {
+		return &Failure{Unsure, "an answer that is not JSON, perhaps from a proxy or a wrong slack.api_url"}
 	}
 	if transport, ok := errors.AsType[*url.Error](err); ok {
 		err = transport.Err // without the URL, which is a webhook's secret
