@@ -6,10 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"os"
 	"os/exec"
 	"strconv"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 
@@ -162,6 +164,28 @@ func TestNothingOutlivesAKilledOwner(t *testing.T) {
 		return errors.Is(err, os.ErrNotExist)
 	})
 	wait.For(t, "the server to end its sessions", func() bool { return session.Ping(t.Context()) != nil })
+}
+
+// A child holds its parent's sockets from its fork until its exec.
+func TestAFreePortStaysFreeWhileProgramsStart(t *testing.T) {
+	ctx, stop := context.WithCancel(t.Context())
+	var starters sync.WaitGroup
+	defer starters.Wait()
+	defer stop()
+	for range 4 {
+		starters.Go(func() {
+			for ctx.Err() == nil {
+				_ = exec.Command("true").Run()
+			}
+		})
+	}
+	for range 1000 {
+		port, err := throwaway.FreePort()
+		must(t, err)
+		l, err := net.Listen("tcp", fmt.Sprint("127.0.0.1:", port))
+		must(t, err)
+		must(t, l.Close())
+	}
 }
 
 func TestWrongBinDirIsNamed(t *testing.T) {
