@@ -83,7 +83,9 @@ func (s *stage) background(ctx context.Context, name string, run func(context.Co
 	s.onClose(func() { stop(); <-done })
 }
 
-func (s *stage) url(role string) string { return s.postgres.URL(role, throwaway.Superuser) }
+func (s *stage) url(role string) string {
+	return fmt.Sprintf("%s&connect_timeout=%.0f", s.postgres.URL(role, throwaway.Superuser), patience.Seconds())
+}
 
 func (s *stage) connect(ctx context.Context, role string) (*pgx.Conn, error) {
 	conn, err := pgx.Connect(ctx, s.url(role))

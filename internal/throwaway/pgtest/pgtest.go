@@ -120,8 +120,8 @@ func NewCluster(t testing.TB, opts throwaway.Options) *DB {
 	return &DB{Name: throwaway.Superuser, Server: server}
 }
 
-// URL logs in to the database as role.
-func (db *DB) URL(role string) string { return db.Server.URL(role, db.Name) }
+// URL logs in to the database as role, and outwaits any pause of a busy machine.
+func (db *DB) URL(role string) string { return db.Server.URL(role, db.Name) + "&connect_timeout=60" }
 
 // Exec runs one or more statements as the superuser, on a connection of their
 // own. Several statements form one transaction. It also works in a cleanup.
