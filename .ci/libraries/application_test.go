@@ -105,6 +105,12 @@ func (a *application) do(verb string) {
 // watch installs and runs blindspot.
 func (a *application) watch(interval, stalledAfter string) {
 	a.t.Helper()
+	a.install(interval, stalledAfter)
+	a.Run()
+}
+
+func (a *application) install(interval, stalledAfter string) {
+	a.t.Helper()
 	a.Configure(fmt.Sprintf(`
 database: %s
 interval: %s
@@ -116,7 +122,6 @@ queues:
     %s
 `, a.db.URL("watcher"), interval, a.preset, queue, a.db.URL("worker"), cmp.Or(stalledAfter, "10m"), a.override))
 	a.Do(0, "install", "--admin", a.db.URL("app"))
-	a.Run()
 }
 
 // startWorker replaces any that is running.

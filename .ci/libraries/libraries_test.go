@@ -21,10 +21,13 @@ func TestAPolicyThatForgetsTheWorker(t *testing.T) {
 			a.db.Exec(t, "grant app to worker") // it is meant to run as the owner
 		}
 		a.startWorker()
-		a.watch("1h", "")
-		a.AwaitHealth(queue)
-		a.AwaitLookAfter(queue, func() { a.do("add") })
+		a.install("1h", "")
+		a.do("add")
 		a.awaitFinished(1)
+		// Not sooner: sweeps may follow that job's notice, and one could find the next job first.
+		a.Run()
+		a.AwaitHealth(queue)
+		a.AwaitNotices(queue, event.Arriving)
 		a.Do(0, "audit")
 
 		a.addUserPolicy()

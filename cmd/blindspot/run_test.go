@@ -7,7 +7,6 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/blindspot-pg/blindspot/event"
 	"github.com/blindspot-pg/blindspot/internal/eventtest"
@@ -78,11 +77,6 @@ func TestAHiddenJobBecomesAnEventAndAnAlert(t *testing.T) {
 	awaitLog(t, run, "hearing notices")
 	blindspot(t, "run", config).expect(t, exitCannotTell, "data_dir")
 
-	// The sweep that follows the first hearing of notices must not be the one to find the job.
-	inserted := event.Timestamp(time.Now())
-	bed.Exec(t, "insert into jobs (status) values ('done')")
-	awaitQueue(t, config, "another look", func(q event.Heartbeat) bool { return !q.LookedAt.Before(inserted) })
-
 	bed.Exec(t, pipelinetest.Hide+"insert into jobs (tenant) values ('private-tenant')")
 	awaitSlack(t, slack, "own_jobs")
 	awaitQueue(t, config, "the incident", func(q event.Heartbeat) bool { return q.State == event.Blind })
@@ -90,7 +84,7 @@ func TestAHiddenJobBecomesAnEventAndAnAlert(t *testing.T) {
 	if status := blindspot(t, "status", "--json", config).stdout; strings.Contains(status, "silenced") {
 		t.Errorf("nothing is silenced, yet: %s", status)
 	}
-	blindspot(t, "check", "--keys", config).expect(t, exitFinding, "1 of 1 pending job hidden from worker", "Hidden jobs of jobs (id):\n      2\n")
+	blindspot(t, "check", "--keys", config).expect(t, exitFinding, "1 of 1 pending job hidden from worker", "Hidden jobs of jobs (id):\n      1\n")
 
 	bed.Exec(t, "create policy workers on jobs to worker using (true)")
 	awaitSlack(t, slack, "recovered after")

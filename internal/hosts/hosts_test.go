@@ -24,7 +24,6 @@ const (
 		alter table jobs enable row level security;
 		create policy own_jobs on jobs using (owner = current_setting('app.user_id', true));`
 	addJob    = "insert into jobs default values"
-	addDone   = "insert into jobs (status) values ('done')"
 	askCanary = "select exists (select from blindspot.canary where queue = 'jobs')"
 )
 
@@ -43,7 +42,7 @@ func newHost(t *testing.T, opts throwaway.Options) *pgtest.DB {
 func newQueue(t *testing.T, opts throwaway.Options) *pgtest.DB {
 	db := newHost(t, opts)
 	db.Exec(t, "alter role watcher bypassrls")
-	usertest.ExecAs(t, db, "admin", jobsTable+addDone)
+	usertest.ExecAs(t, db, "admin", jobsTable+"insert into jobs (status) values ('done')")
 	return db
 }
 
@@ -66,7 +65,7 @@ func blindThenMend(t *testing.T, user *usertest.User, db *pgtest.DB, queue strin
 	t.Helper()
 	user.AwaitHealth(queue)
 	if by == event.ByNotice {
-		user.AwaitLookAfter(queue, func() { db.Exec(t, addDone) })
+		user.AwaitNotices(queue, event.Arriving)
 		db.Exec(t, userPolicy+addJob)
 	} else {
 		// An insert would move the trigger's gate, which counts as a notice even if none is heard.

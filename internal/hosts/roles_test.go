@@ -40,7 +40,7 @@ func TestAnAdminWhoIsNoSuperuser(t *testing.T) {
 
 	user.Run()
 	user.AwaitHealth("jobs")
-	user.AwaitLookAfter("jobs", func() { db.Exec(t, addDone) })
+	user.AwaitNotices("jobs", event.Arriving)
 	db.Exec(t, addJob)
 	incident := user.AwaitIncident("jobs", event.Blind, event.PolicyFilter, event.ByNotice)
 	wantCanary(t, db, "worker", false)
@@ -109,9 +109,11 @@ func TestASupabaseLikeRoleSet(t *testing.T) {
 	t.Log("the default privileges do not reach what was installed")
 	if granted := usertest.Ask[string](t, db, "postgres", `
 		select coalesce(string_agg(name, ', '), '') from (
-			select relname::text, relacl from pg_class where relnamespace = 'blindspot'::regnamespace
-			union all select proname, coalesce(proacl, acldefault('f', proowner)) from pg_proc where pronamespace = 'blindspot'::regnamespace
-		) objects (name, acl), aclexplode(acl) where grantee in (0, 'authenticated'::regrole)`); granted != "" {
+			select relname::text, relkind, relacl from pg_class where relnamespace = 'blindspot'::regnamespace
+			union all select proname, null, coalesce(proacl, acldefault('f', proowner)) from pg_proc where pronamespace = 'blindspot'::regnamespace
+		) objects (name, kind, acl), aclexplode(acl)
+		where grantee = 'authenticated'::regrole
+			or grantee = 0 and (kind, privilege_type) is distinct from ('S', 'SELECT') -- which pg_dump needs`); granted != "" {
 		t.Errorf("authenticated may use %s", granted)
 	}
 

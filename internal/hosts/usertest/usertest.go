@@ -12,7 +12,6 @@ import (
 	"strings"
 	"sync"
 	"testing"
-	"time"
 
 	"github.com/blindspot-pg/blindspot/event"
 	"github.com/blindspot-pg/blindspot/internal/throwaway/pgtest"
@@ -181,11 +180,11 @@ func (u *User) AwaitHealth(queue string) {
 }
 
 // AwaitIncident fails the test unless the queue's next incident is as described.
-// An empty by stands for any finder.
+// An empty by stands for any finder. After a gap the first sweep rightly finds it.
 func (u *User) AwaitIncident(queue string, want event.Status, code event.Code, by event.Finder) event.State {
 	u.t.Helper()
 	state := u.Await(queue, string(want), func(s event.State) bool { return s.Phase == event.Opened })
-	if state.State != want || state.Cause.Code != code || by != "" && state.FoundBy != by {
+	if state.State != want || state.Cause.Code != code || by != "" && state.FoundBy != by && state.Gap == nil {
 		u.t.Fatalf("%s is %s, found by %s: %+v\nwant %s with %s, found by %s", queue, state.State, state.FoundBy, state.Cause, want, code, by)
 	}
 	return state
@@ -214,17 +213,6 @@ func (u *User) AwaitStatus(queue, what string, match func(event.Heartbeat) bool)
 func (u *User) AwaitNotices(queue string, want event.Notices) {
 	u.t.Helper()
 	u.AwaitStatus(queue, "with notices "+string(want), func(q event.Heartbeat) bool { return q.Notices == want })
-}
-
-// AwaitLookAfter calls insert, which must send a notice, and waits for a look that
-// ends later. The sweep that follows the first hearing of notices is then over, and
-// cannot beat the next notice to its job.
-func (u *User) AwaitLookAfter(queue string, insert func()) {
-	u.t.Helper()
-	u.AwaitNotices(queue, event.Arriving)
-	before := time.Now()
-	insert()
-	u.AwaitStatus(queue, "looked at again", func(q event.Heartbeat) bool { return !q.LookedAt.Before(event.Timestamp(before)) })
 }
 
 // FirstFix returns the SQL of the narrowest suggested fix that has any.
