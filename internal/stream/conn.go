@@ -22,6 +22,9 @@ import (
 // ErrNoStore means that the data directory holds no embedded store yet.
 var ErrNoStore = errors.New("no events have been stored yet")
 
+// handshakeLimit is short, so that a server that is silent gives way to the next.
+var handshakeLimit = nats.DefaultTimeout
+
 // Conn is a connection to the event store. It reconnects until it is closed.
 type Conn struct {
 	NATS     *nats.Conn
@@ -88,6 +91,7 @@ func newConn(cfg *config.Config, log *slog.Logger) *Conn {
 func (c *Conn) connect(options ...nats.Option) error {
 	options = append(options,
 		nats.Name("blindspot"),
+		nats.Timeout(handshakeLimit),
 		nats.MaxReconnects(-1),
 		nats.IgnoreAuthErrorAbort(),
 		nats.FlusherTimeout(5*time.Second),

@@ -78,7 +78,8 @@ func startEmbedded(dataDir string, log *slog.Logger) (*embedded, error) {
 		now.port = server.RANDOM_PORT
 	}
 	srv, err := server.NewServer(&server.Options{
-		ServerName: "blindspot", Host: loopback, Port: now.port, Authorization: now.token, NoSigs: true,
+		ServerName: "blindspot", Host: loopback, Port: now.port, NoSigs: true,
+		Authorization: now.token, AuthTimeout: 30, // seconds; a busy machine can outlast the usual 2
 		JetStream: true, StoreDir: storeDir(dataDir), SyncAlways: true, DisableJetStreamBanner: true,
 		// The streams carry the limits. Left to itself, the server would refuse
 		// any whose limit is more than the disk has free.

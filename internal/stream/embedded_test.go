@@ -84,10 +84,10 @@ func TestSubscribersNeedTheTokenAndGetCloudEvents(t *testing.T) {
 	if info, _ := os.Stat(filepath.Join(cfg.DataDir, "nats.url")); info.Mode().Perm() != 0o600 || address.Hostname() != "127.0.0.1" {
 		t.Errorf("mode %v, host %s", info.Mode(), address.Hostname())
 	}
-	if _, err := nats.Connect(address.Host); !errors.Is(err, nats.ErrAuthorization) {
+	if _, err := nats.Connect(address.Host, nats.Timeout(time.Minute)); !errors.Is(err, nats.ErrAuthorization) {
 		t.Errorf("connecting without the token gave %v", err)
 	}
-	subscriber, err := nats.Connect(address.String())
+	subscriber, err := nats.Connect(address.String(), nats.Timeout(time.Minute))
 	must(t, err)
 	defer subscriber.Close()
 	events, err := subscriber.SubscribeSync("blindspot.>")
@@ -216,7 +216,9 @@ func TestAStoreThatOpenedInPartIsReopened(t *testing.T) {
 	must(t, os.Rename(settings+".away", settings))
 	wait.For(t, "the store to be reopened", func() bool { return strings.Contains(log.String(), "reopening") })
 	wait.For(t, "the stream to be back", func() bool {
-		_, err := conn.JS.Stream(t.Context(), "BLINDSPOT")
+		ctx, cancel := conn.Request(t.Context(), time.Minute) // the restart may take the reply with it
+		defer cancel()
+		_, err := conn.JS.Stream(ctx, "BLINDSPOT")
 		return err == nil
 	})
 	holds(t, conn, 1)

@@ -2,8 +2,8 @@ package stream
 
 import "time"
 
-// A stalled disk must not make one command give up on another.
-func init() { guestLinger, guestPatience = time.Minute, time.Minute }
+// A stalled machine must not make a command give up on a server, or on another command.
+func init() { handshakeLimit, guestLinger, guestPatience = time.Minute, time.Minute, time.Minute }
 
 // TurnJetStreamOff does to the embedded server what a full disk does.
 func (c *Conn) TurnJetStreamOff() error { return c.host.server.server.ShutdownJetStream() }

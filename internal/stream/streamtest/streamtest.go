@@ -4,12 +4,14 @@ package streamtest
 import (
 	"context"
 	"log/slog"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/blindspot-pg/blindspot/event"
 	"github.com/blindspot-pg/blindspot/internal/config"
 	"github.com/blindspot-pg/blindspot/internal/stream"
+	"github.com/blindspot-pg/blindspot/internal/throwaway/wait"
 )
 
 // Config returns a config with a fresh data directory, an embedded server and no queues.
@@ -38,6 +40,11 @@ func Serve(t testing.TB, cfg *config.Config) *stream.Conn {
 		t.Fatal(err)
 	}
 	t.Cleanup(conn.Close)
+	// A pause of the machine fails the first handshake, which the next attempt makes good.
+	wait.For(t, "a connection, or a refusal", func() bool {
+		down := conn.Down()
+		return down == nil || strings.Contains(down.Error(), ": ") && !strings.Contains(strings.ToLower(down.Error()), "timeout")
+	})
 	return conn
 }
 
