@@ -38,10 +38,8 @@ func TestSoak(t *testing.T) {
 			// The allowances are for pools and idle HTTP connections, whose size varies within a bound.
 			allowances := map[string]float64{"resident MiB": 6, "go_goroutines": 10, "process_open_fds": 8, "connections": 4}
 			if l.brokers == 0 {
-				// NATS caches the block that it is writing, of up to 8 MiB, for the stream
-				// and two buckets, and Go's heap is twice what is live. So it is the other
-				// layout that would show a small leak.
-				allowances["resident MiB"] += 3 * 8 * 2
+				// After some minutes the stream's file takes a buffer of 1 MiB, and Go's heap is twice what is live.
+				allowances["resident MiB"] += 2
 			}
 			for name, allowance := range allowances {
 				first, middle, last := median(samples[:third], name), median(samples[third:2*third], name), median(samples[2*third:], name)
