@@ -4,6 +4,7 @@
 package discover
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -33,6 +34,8 @@ type Options struct {
 	Tables     []string      // if any, take just these, whatever they look like
 	WorkerRole string
 	Progress   func(step string) // may be nil; called concurrently
+
+	planTimeout time.Duration // for each queue's advice on an index; zero means 5 s
 }
 
 // Survey is what was found in one database.
@@ -102,7 +105,7 @@ func Look(ctx context.Context, options Options) (*Survey, error) {
 	if err := s.chooseWorkers(options.WorkerRole); err != nil {
 		return nil, err
 	}
-	return s, s.adviseIndexes(ctx, progress)
+	return s, s.adviseIndexes(ctx, cmp.Or(options.planTimeout, 5*time.Second), progress)
 }
 
 func connect(ctx context.Context, url config.Secret) (*pg.Conn, error) {
@@ -246,14 +249,14 @@ func (s *Survey) watched() (tables []*table) {
 
 // adviseIndexes asks the planner, as this login. Where that may not read a
 // table there is no advice until the first `check`.
-func (s *Survey) adviseIndexes(ctx context.Context, progress func(string)) error {
+func (s *Survey) adviseIndexes(ctx context.Context, timeout time.Duration, progress func(string)) error {
 	var connections probe.Connections
 	defer connections.Close()
 	probes := make([]*probe.Probe, len(s.queues))
 	for i, q := range s.queues {
 		var err error
 		as := config.Queue{Name: q.name, Database: s.url, Table: q.Name, Pending: q.pending(), Worker: config.Worker{Role: s.Me}}
-		if probes[i], err = probe.New(&connections, as, 5*time.Second); err != nil {
+		if probes[i], err = probe.New(&connections, as, timeout); err != nil {
 			return err
 		}
 	}

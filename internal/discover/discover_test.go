@@ -24,7 +24,7 @@ func TestMain(m *testing.M) { pgtest.Main(m) }
 
 func look(t *testing.T, db *pgtest.DB, as string, options Options) *Survey {
 	t.Helper()
-	options.URL = config.Secret(db.URL(as))
+	options.URL, options.planTimeout = config.Secret(db.URL(as)), time.Minute
 	s, err := Look(t.Context(), options)
 	if err != nil {
 		t.Fatal(err)
@@ -66,6 +66,7 @@ func follow(t *testing.T, db *pgtest.DB, as string, s *Survey) *config.Config {
 	for _, variable := range export.FindAllStringSubmatch(steps, -1) {
 		t.Setenv(variable[1], variable[2])
 	}
+	t.Setenv("PGCONNECT_TIMEOUT", "60") // the printed URLs set none
 	cfg, err := config.Load(path)
 	if err != nil {
 		t.Fatalf("%v\n%s", err, s.Config())
