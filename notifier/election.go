@@ -24,7 +24,10 @@ const (
 	reloadRequest = "reload"
 )
 
-var errDeposed = errors.New("another notifier leads")
+var (
+	errDeposed = errors.New("another notifier leads")
+	errWiped   = errors.New("NATS has lost the notifier's bucket")
+)
 
 // leader is the value of leaderKey. The lead lasts while its holder answers on
 // Subject, so an idle notifier writes nothing and a killed one is replaced at once.
@@ -107,17 +110,21 @@ func (n *Notifier) serve(ctx context.Context, slack *slackapi.Client, horizon ti
 	}
 	defer func() { _ = pings.Unsubscribe() }()
 
-	claim, err := json.Marshal(leader{ledger.Format, t.subject})
-	if err == nil {
-		_, err = swap(ctx, bucket, leaderKey, claim, revision)
-	}
-	if lostRace(err) {
+	if err := t.claim(ctx, revision); lostRace(err) {
 		return nil
-	}
-	if err != nil {
+	} else if err != nil {
 		return err
 	}
 	return t.lead(ctx, horizon)
+}
+
+// claim takes the lead, if leaderKey still has the revision.
+func (t *term) claim(ctx context.Context, revision uint64) error {
+	value, err := json.Marshal(leader{ledger.Format, t.subject})
+	if err == nil {
+		_, err = swap(ctx, t.bucket, leaderKey, value, revision)
+	}
+	return err
 }
 
 // standBy returns the revision of leaderKey once its holder is gone.
@@ -149,11 +156,18 @@ func (n *Notifier) standBy(ctx context.Context, bucket jetstream.KeyValue) (uint
 // confirm proves that NATS is in reach and the lead still ours. Otherwise it
 // fails, and if the lead is lost it also ends the term.
 func (t *term) confirm(ctx context.Context) error {
-	holder, _, err := readLeader(ctx, t.bucket)
-	if err != nil {
-		// If NATS has lost the bucket, this makes an empty one and the next look ends the term.
+	holder, revision, err := readLeader(ctx, t.bucket)
+	switch {
+	case err != nil:
+		// If NATS has lost the bucket, this makes an empty one for the next look to find.
 		_, _ = t.conn.Bucket(ctx, name)
-	} else if holder.Subject != t.subject {
+	case revision == 0:
+		// The term's last save then hands its threads and waiting alerts to the next.
+		if err = t.claim(ctx, revision); err == nil {
+			t.end(errWiped)
+			return errWiped
+		}
+	case holder.Subject != t.subject:
 		t.end(errDeposed)
 		return errDeposed
 	}

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/blindspot-pg/blindspot/internal/config"
-	"github.com/blindspot-pg/blindspot/internal/eventtest"
 	"github.com/blindspot-pg/blindspot/internal/slackfake"
 	"github.com/blindspot-pg/blindspot/internal/stream/streamtest"
 	"github.com/blindspot-pg/blindspot/internal/throwaway/wait"
@@ -228,17 +227,22 @@ func TestLostStreamAndBucketAreMadeAnew(t *testing.T) {
 	p := r.lead()
 	r.publish(blind("one"))
 	r.expect(p, "one is blind")
-	if err := r.conn.JS.DeleteStream(eventtest.Patient(r), r.cfg.NATS.Stream); err != nil {
+	if err := r.conn.JS.DeleteStream(streamtest.Patient(r), r.cfg.NATS.Stream); err != nil {
 		t.Fatal(err)
 	}
 	r.publish(blind("two"))
 	r.expect(p, "one is blind", "two is blind")
 	for _, name := range []string{r.cfg.NATS.Stream, "KV_" + r.cfg.NATS.Stream + "_notifier"} {
-		if err := r.conn.JS.DeleteStream(eventtest.Patient(r), name); err != nil {
+		if err := r.conn.JS.DeleteStream(streamtest.Patient(r), name); err != nil {
 			t.Fatal(err)
 		}
 	}
 	wait.For(t, "a new term", func() bool { return strings.Count(r.logged.String(), "notifier is leading") > 1 })
 	r.publish(blind("three"))
 	r.expect(p, "one is blind", "two is blind", "three is blind")
+	r.publish(mended("one"))
+	r.expect(p, "one is blind", "two is blind", "three is blind", "one recovered")
+	if reply := r.slack.Messages()[3]; reply.ThreadTS != r.slack.Messages()[0].TS {
+		t.Error("the incident's end is not in its thread")
+	}
 }

@@ -8,19 +8,19 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/blindspot-pg/blindspot/internal/eventtest"
 	"github.com/blindspot-pg/blindspot/internal/slackfake"
+	"github.com/blindspot-pg/blindspot/internal/stream/streamtest"
 	"github.com/blindspot-pg/blindspot/notifier/internal/ledger"
 )
 
 func (r *rig) store(values map[string]string) jetstream.KeyValue {
 	r.Helper()
-	bucket, err := r.conn.Bucket(eventtest.Patient(r), "notifier")
+	bucket, err := r.conn.Bucket(streamtest.Patient(r), "notifier")
 	if err != nil {
 		r.Fatal(err)
 	}
 	for key, value := range values {
-		if _, err := bucket.PutString(eventtest.Patient(r), key, value); err != nil {
+		if _, err := bucket.PutString(streamtest.Patient(r), key, value); err != nil {
 			r.Fatal(err)
 		}
 	}
@@ -38,7 +38,7 @@ func TestBucketInFormat1IsCarriedOn(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if holder, _, err := readLeader(eventtest.Patient(r), r.store(values)); err != nil || holder.Subject == "" {
+	if holder, _, err := readLeader(streamtest.Patient(r), r.store(values)); err != nil || holder.Subject == "" {
 		t.Errorf("the leader is %+v, %v", holder, err)
 	}
 	r.publish(blind("silenced"))
@@ -54,7 +54,7 @@ func TestNewerStateIsRefusedAndLeftAlone(t *testing.T) {
 			p := r.start()
 			r.awaitProblem(p, "newer blindspot")
 			p.stop()
-			if entry, err := bucket.Get(eventtest.Patient(r), key); err != nil || string(entry.Value()) != string(newer) {
+			if entry, err := bucket.Get(streamtest.Patient(r), key); err != nil || string(entry.Value()) != string(newer) {
 				t.Errorf("the newer state was touched: %v", err)
 			}
 		})
@@ -64,7 +64,7 @@ func TestNewerStateIsRefusedAndLeftAlone(t *testing.T) {
 func TestDamagedStateIsReplaced(t *testing.T) {
 	r := newRig(t, slackfake.Options{})
 	r.store(map[string]string{ledgerKey: `{"format":1,"gzip":"AAAA"}`, leaderKey: "{", silencesKey: `{"format":1,"until":null}`})
-	if _, err := Silence(eventtest.Patient(r), r.conn, "silenced", time.Now().Add(time.Hour)); err != nil {
+	if _, err := Silence(streamtest.Patient(r), r.conn, "silenced", time.Now().Add(time.Hour)); err != nil {
 		t.Fatal(err)
 	}
 	r.publish(blind("silenced"), blind("jobs"))

@@ -93,6 +93,8 @@ func (n *Notifier) Run(ctx context.Context) error {
 		case ctx.Err() != nil:
 		case errors.Is(err, errDeposed):
 			n.log.Warn("another notifier has taken the lead")
+		case errors.Is(err, errWiped):
+			n.log.Warn("NATS has lost the notifier's bucket; its threads are kept, and its silences are gone")
 		default:
 			n.reportStore(aboutLead, err)
 		}

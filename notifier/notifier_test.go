@@ -9,8 +9,8 @@ import (
 
 	"github.com/blindspot-pg/blindspot/event"
 	"github.com/blindspot-pg/blindspot/internal/config"
-	"github.com/blindspot-pg/blindspot/internal/eventtest"
 	"github.com/blindspot-pg/blindspot/internal/slackfake"
+	"github.com/blindspot-pg/blindspot/internal/stream/streamtest"
 	"github.com/blindspot-pg/blindspot/internal/throwaway/wait"
 )
 
@@ -104,7 +104,7 @@ func TestMalformedEventsHoldUpNothing(t *testing.T) {
 	const head = `{"specversion":"1.0","id":"1","type":"blindspot.state.v1","time":"2027-01-01T00:00:00Z",`
 	for _, bad := range []string{"", "{", head + `"subject":"jobs","data":null}`, head + `"subject":"jobs","data":{"pending":"x"}}`,
 		head + `"subject":"other","data":{"state":"blind","incident":"i"}}`, `{"specversion":"1.0","id":"2","type":"blindspot.state.v9"}`} {
-		if _, err := r.conn.JS.Publish(eventtest.Patient(r), r.conn.Subjects.State("jobs"), []byte(bad)); err != nil {
+		if _, err := r.conn.JS.Publish(streamtest.Patient(r), r.conn.Subjects.State("jobs"), []byte(bad)); err != nil {
 			t.Fatal(err)
 		}
 	}
@@ -116,7 +116,7 @@ func TestSilenceHoldsAnIncidentUntilLiftedOrOver(t *testing.T) {
 	r := newRig(t, slackfake.Options{})
 	p := r.lead()
 	hush := func(queue string, until time.Time) {
-		if _, err := silence(eventtest.Patient(r), r.conn, queue, until, time.Minute); err != nil {
+		if _, err := silence(streamtest.Patient(r), r.conn, queue, until, time.Minute); err != nil {
 			t.Fatal(err)
 		}
 	}
@@ -128,7 +128,7 @@ func TestSilenceHoldsAnIncidentUntilLiftedOrOver(t *testing.T) {
 	r.expect(p, "loud is blind", "lifted is blind")
 	hush("expires", time.Now().Add(200*time.Millisecond))
 	r.expect(p, "loud is blind", "lifted is blind", "expires is blind")
-	if left, err := Silences(eventtest.Patient(r), r.cfg, r.conn); err != nil || len(left) > 0 {
+	if left, err := Silences(streamtest.Patient(r), r.conn); err != nil || len(left) > 0 {
 		t.Errorf("silences left: %v, %v", left, err)
 	}
 }
@@ -174,7 +174,7 @@ func TestDrill(t *testing.T) {
 				r.publish(blind("jobs"))
 				r.awaitProblem(running, "#jobs")
 			}
-			result, err := drill.run(eventtest.Patient(r), r.notifier())
+			result, err := drill.run(streamtest.Patient(r), r.notifier())
 			if err != nil || result.Alerted == test.refused || result.Recovered == test.refused || result.Alone == test.running {
 				t.Fatalf("result %+v, %v", result, err)
 			}

@@ -9,7 +9,6 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/blindspot-pg/blindspot/internal/config"
 	"github.com/blindspot-pg/blindspot/internal/stream"
 	"github.com/blindspot-pg/blindspot/notifier/internal/ledger"
 )
@@ -58,8 +57,8 @@ func (t *term) readSilences(ctx context.Context) error {
 }
 
 // Silences returns, for each silenced queue, when its silence ends. It creates nothing in NATS.
-func Silences(ctx context.Context, cfg *config.Config, conn *stream.Conn) (map[string]time.Time, error) {
-	bucket, err := conn.JS.KeyValue(ctx, cfg.NATS.Stream+"_"+name)
+func Silences(ctx context.Context, conn *stream.Conn) (map[string]time.Time, error) {
+	bucket, err := conn.JS.KeyValue(ctx, conn.BucketName(name))
 	if errors.Is(err, jetstream.ErrBucketNotFound) {
 		return map[string]time.Time{}, nil
 	}

@@ -59,7 +59,7 @@ A new silence replaces the queue's old one.`,
 			}
 			defer conn.Close()
 			if list {
-				return listSilences(cmd.Context(), cfg, conn, cmd.OutOrStdout())
+				return listSilences(cmd.Context(), conn, cmd.OutOrStdout())
 			}
 			if lift {
 				length = 0
@@ -103,8 +103,8 @@ func setSilence(ctx context.Context, cfg *config.Config, conn *stream.Conn, queu
 	return fmt.Sprintf("Queue %s was not silenced.", queue), err
 }
 
-func listSilences(ctx context.Context, cfg *config.Config, conn *stream.Conn, out io.Writer) error {
-	silences, err := notifier.Silences(ctx, cfg, conn)
+func listSilences(ctx context.Context, conn *stream.Conn, out io.Writer) error {
+	silences, err := notifier.Silences(ctx, conn)
 	if err != nil {
 		return err
 	}

@@ -134,6 +134,13 @@ func (d *disk) fail(err error) {
 }
 
 func (d *disk) tidy() {
+	if _, err := os.Stat(d.lock.Path()); errors.Is(err, fs.ErrNotExist) {
+		d.fail(errors.New("its directory was deleted"))
+		_ = d.lock.Unlock()
+		if locked, _ := takeSlot(d.lock); !locked {
+			return
+		}
+	}
 	if d.trouble != nil || d.size > 2*d.compactedSize+logSlack {
 		d.compact()
 	}

@@ -158,12 +158,10 @@ func TestSeqOutlivesTheStream(t *testing.T) {
 	server := streamtest.NewServer(t)
 	p := start(t, watching(server.Config(t), "jobs"))
 	w := p.lead("jobs")
-	w.see(idle, blind)
-	p.flushed()
-	must(t, p.conn.JS.DeleteStream(streamtest.Patient(t), "BLINDSPOT"))
-	must(t, p.conn.JS.DeleteKeyValue(streamtest.Patient(t), "BLINDSPOT_detector"))
-	w.see(partial)
-	p.wantStory("jobs", "3:partial/updated")
+	w.see(blind, idle)
+	p.wipeNATS()
+	w.see(event.Working)
+	p.wantStory("jobs", "3:working")
 	s, err := p.conn.Stream(streamtest.Patient(t))
 	must(t, err)
 	must(t, s.Purge(streamtest.Patient(t)))
@@ -181,7 +179,44 @@ func TestSeqOutlivesTheStream(t *testing.T) {
 
 	p = start(t, watching(server.Config(t), "jobs"))
 	p.lead("jobs").see(idle)
-	p.wantStory("jobs", "4:idle/resolved")
+	p.wantStory("jobs", "4:idle")
+}
+
+func (p *process) wipeNATS() {
+	p.flushed()
+	must(p.t, p.conn.JS.DeleteStream(streamtest.Patient(p.t), "BLINDSPOT"))
+	must(p.t, p.conn.JS.DeleteKeyValue(streamtest.Patient(p.t), "BLINDSPOT_detector"))
+}
+
+func TestAWipedStreamGetsTheOpenIncidentAgain(t *testing.T) {
+	t.Parallel()
+	p := start(t, watching(streamtest.NewServer(t).Config(t), "jobs"))
+	w := p.lead("jobs")
+	w.see(idle, blind)
+	p.wipeNATS()
+	wait.For(t, "an event", func() bool { return len(stored(t, p.conn, "jobs")) > 0 })
+	w.see(idle)
+	p.wantStory("jobs", "3:blind/updated 4:idle/resolved")
+}
+
+func TestADeletedOutboxIsWrittenAnew(t *testing.T) {
+	t.Parallel()
+	server := streamtest.NewServer(t)
+	cfg := watching(server.Config(t), "jobs")
+	p := startDoomed(t, cfg)
+	w := p.lead("jobs")
+	server.Stop()
+	w.see(blind, idle)
+	must(t, os.Rename(filepath.Join(cfg.DataDir, "detector"), filepath.Join(t.TempDir(), "trash")))
+	wait.For(t, "a new log", func() bool {
+		_, err := os.Stat(filepath.Join(p.disk.dir, logName))
+		return err == nil
+	})
+	p.kill()
+	server.Start()
+	p = start(t, cfg)
+	p.lead("jobs")
+	p.wantStory("jobs", "1:blind/opened 2:idle/resolved")
 }
 
 func TestDrillsAndJunkAreNotHistory(t *testing.T) {

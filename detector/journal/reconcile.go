@@ -29,7 +29,8 @@ func (j *Journal) reconcile(ctx context.Context, l link, q *queue) error {
 			j.disk.write(record{Queue: q.name, Stored: landed.ID})
 		}
 	}
-	if state == nil { // expired, or never stored
+	absent := state == nil // expired, wiped, or never stored
+	if absent {
 		if state = q.Stored; stateOf(q.claim.Last).Seq > stateOf(state).Seq {
 			state = q.claim.Last
 		}
@@ -37,10 +38,26 @@ func (j *Journal) reconcile(ctx context.Context, l link, q *queue) error {
 	if id(state) != id(q.Stored) || !q.claim.Handover.Equal(q.Handover) {
 		j.adoptHistory(q, state, change)
 	}
+	if absent {
+		j.restate(q)
+	}
 	q.heads = map[string]uint64{states: stateHead, changes: changeHead}
 	q.noteUnsaved()
 	signal(q.changed)
 	return nil
+}
+
+// restate stores an open incident again in a stream that has lost it. Its next
+// event may be a long way off, and its alert may not have gone out. A new term
+// begins with an event anyway.
+func (j *Journal) restate(q *queue) {
+	if q.term == nil || lastState(q.Waiting) != nil || q.Stored == nil || !q.Stored.State.Open() {
+		return
+	}
+	j.log.Warn("the stream has lost the queue's open incident; storing it again", "queue", q.name)
+	again := *q.Stored.State
+	again.Phase, again.Previous, again.Gap = event.Updated, again.State, nil
+	j.add(q, nil, event.NewState(q.Stored.Source, time.Now(), again))
 }
 
 // isVerdict tells a detector's state from a drill, and from what else anybody may publish.

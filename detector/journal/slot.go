@@ -79,11 +79,8 @@ func openDisk(cfg *config.Config, log *slog.Logger) (*disk, error) {
 	}
 	for _, slot := range slots {
 		dir := filepath.Join(root, slot)
-		if err := os.MkdirAll(dir, 0o700); err != nil {
-			return nil, err
-		}
 		lock := flock.New(filepath.Join(dir, "lock"))
-		if locked, err := lock.TryLock(); err != nil {
+		if locked, err := takeSlot(lock); err != nil {
 			return nil, err
 		} else if !locked {
 			continue
@@ -101,6 +98,14 @@ func openDisk(cfg *config.Config, log *slog.Logger) (*disk, error) {
 		return d, nil
 	}
 	return nil, fmt.Errorf("%s is locked by another `blindspot run`", root)
+}
+
+// takeSlot makes the lock's directory if need be, and reports whether the lock was free.
+func takeSlot(lock *flock.Flock) (bool, error) {
+	if err := os.MkdirAll(filepath.Dir(lock.Path()), 0o700); err != nil {
+		return false, err
+	}
+	return lock.TryLock()
 }
 
 // slotsLike lists the slots most like a set-up, those with unfinished work first.

@@ -211,7 +211,7 @@ func survey(t *testing.T, cfg *config.Config, processes int, want health.Verdict
 	t.Helper()
 	wait.For(t, "all answers", func() bool {
 		var err error
-		status, err = health.Survey(eventtest.Patient(t), cfg)
+		status, err = health.Survey(streamtest.Patient(t), cfg)
 		must(t, err)
 		return len(status.Processes) == processes
 	})
@@ -251,8 +251,8 @@ func TestStatusNeverTakesAStoredStateForTheCurrentOne(t *testing.T) {
 	blind.Incident = jobs.State(event.Blind, 3, 3).Incident
 	mail.State(event.Idle, 0, 0)
 	conn := streamtest.Serve(t, cfg)
-	must(t, conn.Publish(eventtest.Patient(t), jobs.Events[0]))
-	must(t, conn.Publish(eventtest.Patient(t), mail.Events[0]))
+	must(t, conn.Publish(streamtest.Patient(t), jobs.Events[0]))
+	must(t, conn.Publish(streamtest.Patient(t), mail.Events[0]))
 
 	status, table := survey(t, cfg, 0, health.CannotTell)
 	contains(t, table, "mail not watched - - - - none; last stored as idle", "No process answers")

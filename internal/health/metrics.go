@@ -39,7 +39,7 @@ func (s *server) metrics() http.Handler {
 		collectors.NewGoCollector(),
 		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
 	)
-	return promhttp.HandlerFor(registry, promhttp.HandlerOpts{})
+	return promhttp.HandlerFor(registry, promhttp.HandlerOpts{DisableCompression: true}) // its compressors would hold 2 MiB
 }
 
 // collector makes its metrics from a fresh report at each scrape.

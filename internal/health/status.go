@@ -88,7 +88,7 @@ func Survey(ctx context.Context, cfg *config.Config) (*Status, error) {
 	}
 	// What the processes said stands even when the stream cannot be read.
 	if err = status.addLastStored(ctx, conn); err == nil || errors.Is(err, stream.ErrNoStore) {
-		err = status.addSilences(ctx, cfg, conn)
+		err = status.addSilences(ctx, conn)
 	}
 	if err != nil {
 		status.Problems = append(status.Problems, fmt.Sprintf("What NATS stores cannot be read: %v.", err))
@@ -96,8 +96,8 @@ func Survey(ctx context.Context, cfg *config.Config) (*Status, error) {
 	return status, nil
 }
 
-func (s *Status) addSilences(ctx context.Context, cfg *config.Config, conn *stream.Conn) error {
-	silences, err := notifier.Silences(ctx, cfg, conn)
+func (s *Status) addSilences(ctx context.Context, conn *stream.Conn) error {
+	silences, err := notifier.Silences(ctx, conn)
 	for name, queue := range s.byName {
 		queue.SilencedUntil = event.Timestamp(silences[name])
 	}

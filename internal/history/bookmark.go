@@ -63,7 +63,7 @@ func (s *Store) readBookmark(ctx context.Context) bookmark {
 	ctx, cancel := context.WithTimeout(ctx, s.patience) // a login that may not read it gets no answer
 	defer cancel()
 	info := s.stream.CachedInfo()
-	bucket, err := s.conn.JS.KeyValue(ctx, info.Config.Name+"_"+bookmarkBucket) // Conn.Bucket would create it
+	bucket, err := s.conn.JS.KeyValue(ctx, s.conn.BucketName(bookmarkBucket)) // Conn.Bucket would create it
 	if err != nil {
 		return bookmark{}
 	}

@@ -34,7 +34,7 @@ func newConn(t testing.TB) *stream.Conn {
 func publish(t testing.TB, conn *stream.Conn, events ...event.Event) {
 	t.Helper()
 	for _, e := range events {
-		must(t, conn.Publish(eventtest.Patient(t), e))
+		must(t, conn.Publish(streamtest.Patient(t), e))
 	}
 }
 
@@ -45,7 +45,7 @@ func openStore(t testing.TB, conn *stream.Conn) *history.Store {
 
 func openWarning(t testing.TB, conn *stream.Conn, warn func(string)) *history.Store {
 	t.Helper()
-	store, err := history.OpenStore(eventtest.Patient(t), conn, warn)
+	store, err := history.OpenStore(streamtest.Patient(t), conn, warn)
 	must(t, err)
 	store.SetPatience(time.Minute)
 	return store
@@ -53,7 +53,7 @@ func openWarning(t testing.TB, conn *stream.Conn, warn func(string)) *history.St
 
 func openText(t testing.TB, text []byte, warn func(string)) *history.File {
 	t.Helper()
-	file, err := history.OpenFile(eventtest.Patient(t), "-", bytes.NewReader(text), warn)
+	file, err := history.OpenFile(streamtest.Patient(t), "-", bytes.NewReader(text), warn)
 	must(t, err)
 	t.Cleanup(file.Close)
 	return file
@@ -77,7 +77,7 @@ func bothSources(t *testing.T, events []event.Event, test func(*testing.T, histo
 func played(t testing.TB, source history.Source, replay history.Replay) []string {
 	t.Helper()
 	var got []string
-	must(t, replay.Play(eventtest.Patient(t), source, func(r history.Record) error { got = append(got, r.ID); return nil }))
+	must(t, replay.Play(streamtest.Patient(t), source, func(r history.Record) error { got = append(got, r.ID); return nil }))
 	return got
 }
 

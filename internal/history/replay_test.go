@@ -38,7 +38,7 @@ func TestAnEmptyStreamAndAStrayMessage(t *testing.T) {
 
 	script := eventtest.NewScript("jobs")
 	script.Incident()
-	_, err := conn.JS.Publish(eventtest.Patient(t), conn.Subjects.State("jobs"), []byte("hello"))
+	_, err := conn.JS.Publish(streamtest.Patient(t), conn.Subjects.State("jobs"), []byte("hello"))
 	must(t, err)
 	publish(t, conn, script.Events...)
 	var warnings []string
@@ -47,7 +47,7 @@ func TestAnEmptyStreamAndAStrayMessage(t *testing.T) {
 	if len(warnings) != 1 || !strings.Contains(warnings[0], "message 1") {
 		t.Errorf("warnings: %q", warnings)
 	}
-	stored, err := conn.Stream(eventtest.Patient(t))
+	stored, err := conn.Stream(streamtest.Patient(t))
 	must(t, err)
 	if left := stored.CachedInfo().State.Consumers; left != 0 {
 		t.Errorf("%d consumers were left behind", left)
@@ -102,7 +102,7 @@ func TestRepublishedEventsAreUnchangedAndNotLive(t *testing.T) {
 	must(t, err)
 	replayed, err := conn.NATS.SubscribeSync("blindspot-replay.>")
 	must(t, err)
-	must(t, store.Read(eventtest.Patient(t), history.Filter{}, func(r history.Record) error { return history.Republish(conn, r) }))
+	must(t, store.Read(streamtest.Patient(t), history.Filter{}, func(r history.Record) error { return history.Republish(conn, r) }))
 	for _, e := range script.Events {
 		message, err := replayed.NextMsg(time.Minute)
 		must(t, err)
@@ -131,7 +131,7 @@ func TestTimeline(t *testing.T) {
 	s.State(event.Working, 1, 0).Removed = true
 
 	var got strings.Builder
-	must(t, openText(t, eventtest.Lines(t, s.Events...), nil).Read(eventtest.Patient(t), history.Filter{}, history.NewTimeline(&got, false).Write))
+	must(t, openText(t, eventtest.Lines(t, s.Events...), nil).Read(streamtest.Patient(t), history.Filter{}, history.NewTimeline(&got, false).Write))
 	want := `2026-03-09 (Monday), UTC
 14:00:00.000  jobs  idle     no job pending
 14:01:00.000  jobs  change   Policy tenant_jobs was narrowed.
@@ -191,7 +191,7 @@ func TestLongReadsTellTheirProgress(t *testing.T) {
 		t.Helper()
 		var last string
 		source.OnProgress(func(step string) { last = step })
-		_, err := history.Incidents(eventtest.Patient(t), source, history.Filter{})
+		_, err := history.Incidents(streamtest.Patient(t), source, history.Filter{})
 		must(t, err)
 		want := "standard input: read 1 MB"
 		if _, ok := source.(*history.Store); ok {

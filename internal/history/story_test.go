@@ -14,11 +14,12 @@ import (
 	"github.com/blindspot-pg/blindspot/event"
 	"github.com/blindspot-pg/blindspot/internal/eventtest"
 	"github.com/blindspot-pg/blindspot/internal/history"
+	"github.com/blindspot-pg/blindspot/internal/stream/streamtest"
 )
 
 func story(t testing.TB, source history.Source, id string) *history.Story {
 	t.Helper()
-	found, err := history.ReadStory(eventtest.Patient(t), source, id)
+	found, err := history.ReadStory(streamtest.Patient(t), source, id)
 	must(t, err)
 	return found
 }
@@ -52,7 +53,7 @@ func TestAnIncidentBringsTheChangesThatLedToIt(t *testing.T) {
 		if latest := story(t, source, "").ID; latest != second {
 			t.Errorf("the latest is %s, want %s rather than the drill", latest, second)
 		}
-		if _, err := history.ReadStory(eventtest.Patient(t), source, second[:12]); !errors.Is(err, history.ErrNoIncident) {
+		if _, err := history.ReadStory(streamtest.Patient(t), source, second[:12]); !errors.Is(err, history.ErrNoIncident) {
 			t.Errorf("part of an ID gave %v", err)
 		}
 	})
@@ -96,13 +97,13 @@ func TestTheBookmarkSparesReadingAndNeverMisleads(t *testing.T) {
 		s.After(time.Minute).State(event.Idle, 0, 0)
 	}
 	publish(t, conn, s.Events...)
-	must(t, openStore(t, conn).MoveBookmark(eventtest.Patient(t)))
-	stored, err := conn.Stream(eventtest.Patient(t))
+	must(t, openStore(t, conn).MoveBookmark(streamtest.Patient(t)))
+	stored, err := conn.Stream(streamtest.Patient(t))
 	must(t, err)
 	// A message that would draw a warning if it were read.
-	_, err = conn.JS.Publish(eventtest.Patient(t), conn.Subjects.State("other"), []byte(`"incident"`))
+	_, err = conn.JS.Publish(streamtest.Patient(t), conn.Subjects.State("other"), []byte(`"incident"`))
 	must(t, err)
-	must(t, openWarning(t, conn, func(string) {}).MoveBookmark(eventtest.Patient(t)))
+	must(t, openWarning(t, conn, func(string) {}).MoveBookmark(streamtest.Patient(t)))
 	if got := story(t, openStore(t, conn), "").ID; got != first {
 		t.Errorf("got %s, want %s", got, first)
 	}
@@ -114,8 +115,8 @@ func TestTheBookmarkSparesReadingAndNeverMisleads(t *testing.T) {
 		t.Errorf("after the bookmark: got %s, want %s", got, second)
 	}
 
-	must(t, conn.JS.DeleteStream(eventtest.Patient(t), stored.CachedInfo().Config.Name))
-	_, err = conn.Stream(eventtest.Patient(t))
+	must(t, conn.JS.DeleteStream(streamtest.Patient(t), stored.CachedInfo().Config.Name))
+	_, err = conn.Stream(streamtest.Patient(t))
 	must(t, err)
 	s.Events = nil
 	s.Incident()
@@ -135,9 +136,9 @@ func TestAnIncidentWhoseOpeningHasExpired(t *testing.T) {
 	id := s.Incident()
 	conn := newConn(t)
 	publish(t, conn, s.Events...)
-	stored, err := conn.Stream(eventtest.Patient(t))
+	stored, err := conn.Stream(streamtest.Patient(t))
 	must(t, err)
-	must(t, stored.Purge(eventtest.Patient(t), jetstream.WithPurgeSequence(3)))
+	must(t, stored.Purge(streamtest.Patient(t), jetstream.WithPurgeSequence(3)))
 	store := openStore(t, conn)
 	wantEvents(t, played(t, store, history.Replay{Incident: id}), s.Events[2:]...)
 	if found := story(t, store, ""); !found.OpenedAt.Equal(s.Events[1].State.OpenedAt) || found.State != event.Blind {
@@ -149,7 +150,7 @@ func TestAnIncidentWhoseOpeningHasExpired(t *testing.T) {
 func TestStreamAndFileTellTheSameStories(outer *testing.T) {
 	outer.Parallel()
 	conn := newConn(outer)
-	stored, err := conn.Stream(eventtest.Patient(outer))
+	stored, err := conn.Stream(streamtest.Patient(outer))
 	must(outer, err)
 	states := []event.Status{event.Idle, event.Working, event.Blind, event.Partial, event.Unknown}
 	rapid.Check(outer, func(t *rapid.T) {
@@ -165,7 +166,7 @@ func TestStreamAndFileTellTheSameStories(outer *testing.T) {
 			}
 			events = append(events, s.Events[len(s.Events)-1])
 		}
-		must(outer, stored.Purge(eventtest.Patient(outer)))
+		must(outer, stored.Purge(streamtest.Patient(outer)))
 		publish(outer, conn, events...)
 		store, file := openStore(outer, conn), openText(outer, eventtest.Lines(outer, events...), nil)
 		for id, count := range want {
@@ -188,7 +189,7 @@ func TestIncidents(t *testing.T) {
 	bothSources(t, slices.Concat(jobs.Events, mail.Events), func(t *testing.T, source history.Source) {
 		t.Helper()
 		list := func(filter history.Filter) string {
-			incidents, err := history.Incidents(eventtest.Patient(t), source, filter)
+			incidents, err := history.Incidents(streamtest.Patient(t), source, filter)
 			must(t, err)
 			var table strings.Builder
 			must(t, history.WriteIncidents(&table, incidents, false))

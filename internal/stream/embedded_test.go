@@ -185,6 +185,18 @@ func TestJetStreamComesBackUnaided(t *testing.T) {
 	holds(t, conn, 1)
 }
 
+func TestADeletedStoreIsMadeAnew(t *testing.T) {
+	t.Parallel()
+	cfg := usedStore(t)
+	conn := streamtest.Serve(t, cfg)
+	holds(t, conn, 1)
+	must(t, os.Rename(cfg.DataDir, filepath.Join(t.TempDir(), "trash")))
+	holds(t, conn, 0)
+	must(t, conn.Publish(t.Context(), anEvent()))
+	conn.Close()
+	holds(t, streamtest.Serve(t, cfg), 1)
+}
+
 func TestMakingABucketIsNoFailure(t *testing.T) {
 	t.Parallel()
 	conn := streamtest.New(t)

@@ -62,19 +62,8 @@ func storeDir(dataDir string) string { return filepath.Join(dataDir, "nats") }
 
 func hostForRun(ctx context.Context, dataDir string, log *slog.Logger) (*host, error) {
 	h := newHost(dataDir, log)
-	// The guests' lock is made here so that it belongs to the store's owner.
-	err := os.MkdirAll(storeDir(dataDir), 0o700)
-	if err == nil {
-		err = os.WriteFile(h.guestLock.Path(), nil, 0o600)
-	}
-	if err != nil {
-		return nil, fmt.Errorf("data_dir must be a directory that this user can write: %w", err)
-	}
-	// A guest holds the lock for an instant when it looks for `run`.
-	if err := within(ctx, time.Second, h.runLock.TryLockContext); errors.Is(err, context.DeadlineExceeded) {
-		return nil, fmt.Errorf("the store in %s is locked by another `blindspot run`: stop it, give this one its own data_dir, or point both at an outside NATS with nats.url", dataDir)
-	} else if err != nil {
-		return nil, fmt.Errorf("lock the store: %w", err)
+	if err := h.claimForRun(ctx); err != nil {
+		return nil, err
 	}
 	if err := within(ctx, 2*guestGrace, h.storeLock.TryLockContext); err != nil {
 		log.Warn("another blindspot command has the store open; events wait if it is suspended", "data_dir", dataDir)
@@ -83,6 +72,25 @@ func hostForRun(ctx context.Context, dataDir string, log *slog.Logger) (*host, e
 	}
 	h.keep(time.Second, h.tendForRun)
 	return h, nil
+}
+
+// claimForRun makes the store's directory, and keeps any other `run` out of it.
+func (h *host) claimForRun(ctx context.Context) error {
+	// The guests' lock is made here so that it belongs to the store's owner.
+	err := os.MkdirAll(storeDir(h.dir), 0o700)
+	if err == nil {
+		err = os.WriteFile(h.guestLock.Path(), nil, 0o600)
+	}
+	if err != nil {
+		return fmt.Errorf("data_dir must be a directory that this user can write: %w", err)
+	}
+	// A guest holds the lock for an instant when it looks for `run`.
+	if err := within(ctx, time.Second, h.runLock.TryLockContext); errors.Is(err, context.DeadlineExceeded) {
+		return fmt.Errorf("the store in %s is locked by another `blindspot run`: stop it, give this one its own data_dir, or point both at an outside NATS with nats.url", h.dir)
+	} else if err != nil {
+		return fmt.Errorf("lock the store: %w", err)
+	}
+	return nil
 }
 
 // visit makes h a guest. It returns once connect succeeds, serving the store if nobody does.
@@ -171,8 +179,17 @@ func (h *host) checkOwner() error {
 }
 
 // tendForRun reopens the store after a failed write, such as on a full disk,
-// from which JetStream does not recover by itself.
+// from which JetStream does not recover by itself; and after its deletion, which
+// JetStream does not notice.
 func (h *host) tendForRun() {
+	if _, err := os.Stat(h.runLock.Path()); errors.Is(err, fs.ErrNotExist) && h.runLock.Locked() {
+		h.log.Error("the embedded store was deleted, and its events with it; starting an empty one", "data_dir", h.dir)
+		h.release()
+		_ = h.runLock.Unlock()
+	}
+	if !h.runLock.Locked() && h.claimForRun(context.Background()) != nil {
+		return // meanwhile the journal reports that it cannot store
+	}
 	if h.server != nil && h.server.healthy() {
 		h.server.saveMemory()
 		return

@@ -109,9 +109,12 @@ func (c *Conn) canServe(found jetstream.StreamConfig) error {
 	return nil
 }
 
-// Bucket returns the key-value bucket "<stream>_<name>", creating it if it is missing.
+// BucketName returns what NATS calls one of blindspot's key-value buckets.
+func (c *Conn) BucketName(name string) string { return c.settings.Stream + "_" + name }
+
+// Bucket returns a key-value bucket, creating it if it is missing.
 func (c *Conn) Bucket(ctx context.Context, name string) (jetstream.KeyValue, error) {
-	name = c.settings.Stream + "_" + name
+	name = c.BucketName(name)
 	bucket, err := c.JS.KeyValue(ctx, name)
 	if errors.Is(err, jetstream.ErrBucketNotFound) {
 		bucket, err = c.JS.CreateKeyValue(ctx, jetstream.KeyValueConfig{
