@@ -207,8 +207,8 @@ func (l *Listener) prove(ctx context.Context, conn *pg.Conn) error {
 		return err
 	}
 	l.hearing, l.problem = true, ""
-	l.Log.Info("hearing notices")
 	l.OnHearing(true)
+	l.Log.Info("hearing notices")
 	return nil
 }
 

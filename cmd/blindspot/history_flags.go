@@ -120,6 +120,6 @@ func onTerminal(w io.Writer) bool {
 	return ok && term.IsTerminal(int(file.Fd()))
 }
 
-func colourOf(cmd *cobra.Command) history.Colour {
-	return history.Colour(onTerminal(cmd.OutOrStdout()) && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb")
+func colourOf(cmd *cobra.Command) plain.Colour {
+	return plain.Colour(onTerminal(cmd.OutOrStdout()) && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb")
 }

@@ -40,10 +40,10 @@ var homes = []struct {
 
 // wordLike is what may be quoted as a key: a slip such as a missing colon can
 // turn a secret into one.
-var wordLike = regexp.MustCompile(`^[\pL_.-]{1,24}\d?$`)
+var wordLike = regexp.MustCompile(`^[\pL_.-]+\d?$`)
 
 func describeKey(key string) string {
-	if !wordLike.MatchString(key) {
+	if len(key) > 25 || !wordLike.MatchString(key) {
 		return "the key"
 	}
 	return fmt.Sprintf("key %q", key)

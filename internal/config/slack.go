@@ -5,6 +5,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"unicode/utf8"
 )
 
 const (
@@ -14,7 +15,7 @@ const (
 
 var (
 	slackToken     = regexp.MustCompile(`^[\w.-]+$`)
-	slackChannel   = regexp.MustCompile(`^#?[\pL\pM\pN_.-]{1,80}$`)
+	slackChannel   = regexp.MustCompile(`^#?[\pL\pM\pN_.-]+$`) // a counted repeat would take 2 MiB
 	channelComment = regexp.MustCompile(`^(#[\pL\pM\pN_.-]+)(?:\s+#.*|\s*)$`)
 
 	mentionToken = regexp.MustCompile(`<[^>]*>|[^\s,]+`)
@@ -82,6 +83,8 @@ func readChannel(b block) string {
 	channel := v.matching(slackChannel, "", `is not a channel; write its name, such as "#ops", or its ID, such as C0123456789`)
 	if strings.HasPrefix(channel, "xoxb-") {
 		v.failf("is a token; it goes in `token`")
+	} else if utf8.RuneCountInString(strings.TrimPrefix(channel, "#")) > 80 {
+		v.failf("is longer than the 80 characters that Slack allows a channel's name")
 	}
 	return channel
 }

@@ -9,13 +9,13 @@ import (
 	"io"
 	"time"
 
-	"github.com/blindspot-pg/blindspot/internal/history"
+	"github.com/blindspot-pg/blindspot/internal/plain"
 )
 
 // Options say where the story goes.
 type Options struct {
 	Out    io.Writer
-	Colour history.Colour
+	Colour plain.Colour
 	// Paced leaves time to read between the scenes.
 	Paced bool
 	// Width is the number of columns to wrap at; zero means 100, which is also the most.

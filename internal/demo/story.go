@@ -170,7 +170,7 @@ func (s *story) alerted(ctx context.Context) error {
 	}
 	s.opened = opened.State
 	s.line("nats", s.opened.State, "%s: %s, %s (%s, found by %s)", s.nats.Subjects.State(queue),
-		s.opened.State, history.Counts(s.opened), s.opened.Cause.Code, s.opened.FoundBy)
+		s.opened.State, plain.Counts(s.opened), s.opened.Cause.Code, s.opened.FoundBy)
 
 	s.alert, err = s.awaitMessage(ctx, "the alert", func(m slackfake.Message) bool { return strings.Contains(m.Render(), s.opened.Incident) })
 	if err != nil {

@@ -10,12 +10,11 @@ import (
 	"time"
 
 	"github.com/blindspot-pg/blindspot/event"
-	"github.com/blindspot-pg/blindspot/internal/history"
 	"github.com/blindspot-pg/blindspot/internal/plain"
 )
 
 // WriteTable prints the queues, then the causes, processes and problems.
-func (s *Status) WriteTable(w io.Writer, colour history.Colour) error {
+func (s *Status) WriteTable(w io.Writer, colour plain.Colour) error {
 	var page bytes.Buffer
 	table := tabwriter.NewWriter(&page, 0, 0, 2, ' ', 0)
 	// The heading is painted too, since tabwriter counts a colour's bytes as width.
@@ -44,7 +43,7 @@ func (s *Status) WriteTable(w io.Writer, colour history.Colour) error {
 	return err
 }
 
-func (q Queue) cells(colour history.Colour) []string {
+func (q Queue) cells(colour plain.Colour) []string {
 	heartbeat := "none"
 	if !q.LookedAt.IsZero() {
 		heartbeat = "looked " + ago(q.LookedAt)
@@ -54,7 +53,7 @@ func (q Queue) cells(colour history.Colour) []string {
 	if q.Watched {
 		return []string{
 			q.Queue, colour.Paint(q.State, plain.Line(string(q.State))), plain.Duration(time.Since(q.Since)),
-			history.Jobs(q.Pending, q.Complete), history.Jobs(q.Hidden, q.Complete),
+			plain.Jobs(q.Pending, q.Complete), plain.Jobs(q.Hidden, q.Complete),
 			plain.Line(strings.ReplaceAll(string(q.Notices), "_", " ")), heartbeat,
 		}
 	}

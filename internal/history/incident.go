@@ -113,7 +113,7 @@ func Incidents(ctx context.Context, source Source, filter Filter) ([]*Incident, 
 }
 
 // WriteIncidents prints incidents as a table.
-func WriteIncidents(w io.Writer, incidents []*Incident, colour Colour) error {
+func WriteIncidents(w io.Writer, incidents []*Incident, colour plain.Colour) error {
 	out := bufio.NewWriter(w)
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	fmt.Fprintf(table, "INCIDENT\tQUEUE\t%s\tOPENED (UTC)\tLASTED\tMOST HIDDEN\tCAUSE\n", colour.Paint("", "STATE"))
@@ -128,7 +128,7 @@ func WriteIncidents(w io.Writer, incidents []*Incident, colour Colour) error {
 		}
 		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\t%s\n", plain.Line(i.ID), plain.Line(i.Queue),
 			colour.Paint(i.State, plain.Line(string(i.State))), i.OpenedAt.UTC().Format(time.DateTime),
-			lasted, Jobs(i.PeakHidden, i.Complete), plain.Line(cause))
+			lasted, plain.Jobs(i.PeakHidden, i.Complete), plain.Line(cause))
 	}
 	_ = table.Flush() // out keeps the error
 	return out.Flush()

@@ -20,7 +20,7 @@ const (
 // Timeline prints events for people: a line each, with details below it.
 type Timeline struct {
 	out    io.Writer
-	colour Colour
+	colour plain.Colour
 	text   []byte // of the event being printed
 
 	day        time.Time
@@ -29,7 +29,7 @@ type Timeline struct {
 }
 
 // NewTimeline returns a timeline that makes one write for each event.
-func NewTimeline(out io.Writer, colour Colour) *Timeline {
+func NewTimeline(out io.Writer, colour plain.Colour) *Timeline {
 	return &Timeline{out: out, colour: colour, causes: map[string]string{}}
 }
 
@@ -58,13 +58,13 @@ func (t *Timeline) Write(r Record) error {
 func (t *Timeline) state(e event.Event) {
 	state := e.State
 	if state.Gap != nil {
-		t.line(e, event.Unknown, "gap", Unwatched(state.Gap))
+		t.line(e, event.Unknown, "gap", plain.Unwatched(state.Gap))
 	}
 	facts := make([]string, 0, 4)
 	if state.Drill {
 		facts = append(facts, "DRILL")
 	}
-	if counts := Counts(state); counts != "" && !state.Removed {
+	if counts := plain.Counts(state); counts != "" && !state.Removed {
 		facts = append(facts, counts)
 	}
 	if state.Canary == event.Unproven && state.State.Healthy() {

@@ -72,21 +72,19 @@ func (l Login) Connect(ctx context.Context, on Handlers) (*Conn, error) {
 			on.Warning(n.Message)
 		}
 	}
-	raw, err := pgconn.ConnectConfig(ctx, cfg)
-	if err != nil {
+	conn := &Conn{prepared: map[string]*pgconn.StatementDescription{}, opened: time.Now()}
+	cfg.AfterConnect = func(ctx context.Context, raw *pgconn.PgConn) error {
+		ctx, cancel := context.WithTimeout(ctx, cfg.ConnectTimeout)
+		defer cancel()
+		conn.PgConn = raw
+		// A pooler makes up the process ID that it announces at login.
+		backend, err := conn.Row(ctx, SQL("SELECT pg_catalog.pg_backend_pid()"))
+		conn.Direct = err == nil && backend.Int(0) == int64(raw.PID())
+		return err
+	}
+	if _, err := pgconn.ConnectConfig(ctx, cfg); err != nil {
 		return nil, err
 	}
-	conn := &Conn{PgConn: raw, prepared: map[string]*pgconn.StatementDescription{}, opened: time.Now()}
-
-	ctx, cancel := context.WithTimeout(ctx, cfg.ConnectTimeout)
-	defer cancel()
-	// A pooler makes up the process ID that it announces at login.
-	backend, err := conn.Row(ctx, SQL("SELECT pg_catalog.pg_backend_pid()"))
-	if err != nil {
-		conn.Hangup()
-		return nil, err
-	}
-	conn.Direct = backend.Int(0) == int64(raw.PID())
 	return conn, nil
 }
 

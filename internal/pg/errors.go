@@ -113,7 +113,7 @@ func Describe(err error) string {
 		}
 		// There is a line for each address and TLS mode tried.
 		lines := strings.Split(err.Error(), "\n")
-		return lines[len(lines)-1]
+		return strings.TrimPrefix(lines[len(lines)-1], "AfterConnect error: ")
 	}
 	schemaOnly := strings.HasPrefix(server.Code, "42") && server.Where == "" || server.Code == InsufficientPrivilege ||
 		server.Code == InvalidSchemaName || server.Code == FeatureNotSupported || strings.HasPrefix(server.Code, "25")

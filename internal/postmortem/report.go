@@ -109,7 +109,7 @@ func (r *report) caveats() []string {
 	}
 	for _, s := range r.states {
 		if gap := s.State.Gap; gap != nil {
-			caveat := "The queue was " + history.Unwatched(gap) + " UTC."
+			caveat := "The queue was " + plain.Unwatched(gap) + " UTC."
 			if s.State.Phase == event.Opened {
 				caveat += " The fault may have begun at any moment of that gap."
 			} else {
@@ -143,7 +143,7 @@ func (r *report) peak() figure {
 	if peak == nil {
 		return figure{name, "not known", "no stored event has a count"}
 	}
-	return figure{name, history.Jobs(peak, r.Complete), "the most in any stored event"}
+	return figure{name, plain.Jobs(peak, r.Complete), "the most in any stored event"}
 }
 
 func (r *report) timeToDetect() figure {
@@ -184,13 +184,13 @@ func (r *report) impact() []string {
 	})
 	switch {
 	case at >= 0:
-		impact = append(impact, fmt.Sprintf("At the worst, at %s: %s from the worker.", stamp(r.states[at].Time), history.Counts(r.states[at].State)))
+		impact = append(impact, fmt.Sprintf("At the worst, at %s: %s from the worker.", stamp(r.states[at].Time), plain.Counts(r.states[at].State)))
 	case r.PeakPending == nil:
 		impact = append(impact, "The number of jobs affected is not known.")
 	case *r.PeakPending == 0:
 		impact = append(impact, "No stored event shows a job waiting.")
 	default:
-		impact = append(impact, fmt.Sprintf("Pending jobs reached %s; no stored event shows one hidden.", history.Jobs(r.PeakPending, r.Complete)))
+		impact = append(impact, fmt.Sprintf("Pending jobs reached %s; no stored event shows one hidden.", plain.Jobs(r.PeakPending, r.Complete)))
 	}
 	if !r.Complete {
 		impact = append(impact, "Counts marked + are lower bounds, as counting stopped early.")
@@ -203,7 +203,7 @@ func (r *report) impact() []string {
 		if r.Open {
 			when = "At the last stored event"
 		}
-		impact = append(impact, when+": "+history.Counts(last)+".")
+		impact = append(impact, when+": "+plain.Counts(last)+".")
 	}
 	return impact
 }

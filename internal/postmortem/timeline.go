@@ -76,7 +76,7 @@ func stateRow(record history.Record, previous *event.State) row {
 	case state.Phase == event.Resolved:
 		text = append(text, "Incident resolved.")
 	}
-	if counts := history.Counts(state); counts != "" {
+	if counts := plain.Counts(state); counts != "" {
 		text = append(text, sentence(strings.ToUpper(counts[:1])+counts[1:]))
 	}
 	newCause := state.Cause != nil && (previous == nil || previous.Cause == nil || previous.Cause.Summary != state.Cause.Summary)

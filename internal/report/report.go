@@ -10,14 +10,13 @@ import (
 	"github.com/blindspot-pg/blindspot/detector"
 	"github.com/blindspot-pg/blindspot/detector/cause"
 	"github.com/blindspot-pg/blindspot/event"
-	"github.com/blindspot-pg/blindspot/internal/history"
 	"github.com/blindspot-pg/blindspot/internal/plain"
 )
 
 // page collects lines. Whatever goes through it is harmless on a terminal.
 type page struct {
 	strings.Builder
-	colour history.Colour
+	colour plain.Colour
 }
 
 func (p *page) line(indent int, format string, args ...any) {
@@ -32,7 +31,7 @@ func (p *page) heading(indent int, state event.Status, word, format string, args
 }
 
 // Check prints a queue's verdict.
-func Check(w io.Writer, colour history.Colour, checked detector.Checked) error {
+func Check(w io.Writer, colour plain.Colour, checked detector.Checked) error {
 	p := page{colour: colour}
 	state := checked.State
 	p.heading(0, state.State, state.Queue+": "+string(state.State), "- %s", headline(state))
@@ -58,7 +57,7 @@ func headline(state event.State) string {
 	case state.Pending == nil:
 		return "cannot tell what is hidden from " + who
 	case *state.Hidden > 0:
-		return fmt.Sprintf("%s of %s hidden from %s", history.Jobs(state.Hidden, state.Complete), plain.Count(*state.Pending, "pending job"), who)
+		return fmt.Sprintf("%s of %s hidden from %s", plain.Jobs(state.Hidden, state.Complete), plain.Count(*state.Pending, "pending job"), who)
 	case *state.Pending > 0:
 		return fmt.Sprintf("%s, none hidden from %s", plain.Count(*state.Pending, "pending job"), who)
 	case state.Canary == event.Failed:
@@ -114,7 +113,7 @@ func Keys(w io.Writer, checked detector.Checked) error {
 var severityColour = map[cause.Severity]event.Status{cause.Critical: event.Blind, cause.Warning: event.Stalled}
 
 // Audit prints a queue's audit.
-func Audit(w io.Writer, colour history.Colour, r *cause.Report) error {
+func Audit(w io.Writer, colour plain.Colour, r *cause.Report) error {
 	p := page{colour: colour}
 	state, verdict := event.Working, "nothing locks the worker out"
 	switch {

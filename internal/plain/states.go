@@ -1,10 +1,9 @@
-package history
+package plain
 
 import (
 	"time"
 
 	"github.com/blindspot-pg/blindspot/event"
-	"github.com/blindspot-pg/blindspot/internal/plain"
 )
 
 // Colour says whether text may carry a terminal's colours.
@@ -34,9 +33,9 @@ func Jobs(n *int64, complete bool) string {
 	case n == nil:
 		return "?"
 	case complete:
-		return plain.Number(*n)
+		return Number(*n)
 	default:
-		return plain.Number(*n) + "+"
+		return Number(*n) + "+"
 	}
 }
 
@@ -62,5 +61,5 @@ func Counts(state *event.State) string {
 
 // Unwatched spells a gap.
 func Unwatched(gap *event.Gap) string {
-	return "not watched for " + plain.Duration(gap.To.Sub(gap.From)) + ", from " + gap.From.UTC().Format(time.DateTime)
+	return "not watched for " + Duration(gap.To.Sub(gap.From)) + ", from " + gap.From.UTC().Format(time.DateTime)
 }
