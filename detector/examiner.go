@@ -109,8 +109,9 @@ func (e *examiner) confirm(ctx context.Context, first sighting) sighting {
 	defer func() { e.troubleUntil = time.Now() }()
 	began, faults := first.at, 0
 	if first.Fault != nil && !first.Complete && e.passCost <= min(quickPass, e.cfg.Settle+quickPass/10) {
-		// There is time for whole counts while the fault settles.
-		if whole := e.look(ctx); whole.like(first) {
+		// There may be time for whole counts while the fault settles.
+		settling := func(*probe.Pass) bool { return time.Since(first.at) < e.cfg.Settle }
+		if whole := sight(e.probe.Scan(ctx, settling)); whole.Complete && whole.like(first) {
 			whole.HiddenKeys, whole.at = first.HiddenKeys, first.at
 			first = whole
 		}

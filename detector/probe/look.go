@@ -30,6 +30,8 @@ type scope struct {
 	keys   []Key
 	claim  []event.Command
 	limit  int
+	// order, if set, says which rows come within the limit.
+	order string
 	// whole asks for no result, only errOverflow, if there are more rows than limit.
 	whole bool
 }
@@ -71,8 +73,12 @@ func (p *Probe) listKeys(s scope) pg.Statement {
 	if s.within != nil {
 		where += " AND " + s.within(p.plan)
 	}
-	sql := fmt.Sprintf(`SELECT CASE WHEN count(*) > 0 THEN pg_catalog.pg_export_snapshot() END, pg_catalog.json_agg(key)
-FROM (SELECT %s FROM %s WHERE %s LIMIT %d) page (key)`, p.plan.textArray(p.plan.key), p.plan.Table.Name, where, s.limit+1)
+	if s.order != "" {
+		where += " ORDER BY " + s.order
+	}
+	sql := fmt.Sprintf(`SELECT CASE WHEN count(*) > 0 THEN pg_catalog.pg_export_snapshot() END, pg_catalog.json_agg(%s)
+FROM (SELECT %s FROM %s WHERE %s LIMIT %d) %s`,
+		p.plan.textArray(p.plan.key), columnList(p.plan.key), p.plan.Table.Name, where, s.limit+1, p.plan.Table.Bare)
 	if s.keys != nil {
 		return p.plan.withKeys(sql, s.keys)
 	}

@@ -4,10 +4,7 @@ import (
 	"context"
 	"fmt"
 	"math"
-	"strconv"
 	"time"
-
-	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/blindspot-pg/blindspot/internal/pg"
 )
@@ -18,9 +15,7 @@ const (
 	lookTime = 40 * time.Millisecond
 	// firstBlocks is the stretch tried on a table that nothing is known of.
 	firstBlocks = 2048
-	// tailBlocks is the end of a table, where new rows mostly land.
-	tailBlocks = 32
-	tableEnd   = math.MaxInt64
+	tableEnd    = math.MaxInt64
 )
 
 // stretch is a range of disk blocks, of the table and of each of its partitions.
@@ -109,28 +104,3 @@ func (p *Probe) Glimpse(ctx context.Context) (Result, error) {
 	s.within, s.limit = func(*plan) string { return p.pace.busy.condition() }, pageSize/10
 	return p.look(ctx, s)
 }
-
-// LookAtNewest tries the jobs most likely to have been inserted since the one
-// with the given key, which may be nil, without covering the table.
-func (p *Probe) LookAtNewest(ctx context.Context, since Key) (Result, error) {
-	s := p.pending()
-	if p.plan != nil && len(since) == 1 && len(p.plan.key) == 1 && integer(p.plan.key[0].Type) {
-		if first, err := strconv.ParseInt(since[0], 10, 64); err == nil {
-			// Sessions draw their keys a little before they insert.
-			const drawnEarlier = 100
-			s.within = func(pl *plan) string {
-				return fmt.Sprintf("%s BETWEEN %d AND %d", pl.keyRow(), first-drawnEarlier, first+pageSize-drawnEarlier)
-			}
-			return p.look(ctx, s)
-		}
-	}
-	if err := p.measure(ctx); err != nil {
-		return Result{}, err
-	}
-	if p.plan.watcherMayRead("ctid") {
-		s.within = func(*plan) string { return stretch{max(p.pace.blocks-tailBlocks, 0), tableEnd}.condition() }
-	}
-	return p.look(ctx, s)
-}
-
-func integer(t pg.OID) bool { return t == pgtype.Int8OID || t == pgtype.Int4OID }
