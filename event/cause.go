@@ -70,3 +70,8 @@ type RecentChange struct {
 	Difference
 	Time time.Time `json:"time"` // when it was noticed
 }
+
+// ByRows reports whether the cause depends on what a job holds, so that other jobs may pass.
+func (c Code) ByRows() bool {
+	return c == PolicyFilter || c == RestrictivePolicy || c == ViewFilter || c == PolicyError
+}

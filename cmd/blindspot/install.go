@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -70,7 +71,10 @@ func withScripts(g *globals, plan func(context.Context, *config.Config) ([]*inst
 		}
 		progress, applied := newProgress(cmd), false
 		for _, script := range scripts {
+			queues := plain.Count(int64(len(script.Queues)), "queue")
+			slow := time.AfterFunc(3*time.Second, func() { progress("working on %s in %s, in one transaction", queues, script.Database) })
 			warnings, err := script.Apply(cmd.Context(), adminURL, func() { progress("waiting for a lock in %s", script.Database) })
+			slow.Stop()
 			if errors.Is(err, installer.ErrOtherServer) {
 				remark(cmd, fmt.Sprintf("database %s (%s) is on another server; run this again with that server's --admin", script.Database, plain.List(script.Queues)))
 				continue
@@ -81,7 +85,6 @@ func withScripts(g *globals, plan func(context.Context, *config.Config) ([]*inst
 			for _, warning := range warnings {
 				remark(cmd, warning)
 			}
-			queues := plain.Count(int64(len(script.Queues)), "queue")
 			if _, err := fmt.Fprintf(cmd.OutOrStdout(), "%s database %s (%s).\n", done, plain.Line(script.Database), queues); err != nil {
 				return err
 			}

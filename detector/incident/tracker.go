@@ -214,10 +214,9 @@ func (t *Tracker) judgeFault(now time.Time, next event.State, rules string) even
 		next.State = event.Partial
 	}
 
-	byRows := []event.Code{event.PolicyFilter, event.RestrictivePolicy, event.ViewFilter, event.PolicyError}
 	switch {
 	case next.State == event.Unknown:
-	case next.State.Hiding() && slices.Contains(byRows, next.Cause.Code):
+	case next.State.Hiding() && next.Cause.Code.ByRows():
 		if t.Blame == nil || t.Blame.Rules != rules || t.Blame.State != next.State {
 			t.Blame = &Blame{Rules: rules, State: next.State, Cause: next.Cause}
 		}

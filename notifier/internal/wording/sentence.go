@@ -134,6 +134,8 @@ func (f Facts) finding() string {
 		return fmt.Sprintf("%s of %s %s", plain.Number(*f.Hidden), jobs(*f.Pending, false), hidden)
 	case f.Pending == nil || *f.Pending == 0 && f.AtLeast:
 		return fmt.Sprintf("jobs %s (count not known)", hidden)
+	case *f.Pending == 0 && f.Code.ByRows():
+		return fmt.Sprintf("no job pending, but the rules that hide jobs from %s still stand", f.role())
 	case *f.Pending == 0:
 		return fmt.Sprintf("no job pending, but any would be %s", hidden)
 	}

@@ -81,6 +81,7 @@ func TestCountsSayOnlyWhatIsKnown(t *testing.T) {
 		"jobs hidden from role w (count not known)":                              {},
 		"jobs hidden from role w (5 jobs pending, how many hidden is not known)": {Pending: five},
 		"no job pending, but any would be hidden from role w":                    {Pending: zero, Hidden: zero},
+		"no job pending, but the rules that hide jobs from role w still stand":   {Pending: zero, Hidden: zero, Detail: Detail{Code: event.PolicyFilter}},
 	} {
 		facts.Role, facts.State = "w", event.Blind
 		if got := facts.finding(); got != want {
