@@ -50,11 +50,13 @@ type term struct {
 }
 
 func newTerm(n *Notifier, slack *slackapi.Client, bucket jetstream.KeyValue) *term {
+	// Rate and burst together stay below 300 posts and 50 edits a minute.
 	minute := 60 * n.timing.pace
+	posts, edits := rate.NewLimiter(rate.Every(minute/180), 100), rate.NewLimiter(rate.Every(minute/40), 8)
+	// The last leader may just have used the burst. Edits can wait for a new one, as alerts cannot.
+	edits.AllowN(time.Now(), edits.Burst())
 	return &term{
-		Notifier: n, slack: slack, bucket: bucket, saveSoon: make(chan struct{}, 1),
-		// Rate and burst together stay below 300 posts and 50 edits a minute.
-		posts: rate.NewLimiter(rate.Every(minute/180), 100), edits: rate.NewLimiter(rate.Every(minute/40), 8),
+		Notifier: n, slack: slack, bucket: bucket, saveSoon: make(chan struct{}, 1), posts: posts, edits: edits,
 		lanes: map[ledger.Lane]*lane{}, hearing: hearing{limit: n.timing.unheard, heard: map[string]time.Time{}},
 	}
 }
