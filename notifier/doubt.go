@@ -54,6 +54,9 @@ func (l *lane) settleDoubt(ctx context.Context) bool {
 		book.Channel(l.id.Channel).Doubt = time.Time{}
 		return true
 	})
+	if !l.unsettled.IsZero() {
+		return l.confirm(ctx) == nil // only the post can tell whether the doubt must come back
+	}
 	l.reportStore(aboutSaving, l.save(ctx, false))
 	// Reading took time, in which the lead may have been lost or a Retry-After begun.
 	return false
@@ -88,6 +91,9 @@ func (l *lane) readBack(ctx context.Context, channelID string, since time.Time) 
 	}
 	lastTry := overdue && l.slack.TestToken(ctx) == nil
 	err := l.read(ctx, channelID, since)
+	if l.unsettled = (time.Time{}); slackapi.KindOf(err) == slackapi.ChannelRefused {
+		l.unsettled = since
+	}
 	switch {
 	case err == nil:
 		return true

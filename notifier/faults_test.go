@@ -246,3 +246,20 @@ func TestLostStreamAndBucketAreMadeAnew(t *testing.T) {
 		t.Error("the incident's end is not in its thread")
 	}
 }
+
+func TestADoubtOutlastsARefusedChannel(t *testing.T) {
+	r := newRig(t, slackfake.Options{})
+	p := r.lead()
+	r.publish(blind("one"))
+	r.expect(p, "one is blind")
+	r.slack.Inject(slackfake.Fault{Method: slackfake.Post, LoseReply: true, Times: 1})
+	r.slack.Inject(slackfake.Fault{Channel: "#ops", Error: "not_in_channel"})
+	r.publish(blind("two"))
+	r.awaitProblem(p, "not_in_channel")
+	// The channel comes back between two tries, not between a read and its post.
+	p.stop()
+	r.slack.Heal()
+	p = r.lead()
+	r.publish(blind("three"))
+	r.expect(p, "one is blind", "two is blind", "three is blind")
+}

@@ -32,6 +32,7 @@ type lane struct {
 	failures   int
 	plainer    int       // how many times in a row Slack has refused the payload
 	unreadable time.Time // since when the channel's history has been failing
+	unsettled  time.Time // a doubt that was given up because the channel refused a read
 }
 
 // dispatch starts the lanes that have work. The caller holds t.state.
@@ -178,11 +179,16 @@ func (l *lane) post(ctx context.Context, post slackapi.Post) (ts string, err err
 	// Counted from the answer, since Slack may have taken the request as late as that.
 	l.holdOff(l.timing.pace)
 	l.change(func(book *ledger.Ledger) bool {
-		if err == nil {
-			book.Channel(l.id.Channel).ID = channelID
-		} else if slackapi.KindOf(err) == slackapi.Unsure {
+		switch kind := slackapi.KindOf(err); {
+		case err == nil:
+			book.Channel(l.id.Channel).ID, l.unsettled = channelID, time.Time{}
+		case kind == slackapi.Unsure:
 			book.Doubt(l.id.Channel, began.Add(-clockSlack))
 			l.holdOff(historyLag * l.timing.pace)
+			return true
+		case kind == slackapi.ChannelRefused && !l.unsettled.IsZero():
+			// It refuses posts too, so it may be readable again by the time that it takes one.
+			book.Doubt(l.id.Channel, l.unsettled)
 			return true
 		}
 		return false
