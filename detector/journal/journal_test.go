@@ -327,3 +327,16 @@ func BenchmarkStart500Queues(b *testing.B) {
 		p.stop()
 	}
 }
+
+func TestATermWithoutAVerdictLeavesItsGapToTheNext(t *testing.T) {
+	t.Parallel()
+	cfg := watching(streamtest.Config(t), "jobs")
+	p := start(t, cfg)
+	p.lead("jobs").see(idle)
+	p.flushed()
+	p.stop()
+	p = start(t, cfg)
+	if brief, next := p.lead("jobs"), p.lead("jobs"); !next.WatchedUntil.Equal(brief.WatchedUntil) {
+		t.Errorf("watched until %s, and then until %s", brief.WatchedUntil, next.WatchedUntil)
+	}
+}

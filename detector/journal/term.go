@@ -75,6 +75,7 @@ type Term struct {
 	journal *Journal
 	queue   *queue
 	done    chan struct{}
+	judged  bool // Append has been called
 }
 
 // Lead blocks until this copy leads the queue, and fails only when ctx ends. It
@@ -121,8 +122,10 @@ func (j *Journal) endTerm(q *queue) {
 		return
 	}
 	close(q.term.done)
+	if q.Watching, q.WatchedUntil = false, j.pulsedAt; !q.term.judged {
+		q.WatchedUntil = q.term.WatchedUntil // the gap before this term is yet to be recorded
+	}
 	q.term = nil
-	q.Watching, q.WatchedUntil = false, j.pulsedAt
 	j.disk.rewrite(q.name)
 }
 
@@ -147,6 +150,7 @@ func (t *Term) Append(memo []byte, events ...event.Event) error {
 	if q.term != t {
 		return ErrTermOver
 	}
+	t.judged = true
 	if bytes.Equal(memo, q.Memo) {
 		memo = nil
 	}
