@@ -34,7 +34,10 @@ func (r *rig) audit() {
 		r.checkSlack(queue)
 	}
 	yielded := r.checkNothingLost(observed, events)
-	if violations := r.slack.Violations(); len(violations) > 0 {
+	// A Retry-After is known only to the process that was told it.
+	replaced := len(r.copies) > 1 || len(r.copies[0].lives) > 1
+	violations := slices.DeleteFunc(r.slack.Violations(), func(v string) bool { return replaced && strings.Contains(v, "Retry-After") })
+	if len(violations) > 0 {
 		r.t.Errorf("Slack's limits were broken: %q", violations)
 	}
 	incidents := len(slices.DeleteFunc(slices.Clone(events), func(e event.Event) bool { return e.State == nil || e.State.Phase != event.Opened }))
