@@ -32,7 +32,7 @@ type owner struct {
 type presence struct {
 	Session int64     `json:"session"`
 	Process string    `json:"process"`
-	At      time.Time `json:"at"`
+	At      time.Time `json:"at"`              // until when all that it saw is stored
 	Before  time.Time `json:"before,omitzero"` // the last At of the session before
 	Ended   bool      `json:"ended,omitempty"`
 	// Released changes when the copy gives up a single queue.

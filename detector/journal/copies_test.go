@@ -6,6 +6,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nats-io/nats.go/jetstream"
+
 	"github.com/blindspot-pg/blindspot/internal/stream/streamtest"
 	"github.com/blindspot-pg/blindspot/internal/throwaway/wait"
 )
@@ -193,4 +195,29 @@ func TestClusterLosesItsLeader(t *testing.T) {
 	leader.Stop()
 	w.see(blind, working)
 	p.wantStory("jobs", "1:idle 2:blind/opened 3:partial/updated 4:blind/updated 5:working/resolved")
+}
+
+func TestTheGapCoversWhatTheOldLeaderCouldNotStore(t *testing.T) {
+	t.Parallel()
+	server := streamtest.NewServer(t)
+	leader := start(t, watching(server.Config(t), "jobs"))
+	w := leader.lead("jobs")
+	w.see(idle)
+	leader.flushed()
+	// The stream is full, while the bucket still takes signs of life.
+	events, err := leader.conn.Stream(streamtest.Patient(t))
+	must(t, err)
+	full := events.CachedInfo().Config
+	full.MaxMsgs, full.Discard = 1, jetstream.DiscardNew
+	_, err = leader.conn.JS.UpdateStream(streamtest.Patient(t), full)
+	must(t, err)
+	unstored := w.next(blind)
+	must(t, w.Append(nil, unstored))
+	leader.troubled("maximum messages")
+	wait.For(t, "the event's time to pass", func() bool { return time.Since(unstored.Time) > 0 })
+	leader.stop()
+
+	if until := start(t, watching(server.Config(t), "jobs")).lead("jobs").WatchedUntil; until.After(unstored.Time) {
+		t.Errorf("watched until %s, though the event of %s is not stored", until, unstored.Time)
+	}
 }

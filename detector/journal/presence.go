@@ -133,7 +133,7 @@ func (j *Journal) announce(ctx context.Context, l *link, leaving bool) error {
 	ctx, cancel := j.conn.Request(ctx, j.timing.presence)
 	defer cancel()
 	write := func(p presence, revision uint64) error {
-		p.Process, p.At, p.Ended, p.Released = j.process, time.Now(), leaving, l.released
+		p.Process, p.At, p.Ended, p.Released = j.process, j.storedUntil(), leaving, l.released
 		revision, err := put(ctx, l.bucket, copyKey+l.me.Copy, p, revision)
 		if err == nil {
 			l.presence, l.revision, l.me.Session = p, revision, p.Session
@@ -159,6 +159,20 @@ func (j *Journal) announce(ctx context.Context, l *link, leaving bool) error {
 		return err
 	}
 	return write(found, revision)
+}
+
+// storedUntil is the time before which nothing that this copy saw still waits. If
+// it is replaced its waiting events are dropped, so the gap must begin there.
+func (j *Journal) storedUntil() time.Time {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	until := time.Now()
+	for _, q := range j.queues {
+		if len(q.Waiting) > 0 && q.leader == nil && q.Waiting[0].Time.Before(until) {
+			until = q.Waiting[0].Time
+		}
+	}
+	return until
 }
 
 func (j *Journal) announceSetup(ctx context.Context, l *link) error {
