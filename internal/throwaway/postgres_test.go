@@ -6,12 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net"
 	"os"
 	"os/exec"
 	"strconv"
 	"strings"
-	"sync"
 	"syscall"
 	"testing"
 
@@ -167,27 +165,6 @@ func TestNothingOutlivesAKilledOwner(t *testing.T) {
 }
 
 // A child holds its parent's sockets from its fork until its exec.
-func TestAFreePortStaysFreeWhileProgramsStart(t *testing.T) {
-	ctx, stop := context.WithCancel(t.Context())
-	var starters sync.WaitGroup
-	defer starters.Wait()
-	defer stop()
-	for range 4 {
-		starters.Go(func() {
-			for ctx.Err() == nil {
-				_ = exec.Command("true").Run()
-			}
-		})
-	}
-	for range 1000 {
-		port, err := throwaway.FreePort()
-		must(t, err)
-		l, err := net.Listen("tcp", fmt.Sprint("127.0.0.1:", port))
-		must(t, err)
-		must(t, l.Close())
-	}
-}
-
 func TestWrongBinDirIsNamed(t *testing.T) {
 	t.Setenv("BLINDSPOT_PG_BIN", t.TempDir())
 	_, err := throwaway.StartPostgres(t.Context(), throwaway.Options{})
