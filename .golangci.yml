@@ -46,8 +46,8 @@ linters:
             - {pkg: github.com/blindspot-pg/blindspot/sql, desc: the notifier knows only events}
         postgres-only:
           files:
-            - "${base-path}/detector/probe/**"
-            - "${base-path}/detector/cause/**"
+            - "${base-path}/detector/internal/probe/**"
+            - "${base-path}/detector/internal/{rules,cause}/**"
             - "${base-path}/sql/**"
             - "${base-path}/listener/**"
             - "!$test"
@@ -57,14 +57,14 @@ linters:
             - {pkg: github.com/blindspot-pg/blindspot/internal/stream, desc: this package talks only to PostgreSQL}
             - {pkg: github.com/blindspot-pg/blindspot/notifier, desc: this package talks only to PostgreSQL}
         incident:
-          files: ["${base-path}/detector/incident/**", "!$test"]
+          files: ["${base-path}/detector/internal/incident/**", "!$test"]
           list-mode: strict
           allow:
             - $gostd
             - github.com/blindspot-pg/blindspot/event
-            - github.com/blindspot-pg/blindspot/internal/plain
+            - github.com/blindspot-pg/blindspot/internal/humanize
         incident-is-pure:
-          files: ["${base-path}/detector/incident/**", "!$test"]
+          files: ["${base-path}/detector/internal/incident/**", "!$test"]
           deny:
             - {pkg: database, desc: the life cycle does no I/O}
             - {pkg: io, desc: the life cycle does no I/O}
@@ -77,23 +77,28 @@ linters:
           deny:
             - {pkg: github.com/jackc/pgx, desc: the configuration talks to no server}
             - {pkg: github.com/nats-io, desc: the configuration talks to no server}
-        # Test support imports "testing", so this also holds for *test packages not listed.
+        foundations:
+          files: ["${base-path}/internal/**", "!${base-path}/internal/testutil/**", "!$test"]
+          deny:
+            - {pkg: github.com/blindspot-pg/blindspot/detector, desc: internal holds only foundations}
+            - {pkg: github.com/blindspot-pg/blindspot/listener, desc: internal holds only foundations}
+            - {pkg: github.com/blindspot-pg/blindspot/notifier, desc: internal holds only foundations}
+            - {pkg: github.com/blindspot-pg/blindspot/sql, desc: internal holds only foundations}
         test-support:
-          files: ["!$test", "!${base-path}/**/*test/*.go", "!${base-path}/internal/throwaway/wait/*.go"]
+          files: ["!$test", "!${base-path}/**/*test/*.go", "!${base-path}/internal/testutil/**", "!${base-path}/test/**"]
           deny:
             - {pkg: testing, desc: for tests only}
             - {pkg: pgregory.net/rapid, desc: for tests only}
-            - {pkg: github.com/blindspot-pg/blindspot/internal/stream/streamtest, desc: for tests only}
-            - {pkg: github.com/blindspot-pg/blindspot/internal/throwaway/pgtest, desc: for tests only}
-            - {pkg: github.com/blindspot-pg/blindspot/internal/throwaway/wait, desc: for tests only}
-        stand-ins:
+            - {pkg: github.com/blindspot-pg/blindspot/internal/testutil, desc: for tests only}
+        sandbox:
           files:
             - "!$test"
             - "!${base-path}/**/*test/*.go"
-            - "!${base-path}/internal/{bench,demo,faults,slackfake,throwaway}/**"
+            - "!${base-path}/internal/{sandbox,testutil}/**"
+            - "!${base-path}/cmd/blindspot/internal/demo/**"
+            - "!${base-path}/test/**"
           deny:
-            - {pkg: github.com/blindspot-pg/blindspot/internal/slackfake, desc: "for the demo, the benchmark and tests only"}
-            - {pkg: github.com/blindspot-pg/blindspot/internal/throwaway, desc: "for the demo, the benchmark and tests only"}
+            - {pkg: github.com/blindspot-pg/blindspot/internal/sandbox, desc: "for the demo, the benchmark and tests only"}
     errcheck:
       exclude-functions:
         - (*github.com/jackc/pgx/v5.Conn).Close

@@ -5,8 +5,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/blindspot-pg/blindspot/detector/cause"
-	"github.com/blindspot-pg/blindspot/detector/probe"
+	"github.com/blindspot-pg/blindspot/detector/internal/cause"
+	"github.com/blindspot-pg/blindspot/detector/internal/probe"
 	"github.com/blindspot-pg/blindspot/event"
 	"github.com/blindspot-pg/blindspot/internal/config"
 )
@@ -74,7 +74,7 @@ func (e *examiner) finalState(ctx context.Context, seen sighting) event.State {
 func (e *examiner) wholePass(ctx context.Context, options CheckOptions) sighting {
 	cost := e.probe.Stopwatch()
 	defer func() { e.passCost = cost() }()
-	return sight(e.probe.Scan(ctx, func(pass *probe.Pass) bool {
+	return sight(e.probe.ScanAll(ctx, func(pass *probe.Scan) bool {
 		if options.Progress != nil {
 			options.Progress(e.queue.Name, pass.Progress())
 		}
@@ -89,6 +89,25 @@ func (e *examiner) mistake(seen sighting) error {
 	}
 	return e.queue.Errorf(seen.failure.Key, "%w", seen.failure)
 }
+
+// The parts of an audit.
+type (
+	// Report is the audit of one queue.
+	Report = cause.Report
+	// CommandReport is what one command of the claim meets.
+	CommandReport = cause.CommandReport
+	// Finding is one thing that locks the worker out, or could.
+	Finding = cause.Finding
+	// Severity ranks a finding.
+	Severity = cause.Severity
+)
+
+// The severities, worst first.
+const (
+	Critical = cause.Critical
+	Warning  = cause.Warning
+	Info     = cause.Info
+)
 
 // Audited is the audit of a queue, or why there is none.
 type Audited struct {

@@ -7,14 +7,14 @@ import (
 	"testing"
 
 	"github.com/blindspot-pg/blindspot/event"
-	"github.com/blindspot-pg/blindspot/internal/pipeline/pipelinetest"
+	"github.com/blindspot-pg/blindspot/internal/testutil/testbed"
 )
 
 const (
-	jobs  = pipelinetest.Jobs
-	queue = pipelinetest.Queue
-	hide  = pipelinetest.Hide
-	brisk = pipelinetest.Brisk
+	jobs  = testbed.Jobs
+	queue = testbed.Queue
+	hide  = testbed.Hide
+	brisk = testbed.Brisk
 )
 
 // with returns the usual queue with further keys.
@@ -22,7 +22,7 @@ func with(keys string) string { return strings.TrimSuffix(queue, "}") + ", " + k
 
 func TestAFilteredWatcherIsNeverHealthy(t *testing.T) {
 	t.Parallel()
-	bed := pipelinetest.New(t, jobs+hide+"alter role watcher nobypassrls; insert into jobs default values")
+	bed := testbed.New(t, jobs+hide+"alter role watcher nobypassrls; insert into jobs default values")
 	cfg := bed.Config(t, brisk, queue)
 	state := check(t, cfg).State
 	expect(t, &state, event.Unknown, event.WatcherFiltered)
@@ -39,7 +39,7 @@ func TestAFilteredWatcherIsNeverHealthy(t *testing.T) {
 
 func TestAWatcherFilteredInsideAFunctionIsNotTrusted(t *testing.T) {
 	t.Parallel()
-	bed := pipelinetest.New(t, jobs+`alter role watcher nobypassrls;
+	bed := testbed.New(t, jobs+`alter role watcher nobypassrls;
 		create table open_tenants as select 'a' as name; grant select on open_tenants to public;
 		alter table open_tenants enable row level security;
 		create function is_open(text) returns bool language plpgsql as $$ begin return $1 in (select name from open_tenants); end $$;
@@ -50,7 +50,7 @@ func TestAWatcherFilteredInsideAFunctionIsNotTrusted(t *testing.T) {
 
 func TestOnlyARealLoginCanAnswerAPolicyOnSessionUser(t *testing.T) {
 	t.Parallel()
-	bed := pipelinetest.New(t, jobs+`insert into jobs default values; alter table jobs enable row level security;
+	bed := testbed.New(t, jobs+`insert into jobs default values; alter table jobs enable row level security;
 		create function me() returns name language sql as 'select session_user';
 		create policy by_login on jobs using (me() = 'worker')`)
 	state := check(t, bed.Config(t, brisk, queue)).State
@@ -64,29 +64,13 @@ func TestOnlyARealLoginCanAnswerAPolicyOnSessionUser(t *testing.T) {
 
 func TestARoleWithoutLoginIsFineIfSomeLoginSwitchesToIt(t *testing.T) {
 	t.Parallel()
-	bed := pipelinetest.New(t, jobs+"alter role worker nologin; create role gateway login noinherit in role worker")
+	bed := testbed.New(t, jobs+"alter role worker nologin; create role gateway login noinherit in role worker")
 	expect(t, new(check(t, bed.Config(t, brisk, queue)).State), event.Idle, "")
-}
-
-func TestOneQueuesSettingsDoNotLeakIntoAnothers(t *testing.T) {
-	t.Parallel()
-	bed := pipelinetest.New(t, jobs+`insert into jobs default values; alter table jobs enable row level security;
-		create policy no_user on jobs using (current_setting('app.user', true) is null)`)
-	cfg := bed.Config(t, brisk, with("name: plain"), `{table: jobs, pending: "true", worker: {role: worker, settings: {app.user: u}}}`)
-	run := pipelinetest.Start(t, cfg)
-	run.AwaitState(t, event.Blind)
-	bed.Exec(t, "insert into jobs default values")
-	run.Await(t, "new counts", func(e event.Event) bool { return e.Queue == "jobs" && e.State != nil && *e.State.Pending == 2 })
-	for _, e := range run.Events() {
-		if e.Queue == "plain" && e.State != nil {
-			expect(t, e.State, event.Working, "")
-		}
-	}
 }
 
 func TestAJobIsHiddenOnlyIfNoTenantObtainsIt(t *testing.T) {
 	t.Parallel()
-	bed := pipelinetest.New(t, jobs+hide+`create table tenants (name text); grant select on tenants to watcher;
+	bed := testbed.New(t, jobs+hide+`create table tenants (name text); grant select on tenants to watcher;
 		insert into tenants values ('a'), ('b'), (null); insert into jobs (tenant) values ('a'), ('b'), ('b')`)
 	cfg := bed.Config(t, brisk, `{table: jobs, pending: "true", worker: {role: worker, settings: {app.tenant: {query: select name from tenants}}}}`)
 	expect(t, new(check(t, cfg).State), event.Working, "")
@@ -109,7 +93,7 @@ func TestAJobIsHiddenOnlyIfNoTenantObtainsIt(t *testing.T) {
 
 func TestTheCanaryRowCatchesAPolicyOnAnEmptyQueue(t *testing.T) {
 	t.Parallel()
-	bed := pipelinetest.New(t, jobs+hide+"insert into jobs (status) values ('canary')")
+	bed := testbed.New(t, jobs+hide+"insert into jobs (status) values ('canary')")
 	if state := check(t, bed.Config(t, brisk, queue)).State; state.State != event.Idle || state.Canary != event.Unproven {
 		t.Errorf("without it: %s", counts(&state))
 	}
@@ -130,7 +114,7 @@ func TestTheCanaryRowCatchesAPolicyOnAnEmptyQueue(t *testing.T) {
 
 func TestABacklogIsCoveredInStretches(t *testing.T) {
 	t.Parallel()
-	bed := pipelinetest.New(t, jobs+`
+	bed := testbed.New(t, jobs+`
 		insert into jobs (status) select case when n % 3 = 0 or n < 20000 then 'done' else 'pending' end from generate_series(1, 65000) n;
 		create view queue as select * from jobs; alter view queue owner to worker;
 		alter table jobs enable row level security;
@@ -159,7 +143,7 @@ func TestABacklogIsCoveredInStretches(t *testing.T) {
 
 func TestALookLeavesNoTrace(t *testing.T) {
 	t.Parallel()
-	bed := pipelinetest.New(t, jobs+`insert into jobs (tenant) values ('a'), ('b');
+	bed := testbed.New(t, jobs+`insert into jobs (tenant) values ('a'), ('b');
 		create view barred with (security_barrier) as select * from jobs where tenant <> '';
 		create view sorted as select * from jobs order by id;
 		grant all on barred, sorted to worker;
@@ -186,7 +170,7 @@ func TestALookLeavesNoTrace(t *testing.T) {
 func TestTheSuggestedIndexSatisfiesTheAdvice(t *testing.T) {
 	t.Parallel()
 	for _, pending := range []string{"status = 'pending'", "run_at <= now() and status = 'pending'"} {
-		bed := pipelinetest.New(t, jobs)
+		bed := testbed.New(t, jobs)
 		cfg := bed.Config(t, brisk, fmt.Sprintf("{table: jobs, pending: %q, worker: {role: worker}}", pending))
 		index := check(t, cfg).MissingIndex
 		if !strings.HasPrefix(index, "CREATE INDEX CONCURRENTLY") {
@@ -196,22 +180,6 @@ func TestTheSuggestedIndexSatisfiesTheAdvice(t *testing.T) {
 		if again := check(t, cfg).MissingIndex; again != "" {
 			t.Errorf("after %s: %s", index, again)
 		}
-	}
-}
-
-func TestHugeRulesStillFitInAnEvent(t *testing.T) {
-	t.Parallel()
-	bed, run := startInstalled(t, "insert into jobs default values", brisk, queue)
-	run.AwaitState(t, event.Working)
-	bed.Exec(t, `alter table jobs enable row level security;
-		do $$ begin for n in 1..70 loop
-			execute format('create policy p%s on jobs using (tenant = %L)', n, repeat('é', 20000));
-		end loop; end $$`)
-	if change := run.AwaitChange(t); len(change.Changes) != 50 || !strings.Contains(change.Summary, "70 other changes") {
-		t.Errorf("%d changes: %s", len(change.Changes), change.Summary)
-	}
-	if cause := run.AwaitState(t, event.Blind).Cause; len(cause.Policies) != 20 || !strings.Contains(cause.Summary, "and 67 others") {
-		t.Errorf("%d policies: %s", len(cause.Policies), cause.Summary)
 	}
 }
 
@@ -255,7 +223,7 @@ func TestWhatCannotBeProvedIsNotPassed(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			state := check(t, pipelinetest.New(t, jobs+c.setup).Config(t, brisk, c.queue)).State
+			state := check(t, testbed.New(t, jobs+c.setup).Config(t, brisk, c.queue)).State
 			if expect(t, &state, c.state, c.code); state.Canary == event.Passed {
 				t.Error(counts(&state))
 			}
@@ -265,7 +233,7 @@ func TestWhatCannotBeProvedIsNotPassed(t *testing.T) {
 
 func TestNoFixWidensTheOwnerOfAViewThatEndUsersRead(t *testing.T) {
 	t.Parallel()
-	bed := pipelinetest.New(t, jobs+hide+`insert into jobs default values; create role anon; create role lender; grant all on jobs to lender;
+	bed := testbed.New(t, jobs+hide+`insert into jobs default values; create role anon; create role lender; grant all on jobs to lender;
 		create view queue as select * from jobs; alter view queue owner to lender; grant all on queue to worker;
 		create view shop as select * from jobs; alter view shop owner to lender; grant select on shop to anon`)
 	state := check(t, bed.Config(t, brisk, with("reads: queue"))).State
@@ -279,7 +247,7 @@ func TestNoFixWidensTheOwnerOfAViewThatEndUsersRead(t *testing.T) {
 
 func TestAWatcherWithColumnGrantsCoversABacklog(t *testing.T) {
 	t.Parallel()
-	bed := pipelinetest.New(t, jobs+`revoke all on jobs from watcher; grant select (id, status) on jobs to watcher;
+	bed := testbed.New(t, jobs+`revoke all on jobs from watcher; grant select (id, status) on jobs to watcher;
 		alter table jobs enable row level security; create policy most on jobs using (id <> 7);
 		insert into jobs (tenant) select 'a' from generate_series(1, 10)`)
 	cfg := bed.Config(t, brisk, queue)

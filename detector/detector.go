@@ -5,16 +5,18 @@ package detector
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/blindspot-pg/blindspot/detector/journal"
-	"github.com/blindspot-pg/blindspot/detector/probe"
+	"github.com/blindspot-pg/blindspot/detector/internal/outbox"
+	"github.com/blindspot-pg/blindspot/detector/internal/probe"
 	"github.com/blindspot-pg/blindspot/event"
 	"github.com/blindspot-pg/blindspot/internal/config"
-	"github.com/blindspot-pg/blindspot/internal/pause"
+	"github.com/blindspot-pg/blindspot/internal/stream"
+	"github.com/blindspot-pg/blindspot/internal/timeutil"
 )
 
 // Beyond this many queues their heartbeats share one log line.
@@ -26,11 +28,13 @@ type Detector struct {
 	watches     []*watch
 	sites       []*site
 	log         *slog.Logger
+	cfg         *config.Config
+	outbox      *outbox.Outbox
 }
 
 // New returns a detector. It connects to nothing yet.
 func New(cfg *config.Config, log *slog.Logger) (*Detector, error) {
-	d := &Detector{log: log}
+	d := &Detector{log: log, cfg: cfg}
 	examiners, err := newExaminers(&d.connections, cfg)
 	if err != nil {
 		return nil, err
@@ -49,9 +53,28 @@ func New(cfg *config.Config, log *slog.Logger) (*Detector, error) {
 	return d, nil
 }
 
+// Open opens the outbox. Call it once, before Run.
+func (d *Detector) Open(conn *stream.Conn) (err error) {
+	d.outbox, err = outbox.Open(d.cfg, conn, d.log)
+	return err
+}
+
+// Backlog returns how many events are not yet stored, and what keeps them back.
+func (d *Detector) Backlog() (int, error) { return d.outbox.Backlog() }
+
 // Run watches until ctx ends. It fails only if a database that it reaches at the
 // start shows a queue's settings to be wrong.
-func (d *Detector) Run(ctx context.Context, j *journal.Journal) error {
+func (d *Detector) Run(ctx context.Context) error {
+	// The outbox outlives the monitors, to store what they handed over last.
+	flushing, stop := context.WithCancel(context.WithoutCancel(ctx))
+	flushed := make(chan error, 1)
+	go func() { flushed <- d.outbox.Run(flushing) }()
+	err := d.watch(ctx, d.outbox)
+	stop()
+	return errors.Join(err, <-flushed)
+}
+
+func (d *Detector) watch(ctx context.Context, j *outbox.Outbox) error {
 	defer d.connections.Close()
 	group, ctx := errgroup.WithContext(ctx)
 	for _, s := range d.sites {
@@ -61,7 +84,7 @@ func (d *Detector) Run(ctx context.Context, j *journal.Journal) error {
 		group.Go(func() error { return w.run(ctx, j) })
 	}
 	group.Go(func() error {
-		for pause.For(ctx, event.HeartbeatEvery) {
+		for timeutil.Sleep(ctx, event.HeartbeatEvery) {
 			d.beat(j)
 		}
 		return nil
@@ -82,7 +105,7 @@ func (d *Detector) Report() (leading []event.Heartbeat, standby []string) {
 	return leading, standby
 }
 
-func (d *Detector) beat(j *journal.Journal) {
+func (d *Detector) beat(j *outbox.Outbox) {
 	level := slog.LevelInfo
 	if len(d.watches) > maxHeartbeatLines {
 		level = slog.LevelDebug

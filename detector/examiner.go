@@ -6,11 +6,11 @@ import (
 	"slices"
 	"time"
 
-	"github.com/blindspot-pg/blindspot/detector/cause"
-	"github.com/blindspot-pg/blindspot/detector/probe"
+	"github.com/blindspot-pg/blindspot/detector/internal/cause"
+	"github.com/blindspot-pg/blindspot/detector/internal/probe"
 	"github.com/blindspot-pg/blindspot/event"
 	"github.com/blindspot-pg/blindspot/internal/config"
-	"github.com/blindspot-pg/blindspot/internal/pause"
+	"github.com/blindspot-pg/blindspot/internal/timeutil"
 )
 
 const (
@@ -61,7 +61,7 @@ func (s sighting) like(other sighting) bool {
 type examiner struct {
 	cfg   *config.Config
 	queue config.Queue
-	probe *probe.Probe
+	probe *probe.Prober
 
 	passCost time.Duration // of the last whole pass
 	// troubleUntil is the last time at which the queue may have been unhealthy.
@@ -90,10 +90,10 @@ func newExaminers(connections *probe.Connections, cfg *config.Config) ([]*examin
 // look is a whole pass where that is quick, and otherwise a sample.
 func (e *examiner) look(ctx context.Context) sighting {
 	if e.passCost > quickPass {
-		return sight(e.probe.Glimpse(ctx))
+		return sight(e.probe.Sample(ctx))
 	}
 	cost := e.probe.Stopwatch()
-	result, err := e.probe.Scan(ctx, func(pass *probe.Pass) bool { return cost() <= e.cfg.ProbeTimeout || pass.Result.Rules == nil })
+	result, err := e.probe.ScanAll(ctx, func(pass *probe.Scan) bool { return cost() <= e.cfg.ProbeTimeout || pass.Result.Rules == nil })
 	if took := cost(); err == nil && took > e.cfg.ProbeTimeout {
 		e.passCost = took // the queue has grown
 	}
@@ -110,8 +110,8 @@ func (e *examiner) confirm(ctx context.Context, first sighting) sighting {
 	began, faults := first.at, 0
 	if first.Fault != nil && !first.Complete && e.passCost <= min(quickPass, e.cfg.Settle+quickPass/10) {
 		// There may be time for whole counts while the fault settles.
-		settling := func(*probe.Pass) bool { return time.Since(first.at) < e.cfg.Settle }
-		if whole := sight(e.probe.Scan(ctx, settling)); whole.Complete && whole.like(first) {
+		settling := func(*probe.Scan) bool { return time.Since(first.at) < e.cfg.Settle }
+		if whole := sight(e.probe.ScanAll(ctx, settling)); whole.Complete && whole.like(first) {
 			whole.HiddenKeys, whole.at = first.HiddenKeys, first.at
 			first = whole
 		}
@@ -122,7 +122,7 @@ func (e *examiner) confirm(ctx context.Context, first sighting) sighting {
 		if busy {
 			wait = busyRetry
 		}
-		if !pause.For(ctx, wait) {
+		if !timeutil.Sleep(ctx, wait) {
 			return sight(probe.Result{}, ctx.Err())
 		}
 
@@ -157,7 +157,7 @@ func (e *examiner) lookAgain(ctx context.Context, first sighting) (second sighti
 	}
 	if second = e.look(ctx); !second.like(first) || !byRows || second.Status() == event.Blind && first.Status() == event.Blind {
 		if second.healthy() && !second.Complete && first.Fault != nil && first.Fault.OnCanaryRow {
-			second = sight(e.probe.Scan(ctx, nil)) // a sample does not try the canary row
+			second = sight(e.probe.ScanAll(ctx, nil)) // a sample does not try the canary row
 		}
 		return second, second.like(first)
 	}
@@ -178,7 +178,7 @@ func (e *examiner) lookUpAgain(ctx context.Context, first sighting) (sighting, b
 	obtainable := first.Pending - first.Hidden
 	if !first.Complete {
 		// Whether this is blind or partial depends on the jobs around them.
-		if others := sight(e.probe.Glimpse(ctx)); others.failure == nil {
+		if others := sight(e.probe.Sample(ctx)); others.failure == nil {
 			first.Hidden, obtainable = max(first.Hidden, others.Hidden), max(obtainable, others.Pending-others.Hidden)
 		}
 		first.Pending = first.Hidden + obtainable

@@ -4,7 +4,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/blindspot-pg/blindspot/detector/probe"
+	"github.com/blindspot-pg/blindspot/detector/internal/probe"
 	"github.com/blindspot-pg/blindspot/sql"
 )
 
@@ -59,7 +59,7 @@ func (b *inbox) inserted(notice sql.Notice) {
 		if len(notice.Columns) != len(m.columns) {
 			m.keys = nil
 		}
-		m.inserted, m.columns, b.gate = true, notice.Columns, notice.Gate
+		m.inserted, m.columns, b.gate = true, notice.Columns, notice.Throttle
 		for _, key := range notice.Keys[:min(len(notice.Keys), maxMailKeys-len(m.keys))] {
 			m.keys = append(m.keys, key)
 		}

@@ -36,3 +36,13 @@ func Installable(ctx context.Context, cfg *config.Config) ([]sql.Queue, error) {
 	}
 	return queues, err
 }
+
+// MissingIndexes returns, for each queue, the CREATE INDEX that its pending
+// condition lacks, or "". It calls done, from any goroutine, after each queue.
+func MissingIndexes(ctx context.Context, cfg *config.Config, done func()) ([]string, error) {
+	return forEachQueue(ctx, cfg, func(e *examiner) string {
+		defer done()
+		index, _ := e.probe.MissingIndex(ctx) // advice is not worth failing for
+		return index
+	})
+}

@@ -5,8 +5,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/blindspot-pg/blindspot/detector/cause"
-	"github.com/blindspot-pg/blindspot/detector/incident"
+	"github.com/blindspot-pg/blindspot/detector/internal/cause"
+	"github.com/blindspot-pg/blindspot/detector/internal/incident"
 )
 
 const (

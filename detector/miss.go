@@ -4,9 +4,9 @@ import (
 	"context"
 	"time"
 
-	"github.com/blindspot-pg/blindspot/detector/cause"
+	"github.com/blindspot-pg/blindspot/detector/internal/cause"
 	"github.com/blindspot-pg/blindspot/event"
-	"github.com/blindspot-pg/blindspot/internal/pause"
+	"github.com/blindspot-pg/blindspot/internal/timeutil"
 	"github.com/blindspot-pg/blindspot/sql"
 )
 
@@ -26,7 +26,7 @@ func (s *shift) hearMiss(ctx context.Context, miss sql.Notice, at time.Time) {
 	s.missHeardAt = time.Now()
 
 	seen := s.look(ctx)
-	if seen.healthy() && !s.tracker.SessionDiffers() && pause.For(ctx, s.cfg.Settle) {
+	if seen.healthy() && !s.tracker.SessionDiffers() && timeutil.Sleep(ctx, s.cfg.Settle) {
 		seen = s.look(ctx)
 	}
 	if !seen.healthy() {

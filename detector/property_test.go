@@ -12,7 +12,7 @@ import (
 
 	"github.com/blindspot-pg/blindspot/detector"
 	"github.com/blindspot-pg/blindspot/event"
-	"github.com/blindspot-pg/blindspot/internal/pipeline/pipelinetest"
+	"github.com/blindspot-pg/blindspot/internal/testutil/testbed"
 )
 
 func init() {
@@ -78,7 +78,7 @@ func drawWorld(t *rapid.T) world {
 }
 
 // claim really claims the jobs as the worker, and rolls that back.
-func (w world) claimed(t *testing.T, bed *pipelinetest.Bed) ([]string, error) {
+func (w world) claimed(t *testing.T, bed *testbed.Bed) ([]string, error) {
 	conn, err := pgx.Connect(t.Context(), bed.URL("worker"))
 	if err != nil {
 		t.Fatal(err)
@@ -104,7 +104,7 @@ func (w world) claimed(t *testing.T, bed *pipelinetest.Bed) ([]string, error) {
 
 func TestTheVerdictIsWhatTheWorkersClaimGets(outer *testing.T) {
 	outer.Parallel()
-	bed := pipelinetest.New(outer, "select")
+	bed := testbed.New(outer, "select")
 	admin := bed.Connect(outer, "postgres")
 	seen := map[event.Status]int{}
 	rapid.Check(outer, func(t *rapid.T) {

@@ -9,20 +9,20 @@ import (
 	"strings"
 	"time"
 
-	"github.com/blindspot-pg/blindspot/detector/cause"
-	"github.com/blindspot-pg/blindspot/detector/incident"
-	"github.com/blindspot-pg/blindspot/detector/journal"
-	"github.com/blindspot-pg/blindspot/detector/probe"
-	"github.com/blindspot-pg/blindspot/detector/rules"
+	"github.com/blindspot-pg/blindspot/detector/internal/cause"
+	"github.com/blindspot-pg/blindspot/detector/internal/incident"
+	"github.com/blindspot-pg/blindspot/detector/internal/outbox"
+	"github.com/blindspot-pg/blindspot/detector/internal/probe"
+	"github.com/blindspot-pg/blindspot/detector/internal/rules"
 	"github.com/blindspot-pg/blindspot/event"
-	"github.com/blindspot-pg/blindspot/internal/plain"
+	"github.com/blindspot-pg/blindspot/internal/humanize"
 )
 
 // record turns a queue's confirmed sightings into events, for one term of leadership.
 type record struct {
 	w        *watch
-	journal  *journal.Journal
-	term     *journal.Term
+	journal  *outbox.Outbox
+	term     *outbox.Term
 	tracker  *incident.Tracker
 	progress *incident.Progress
 
@@ -36,10 +36,10 @@ type record struct {
 	warnedCanaryRow bool
 }
 
-func openRecord(w *watch, j *journal.Journal, term *journal.Term) *record {
+func openRecord(w *watch, j *outbox.Outbox, term *outbox.Term) *record {
 	r := &record{w: w, journal: j, term: term, settings: w.settingsDigest()}
 	var readable bool
-	if r.memo, readable = readMemo(term.Memo); !readable {
+	if r.memo, readable = readMemo(term.Checkpoint); !readable {
 		w.log.Warn("cannot read the notes on this queue's rules, which a later release wrote; starting them afresh")
 	}
 	var last *event.State
@@ -144,7 +144,7 @@ func (r *record) noteRules(seen sighting) []event.Event {
 		Summary: changes[0].Summary + ".", RLSStarted: facts.Bound && !before.Bound, Canary: seen.Canary(),
 	}
 	if len(changes) > 1 {
-		change.Summary = fmt.Sprintf("%s, with %s.", changes[0].Summary, plain.Count(int64(len(changes)-1), "other change"))
+		change.Summary = fmt.Sprintf("%s, with %s.", changes[0].Summary, humanize.Count(int64(len(changes)-1), "other change"))
 	}
 	for _, c := range changes[:min(len(changes), cause.MaxChanges)] {
 		change.Changes = append(change.Changes, c.Difference)
@@ -181,7 +181,7 @@ func (r *record) formerlyHiddenPass(ctx context.Context) bool {
 	if blame == nil || r.tracker.Recovering() || len(r.hidden) == 0 || len(blame.Cause.Tables)+len(blame.Cause.Functions) == 0 {
 		return false
 	}
-	result, err := r.w.probe.Revisit(ctx, r.hidden)
+	result, err := r.w.probe.Recheck(ctx, r.hidden)
 	if err == nil && result.Pending == 0 {
 		r.hidden = nil
 	}
@@ -209,7 +209,7 @@ func (r *record) publish(state event.State, events []event.Event) {
 	}
 	if memo != nil || len(events) > 0 {
 		switch err := r.term.Append(memo, events...); {
-		case errors.Is(err, journal.ErrTermOver):
+		case errors.Is(err, outbox.ErrTermOver):
 			return
 		case err != nil:
 			r.w.log.Error("cannot record an event", "error", err)

@@ -3,8 +3,8 @@ package detector
 import (
 	"time"
 
-	"github.com/blindspot-pg/blindspot/detector/probe"
-	"github.com/blindspot-pg/blindspot/internal/beat"
+	"github.com/blindspot-pg/blindspot/detector/internal/probe"
+	"github.com/blindspot-pg/blindspot/internal/timeutil"
 	"github.com/blindspot-pg/blindspot/sql"
 )
 
@@ -22,7 +22,7 @@ const (
 	noticeRestFactor         = 50
 	minMailWait, maxMailWait = 20 * time.Millisecond, 100 * time.Millisecond
 	// firstFollowUp is just after the gate has opened again.
-	firstFollowUp = sql.Gate + 10*time.Millisecond
+	firstFollowUp = sql.Throttle + 10*time.Millisecond
 )
 
 // schedule says when a queue is next looked at.
@@ -71,7 +71,7 @@ func (s *schedule) stepAt(underWay bool) time.Time {
 func (s *schedule) planSweep(now time.Time, interval time.Duration, deadlines ...time.Time) {
 	s.sweepAt = now.Add(interval)
 	if interval <= urgentInterval {
-		s.sweepAt = now.Add(beat.Until(now, interval))
+		s.sweepAt = now.Add(timeutil.UntilTick(now, interval))
 	}
 	for _, deadline := range deadlines {
 		if deadline.After(now) {
@@ -85,7 +85,7 @@ func (s *schedule) answered(now time.Time, cost time.Duration, covered bool) {
 	s.mailAt = now.Add(min(max(noticeRestFactor*cost, minMailWait), maxMailWait))
 	if covered && !s.followUpAt.IsZero() {
 		// The next notice's look will do as well, if one comes.
-		s.followUpAt = later(s.followUpAt, s.mailAt.Add(firstFollowUp-sql.Gate))
+		s.followUpAt = later(s.followUpAt, s.mailAt.Add(firstFollowUp-sql.Throttle))
 	}
 }
 

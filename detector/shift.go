@@ -5,10 +5,10 @@ import (
 	"slices"
 	"time"
 
-	"github.com/blindspot-pg/blindspot/detector/journal"
-	"github.com/blindspot-pg/blindspot/detector/probe"
+	"github.com/blindspot-pg/blindspot/detector/internal/outbox"
+	"github.com/blindspot-pg/blindspot/detector/internal/probe"
 	"github.com/blindspot-pg/blindspot/event"
-	"github.com/blindspot-pg/blindspot/internal/pause"
+	"github.com/blindspot-pg/blindspot/internal/timeutil"
 )
 
 // countsWait is the longest that an alert waits for the rest of a pass that has found a fault.
@@ -20,7 +20,7 @@ type shift struct {
 	*record
 	schedule
 
-	pass        *probe.Pass // under way
+	pass        *probe.Scan // under way
 	passBy      event.Finder
 	passWork    time.Duration
 	passRaised  bool // its fault has been reported ahead of its end
@@ -30,7 +30,7 @@ type shift struct {
 	missHeardAt time.Time
 }
 
-func newShift(w *watch, j *journal.Journal, term *journal.Term) *shift {
+func newShift(w *watch, j *outbox.Outbox, term *outbox.Term) *shift {
 	return &shift{watch: w, record: openRecord(w, j, term), schedule: schedule{hurry: true}}
 }
 
@@ -53,7 +53,7 @@ func (s *shift) run(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case <-s.inbox.arrived:
-			if pause.For(ctx, time.Until(s.mailAt)) {
+			if timeutil.Sleep(ctx, time.Until(s.mailAt)) {
 				s.open(ctx, s.inbox.take())
 			}
 		case <-timer.C:
@@ -114,7 +114,7 @@ func (s *shift) followUp(ctx context.Context) {
 	case s.cheap():
 		s.step(ctx, event.ByNotice)
 	default:
-		if seen := sight(s.probe.LookAtNewest(ctx, s.followFrom)); seen.Fault != nil {
+		if seen := sight(s.probe.Newest(ctx, s.followFrom)); seen.Fault != nil {
 			s.conclude(ctx, seen, event.ByNotice)
 		}
 		s.sweepAt = earlier(s.sweepAt, start.Add(urgentInterval))
@@ -128,13 +128,13 @@ func (s *shift) step(ctx context.Context, foundBy event.Finder) {
 	if s.pass == nil {
 		// After a notice the queue is known not to be quiet.
 		if foundBy == event.BySweep {
-			if result, same := s.probe.Glance(ctx); same {
+			if result, same := s.probe.StillEmpty(ctx); same {
 				s.charge(time.Now(), stopwatch())
 				s.conclude(ctx, sight(result, nil), foundBy)
 				return
 			}
 		}
-		s.pass, s.passBy, s.passWork, s.passRaised = s.probe.NewPass(), foundBy, 0, false
+		s.pass, s.passBy, s.passWork, s.passRaised = s.probe.NewScan(), foundBy, 0, false
 	}
 	pass := s.pass
 	err := pass.Step(ctx)

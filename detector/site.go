@@ -8,10 +8,9 @@ import (
 	"time"
 
 	"github.com/blindspot-pg/blindspot/event"
-	"github.com/blindspot-pg/blindspot/internal/beat"
 	"github.com/blindspot-pg/blindspot/internal/config"
-	"github.com/blindspot-pg/blindspot/internal/pause"
 	"github.com/blindspot-pg/blindspot/internal/pg"
+	"github.com/blindspot-pg/blindspot/internal/timeutil"
 	"github.com/blindspot-pg/blindspot/listener"
 	"github.com/blindspot-pg/blindspot/sql"
 )
@@ -72,7 +71,7 @@ func (s *site) run(ctx context.Context) {
 	if s.cfg.Interval > time.Second {
 		every = time.Second
 	}
-	for s.inspect(ctx); pause.For(ctx, beat.Until(time.Now(), every)); {
+	for s.inspect(ctx); timeutil.Sleep(ctx, timeutil.UntilTick(time.Now(), every)); {
 		s.inspect(ctx)
 	}
 }
@@ -112,7 +111,7 @@ func (s *site) inspect(ctx context.Context) {
 
 	lacking := map[string][]string{}
 	for _, w := range s.watches {
-		w.inbox.gateAt(status.Queues[w.queue.Name].Gate)
+		w.inbox.gateAt(status.Queues[w.queue.Name].Throttle)
 		lacks := status.Lacks(w.queue)
 		if before == nil && lacks != "" || before != nil && lacks != before.Lacks(w.queue) {
 			lacking[lacks] = append(lacking[lacks], w.queue.Name)

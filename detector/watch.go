@@ -9,8 +9,8 @@ import (
 	"slices"
 	"sync/atomic"
 
-	"github.com/blindspot-pg/blindspot/detector/journal"
-	"github.com/blindspot-pg/blindspot/detector/probe"
+	"github.com/blindspot-pg/blindspot/detector/internal/outbox"
+	"github.com/blindspot-pg/blindspot/detector/internal/probe"
 	"github.com/blindspot-pg/blindspot/event"
 	"github.com/blindspot-pg/blindspot/sql"
 )
@@ -26,12 +26,12 @@ type watch struct {
 	latest atomic.Pointer[event.Heartbeat] // nil while standing by
 }
 
-func (w *watch) run(ctx context.Context, j *journal.Journal) error {
+func (w *watch) run(ctx context.Context, j *outbox.Outbox) error {
 	seen := sight(probe.Result{}, w.probe.Verify(ctx))
 	if mistake := w.mistake(seen); mistake != nil {
 		// If these settings once worked, the database has changed under them. That
 		// makes this queue unknown, and is no reason to leave the others unwatched.
-		remembered, _ := readMemo(j.Remembered(w.queue.Name))
+		remembered, _ := readMemo(j.Checkpoint(w.queue.Name))
 		onlyLoginRefused := seen.failure.Cause.Code == event.Unreachable && len(w.site.watches) == len(w.cfg.Queues)
 		if onlyLoginRefused || remembered.Worked != w.settingsDigest() {
 			return mistake

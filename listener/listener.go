@@ -11,9 +11,8 @@ import (
 
 	"github.com/cenkalti/backoff/v5"
 
-	"github.com/blindspot-pg/blindspot/internal/beat"
-	"github.com/blindspot-pg/blindspot/internal/pause"
 	"github.com/blindspot-pg/blindspot/internal/pg"
+	"github.com/blindspot-pg/blindspot/internal/timeutil"
 	"github.com/blindspot-pg/blindspot/sql"
 )
 
@@ -79,7 +78,7 @@ func (l *Listener) Run(ctx context.Context) {
 		if errors.Is(err, errDeafPooler) {
 			wait = retryDeafPooler
 		}
-		if !pause.For(ctx, wait) {
+		if !timeutil.Sleep(ctx, wait) {
 			return
 		}
 	}
@@ -121,7 +120,7 @@ func (l *Listener) listen(ctx context.Context) error {
 			if err := l.prove(ctx, conn); err != nil {
 				return err
 			}
-			wait = beat.Until(time.Now(), l.CheckEvery)
+			wait = timeutil.UntilTick(time.Now(), l.CheckEvery)
 		}
 		if err := drain(ctx, conn, wait, func() bool { return false }); err != nil {
 			return err

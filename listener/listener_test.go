@@ -11,12 +11,12 @@ import (
 	"time"
 
 	"github.com/blindspot-pg/blindspot/internal/config"
-	"github.com/blindspot-pg/blindspot/internal/logtest"
 	"github.com/blindspot-pg/blindspot/internal/pg"
-	"github.com/blindspot-pg/blindspot/internal/pipeline/pipelinetest"
-	"github.com/blindspot-pg/blindspot/internal/throwaway"
-	"github.com/blindspot-pg/blindspot/internal/throwaway/pgtest"
-	"github.com/blindspot-pg/blindspot/internal/throwaway/wait"
+	"github.com/blindspot-pg/blindspot/internal/sandbox/pgserver"
+	"github.com/blindspot-pg/blindspot/internal/testutil/logtest"
+	"github.com/blindspot-pg/blindspot/internal/testutil/pgtest"
+	"github.com/blindspot-pg/blindspot/internal/testutil/testbed"
+	"github.com/blindspot-pg/blindspot/internal/testutil/wait"
 	"github.com/blindspot-pg/blindspot/listener"
 	"github.com/blindspot-pg/blindspot/sql"
 )
@@ -51,7 +51,7 @@ func start(t *testing.T, listenURL, senderURL string) *ear {
 }
 
 // expectRecovery waits for a new proof after trouble, and for a real notice after that.
-func (e *ear) expectRecovery(t *testing.T, bed *pipelinetest.Bed, trouble func()) {
+func (e *ear) expectRecovery(t *testing.T, bed *testbed.Bed, trouble func()) {
 	t.Helper()
 	proofs := e.proofs.Load()
 	trouble()
@@ -65,8 +65,8 @@ func (e *ear) expectRecovery(t *testing.T, bed *pipelinetest.Bed, trouble func()
 
 func TestItHearsAgainAfterAnyTrouble(t *testing.T) {
 	t.Parallel()
-	bed := pipelinetest.New(t, pipelinetest.Jobs)
-	cfg := bed.Config(t, "", pipelinetest.Queue)
+	bed := testbed.New(t, testbed.Jobs)
+	cfg := bed.Config(t, "", testbed.Queue)
 	e := start(t, bed.URL("watcher"), bed.URL("watcher"))
 
 	e.expectRecovery(t, bed, func() { bed.Install(t, cfg) })
@@ -75,7 +75,7 @@ func TestItHearsAgainAfterAnyTrouble(t *testing.T) {
 	})
 	e.expectRecovery(t, bed, func() { bed.Exec(t, "refresh materialized view blindspot.channel") })
 	e.expectRecovery(t, bed, func() {
-		if err := bed.Server.Stop(throwaway.Crash); err != nil {
+		if err := bed.Server.Stop(pgserver.Crash); err != nil {
 			t.Fatal(err)
 		}
 		wait.For(t, "silence", func() bool { return !e.hearing.Load() })
@@ -87,8 +87,8 @@ func TestItHearsAgainAfterAnyTrouble(t *testing.T) {
 
 func TestItNoticesALinkThatHasGoneSilent(t *testing.T) {
 	t.Parallel()
-	bed := pipelinetest.New(t, pipelinetest.Jobs)
-	bed.Install(t, bed.Config(t, "", pipelinetest.Queue))
+	bed := testbed.New(t, testbed.Jobs)
+	bed.Install(t, bed.Config(t, "", testbed.Queue))
 	e := start(t, bed.URL("watcher")+"&application_name=ear", bed.URL("watcher"))
 	wait.For(t, "a proof", e.hearing.Load)
 
@@ -107,10 +107,10 @@ func TestItNoticesALinkThatHasGoneSilent(t *testing.T) {
 
 func TestListeningIsNotHearing(t *testing.T) {
 	t.Parallel()
-	var beds [2]*pipelinetest.Bed
+	var beds [2]*testbed.Bed
 	for i := range beds {
-		beds[i] = pipelinetest.New(t, pipelinetest.Jobs)
-		beds[i].Install(t, beds[i].Config(t, "", pipelinetest.Queue))
+		beds[i] = testbed.New(t, testbed.Jobs)
+		beds[i].Install(t, beds[i].Config(t, "", testbed.Queue))
 	}
 	e := start(t, beds[0].URL("watcher"), beds[1].URL("watcher"))
 	wait.For(t, "a warning", func() bool { return strings.Contains(e.log.String(), "a test notice did not arrive") })

@@ -7,13 +7,13 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/blindspot-pg/blindspot/internal/pause"
+	"github.com/blindspot-pg/blindspot/internal/timeutil"
 	"github.com/blindspot-pg/blindspot/notifier/internal/ledger"
 )
 
 // keepTime does what falls due by the clock, until the term ends.
 func (t *term) keepTime(ctx context.Context) {
-	for pause.For(ctx, t.timing.tick) {
+	for timeutil.Sleep(ctx, t.timing.tick) {
 		now := time.Now()
 		connected := t.confirm(ctx) == nil && t.readSilences(ctx) == nil
 		reconnects := t.conn.NATS.Stats().Reconnects

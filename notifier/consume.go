@@ -11,7 +11,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/blindspot-pg/blindspot/event"
-	"github.com/blindspot-pg/blindspot/internal/pause"
+	"github.com/blindspot-pg/blindspot/internal/timeutil"
 	"github.com/blindspot-pg/blindspot/notifier/internal/ledger"
 )
 
@@ -29,11 +29,11 @@ func (t *term) consume(ctx context.Context) {
 		err := t.follow(ctx)
 		if ctx.Err() == nil && !errors.Is(err, errSkipped) {
 			t.reportStore(aboutEvents, fmt.Errorf("read events: %w", err))
-			pause.For(ctx, t.timing.poll)
+			timeutil.Sleep(ctx, t.timing.poll)
 		}
 		// A deposed leader must not take the consumer back.
 		for ctx.Err() == nil && t.confirm(ctx) != nil {
-			pause.For(ctx, t.timing.poll)
+			timeutil.Sleep(ctx, t.timing.poll)
 		}
 		if ctx.Err() != nil {
 			return

@@ -14,8 +14,8 @@ import (
 
 	"github.com/blindspot-pg/blindspot/event"
 	"github.com/blindspot-pg/blindspot/internal/config"
-	"github.com/blindspot-pg/blindspot/internal/pause"
 	"github.com/blindspot-pg/blindspot/internal/stream"
+	"github.com/blindspot-pg/blindspot/internal/timeutil"
 	"github.com/blindspot-pg/blindspot/notifier/internal/ledger"
 )
 
@@ -64,7 +64,7 @@ func (d Drill) run(ctx context.Context, standIn *Notifier) (result DrillResult, 
 	await := func(end bool) (told bool) {
 		deadline := time.Now().Add(d.Patience)
 		// The last look begins after the deadline, so that a slow one never stands for all.
-		for late := false; !late && pause.For(ctx, saveDelay); {
+		for late := false; !late && timeutil.Sleep(ctx, saveDelay); {
 			late = time.Now().After(deadline)
 			if holder, _, err := readLeader(ctx, bucket); err == nil {
 				if health, err := holder.ask(ctx, conn, "", standIn.timing.answer); err == nil {

@@ -10,8 +10,8 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/blindspot-pg/blindspot/internal/pause"
 	"github.com/blindspot-pg/blindspot/internal/stream"
+	"github.com/blindspot-pg/blindspot/internal/timeutil"
 	"github.com/blindspot-pg/blindspot/notifier/internal/ledger"
 	"github.com/blindspot-pg/blindspot/notifier/internal/slackapi"
 )
@@ -147,7 +147,7 @@ func (n *Notifier) standBy(ctx context.Context, bucket jetstream.KeyValue) (uint
 		}
 		watched = revision
 		n.report(aboutLead, "")
-		if err == nil && !pause.For(ctx, n.timing.poll) {
+		if err == nil && !timeutil.Sleep(ctx, n.timing.poll) {
 			return 0, ctx.Err()
 		}
 	}

@@ -8,8 +8,8 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/blindspot-pg/blindspot/internal/slackfake"
-	"github.com/blindspot-pg/blindspot/internal/stream/streamtest"
+	"github.com/blindspot-pg/blindspot/internal/sandbox/slackfake"
+	"github.com/blindspot-pg/blindspot/internal/testutil/streamtest"
 	"github.com/blindspot-pg/blindspot/notifier/internal/ledger"
 )
 

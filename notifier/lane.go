@@ -8,7 +8,7 @@ import (
 
 	"github.com/cenkalti/backoff/v5"
 
-	"github.com/blindspot-pg/blindspot/internal/pause"
+	"github.com/blindspot-pg/blindspot/internal/timeutil"
 	"github.com/blindspot-pg/blindspot/notifier/internal/ledger"
 	"github.com/blindspot-pg/blindspot/notifier/internal/slackapi"
 )
@@ -105,10 +105,10 @@ func (l *lane) awaitTurn(ctx context.Context) bool {
 	if l.id.Edits {
 		method, workspace = slackapi.Editing, l.edits
 	}
-	if !pause.For(ctx, time.Until(l.notBefore)) || workspace.Wait(ctx) != nil {
+	if !timeutil.Sleep(ctx, time.Until(l.notBefore)) || workspace.Wait(ctx) != nil {
 		return false
 	}
-	for wait := l.slack.Held(method); wait > 0 && pause.For(ctx, wait); {
+	for wait := l.slack.Held(method); wait > 0 && timeutil.Sleep(ctx, wait); {
 		wait = l.slack.Held(method)
 	}
 	return ctx.Err() == nil

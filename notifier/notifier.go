@@ -18,8 +18,8 @@ import (
 
 	"github.com/blindspot-pg/blindspot/event"
 	"github.com/blindspot-pg/blindspot/internal/config"
-	"github.com/blindspot-pg/blindspot/internal/pause"
 	"github.com/blindspot-pg/blindspot/internal/stream"
+	"github.com/blindspot-pg/blindspot/internal/timeutil"
 	"github.com/blindspot-pg/blindspot/notifier/internal/slackapi"
 )
 
@@ -98,7 +98,7 @@ func (n *Notifier) Run(ctx context.Context) error {
 		default:
 			n.reportStore(aboutLead, err)
 		}
-		if !pause.For(ctx, n.timing.poll) {
+		if !timeutil.Sleep(ctx, n.timing.poll) {
 			return nil
 		}
 	}
@@ -128,7 +128,7 @@ func (n *Notifier) checkToken(ctx context.Context, slack *slackapi.Client) {
 		if slackapi.KindOf(err) == slackapi.TokenRefused {
 			n.report(aboutToken, n.explain("", err))
 		}
-		if !pause.For(ctx, maxRetry*n.timing.pace) {
+		if !timeutil.Sleep(ctx, maxRetry*n.timing.pace) {
 			return
 		}
 	}

@@ -9,9 +9,9 @@ import (
 
 	"github.com/blindspot-pg/blindspot/event"
 	"github.com/blindspot-pg/blindspot/internal/config"
-	"github.com/blindspot-pg/blindspot/internal/slackfake"
-	"github.com/blindspot-pg/blindspot/internal/stream/streamtest"
-	"github.com/blindspot-pg/blindspot/internal/throwaway/wait"
+	"github.com/blindspot-pg/blindspot/internal/sandbox/slackfake"
+	"github.com/blindspot-pg/blindspot/internal/testutil/streamtest"
+	"github.com/blindspot-pg/blindspot/internal/testutil/wait"
 )
 
 func TestIncidentIsOneMessageWithAThread(t *testing.T) {

@@ -11,7 +11,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/time/rate"
 
-	"github.com/blindspot-pg/blindspot/internal/pause"
+	"github.com/blindspot-pg/blindspot/internal/timeutil"
 	"github.com/blindspot-pg/blindspot/notifier/internal/ledger"
 	"github.com/blindspot-pg/blindspot/notifier/internal/slackapi"
 )
@@ -152,7 +152,7 @@ func (t *term) keepSaved(ctx context.Context) {
 			return
 		case <-t.saveSoon:
 		}
-		if !pause.For(ctx, saveDelay) {
+		if !timeutil.Sleep(ctx, saveDelay) {
 			return
 		}
 		err := t.save(ctx, false)
@@ -160,7 +160,7 @@ func (t *term) keepSaved(ctx context.Context) {
 			return
 		}
 		t.reportStore(aboutSaving, err)
-		if err != nil && pause.For(ctx, t.timing.poll) {
+		if err != nil && timeutil.Sleep(ctx, t.timing.poll) {
 			t.wantSave()
 		}
 	}

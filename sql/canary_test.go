@@ -10,7 +10,7 @@ import (
 
 	"github.com/blindspot-pg/blindspot"
 	"github.com/blindspot-pg/blindspot/internal/pg"
-	"github.com/blindspot-pg/blindspot/internal/pipeline/pipelinetest"
+	"github.com/blindspot-pg/blindspot/internal/testutil/testbed"
 	"github.com/blindspot-pg/blindspot/sql"
 )
 
@@ -74,7 +74,7 @@ func TestPollHasThreeOutcomes(t *testing.T) {
 		rows, _ := conn.Query(t.Context(), "select id from jobs for update skip locked")
 		return pgx.CollectRows(rows, pgx.RowTo[int])
 	}
-	for _, step := range []struct{ change, want string }{{"select", "idle"}, {"insert into jobs default values", "found"}, {pipelinetest.Hide, "blind"}} {
+	for _, step := range []struct{ change, want string }{{"select", "idle"}, {"insert into jobs default values", "found"}, {testbed.Hide, "blind"}} {
 		bed.Exec(t, step.change)
 		found, outcome, err := blindspot.Poll(t.Context(), "jobs", conn.QueryRow, poll)
 		_, byDatabaseSQL, _ := blindspot.Poll(t.Context(), "jobs", db.QueryRowContext, poll)
@@ -145,7 +145,7 @@ func TestOtherRolesGainNothing(t *testing.T) {
 
 func TestASchemaThatAnotherRoleMadeIsRefused(t *testing.T) {
 	t.Parallel()
-	bed := pipelinetest.New(t, jobs+"create schema blindspot authorization worker")
+	bed := testbed.New(t, jobs+"create schema blindspot authorization worker")
 	script := sql.InstallScript([]sql.Queue{
 		{Config: bed.Config(t, "", queue).Queues[0], Table: "public.jobs", Bare: "jobs", Worker: "worker", Watcher: "watcher"},
 	})

@@ -23,10 +23,10 @@ type Notice struct {
 	Kind NoticeKind `json:"kind"`
 
 	// Of an Insert. Keys holds some of the jobs, or none, as text in the order of Columns.
-	Table   string     `json:"table"`
-	Columns []string   `json:"columns"`
-	Keys    [][]string `json:"keys"`
-	Gate    int64      `json:"gate"` // the gate's value that this notice set
+	Table    string     `json:"table"`
+	Columns  []string   `json:"columns"`
+	Keys     [][]string `json:"keys"`
+	Throttle int64      `json:"gate"` // the gate's value that this notice set
 
 	// Of a Miss.
 	Queue       string `json:"queue"`

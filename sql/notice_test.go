@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/blindspot-pg/blindspot/internal/pipeline/pipelinetest"
+	"github.com/blindspot-pg/blindspot/internal/testutil/testbed"
 	"github.com/blindspot-pg/blindspot/sql"
 )
 
@@ -15,7 +15,7 @@ import (
 const openGates = `select setval(oid, 1) from pg_class where relkind = 'S' and relnamespace = 'blindspot'::regnamespace`
 
 // listen returns a function that waits for the next notice.
-func listen(t *testing.T, bed *pipelinetest.Bed) func() sql.Notice {
+func listen(t *testing.T, bed *testbed.Bed) func() sql.Notice {
 	conn := bed.Connect(t, "watcher")
 	exec(t, conn, sql.Listen.SQL)
 	return func() sql.Notice {
@@ -68,10 +68,10 @@ func TestTheGateHoldsBackAllButOneNoticeIn50ms(t *testing.T) {
 	exec(t, admin, "select blindspot.send_test('end')")
 	var last int64
 	for notice := next(); notice.Kind != sql.Test; notice = next() {
-		if notice.Gate-last < sql.Gate.Milliseconds() {
-			t.Fatalf("notices %d ms apart", notice.Gate-last)
+		if notice.Throttle-last < sql.Throttle.Milliseconds() {
+			t.Fatalf("notices %d ms apart", notice.Throttle-last)
 		}
-		last = notice.Gate
+		last = notice.Throttle
 	}
 	if last == 0 {
 		t.Error("no notice")

@@ -22,8 +22,8 @@ import (
 // Version is the version of the installed objects, which blindspot.version() returns.
 const Version = 1
 
-// Gate is the least time between two notices from one table.
-const Gate = 50 * time.Millisecond
+// Throttle is the least time between two notices from one table.
+const Throttle = 50 * time.Millisecond
 
 // maxNoticeKeys is the most jobs that a notice names.
 const maxNoticeKeys = 20
@@ -183,7 +183,7 @@ type trigger struct {
 	Columns     []string
 }
 
-func (trigger) GateMillis() int64     { return Gate.Milliseconds() }
+func (trigger) GateMillis() int64     { return Throttle.Milliseconds() }
 func (trigger) MaxKeys() int          { return maxNoticeKeys }
 func (t trigger) ColumnNames() string { return textArray(t.Columns) }
 

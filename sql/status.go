@@ -55,9 +55,9 @@ type Status struct {
 
 // QueueStatus is what is installed for one queue.
 type QueueStatus struct {
-	Digest  string `json:"digest"`
-	Trigger string `json:"trigger"` // "enabled", "disabled" or "missing"
-	Gate    int64  `json:"gate"`
+	Digest   string `json:"digest"`
+	Trigger  string `json:"trigger"` // "enabled", "disabled" or "missing"
+	Throttle int64  `json:"gate"`
 }
 
 // ReadStatus asks what is installed.

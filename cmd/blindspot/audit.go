@@ -3,8 +3,8 @@ package main
 import (
 	"github.com/spf13/cobra"
 
+	"github.com/blindspot-pg/blindspot/cmd/blindspot/internal/report"
 	"github.com/blindspot-pg/blindspot/detector"
-	"github.com/blindspot-pg/blindspot/internal/report"
 )
 
 func newAuditCommand(g *globals) *cobra.Command {

@@ -15,10 +15,11 @@ import (
 	"github.com/jackc/pgx/v5"
 	"go.yaml.in/yaml/v3"
 
+	"github.com/blindspot-pg/blindspot/cmd/blindspot/internal/pipeline/pipelinetest"
 	"github.com/blindspot-pg/blindspot/event"
 	"github.com/blindspot-pg/blindspot/internal/config"
 	"github.com/blindspot-pg/blindspot/internal/pg"
-	"github.com/blindspot-pg/blindspot/internal/pipeline/pipelinetest"
+	"github.com/blindspot-pg/blindspot/internal/testutil/testbed"
 )
 
 // incidentCase is a file of testdata/cases.
@@ -36,9 +37,9 @@ type incidentCase struct {
 		Untested        []event.Command
 	}
 
-	*pipelinetest.Bed `yaml:"-"`
-	role              string
-	settings          map[string]any
+	*testbed.Bed `yaml:"-"`
+	role         string
+	settings     map[string]any
 }
 
 func TestCases(t *testing.T) {
@@ -73,7 +74,7 @@ func readCase(t *testing.T, file string) *incidentCase {
 	worker := c.Queue["worker"].(map[string]any)
 	c.role = worker["role"].(string)
 	c.settings, _ = worker["settings"].(map[string]any)
-	c.Bed = pipelinetest.New(t, "select")
+	c.Bed = testbed.New(t, "select")
 	return c
 }
 
@@ -109,7 +110,7 @@ func (c *incidentCase) reset(t *testing.T, byURL bool) *config.Config {
 	queue["name"], queue["worker"] = "q", worker
 	line, _ := json.Marshal(queue)
 	c.Dir = t.TempDir()
-	return c.Config(t, pipelinetest.Brisk, string(line))
+	return c.Config(t, testbed.Brisk, string(line))
 }
 
 // play takes the case through run, check and the worker's canary, and returns run's fixes.

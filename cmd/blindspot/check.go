@@ -5,10 +5,10 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/blindspot-pg/blindspot/cmd/blindspot/internal/report"
 	"github.com/blindspot-pg/blindspot/detector"
 	"github.com/blindspot-pg/blindspot/event"
-	"github.com/blindspot-pg/blindspot/internal/plain"
-	"github.com/blindspot-pg/blindspot/internal/report"
+	"github.com/blindspot-pg/blindspot/internal/humanize"
 )
 
 // maxKeys is how many hidden jobs --keys lists for a queue.
@@ -57,7 +57,7 @@ Exit status: 0 all is well; 1 a queue is blind or partial; 2 could not tell.`,
 			result.addMistake(checked.Mistake)
 			if checked.MissingIndex != "" {
 				cmd.PrintErrf("note: no index serves the pending condition of %s, so each look reads the whole table. To add one:\n    %s\n",
-					checked.State.Queue, plain.Lines(checked.MissingIndex))
+					checked.State.Queue, humanize.Lines(checked.MissingIndex))
 			}
 		}
 		return result.finish(cmd)

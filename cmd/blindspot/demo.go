@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"github.com/blindspot-pg/blindspot/internal/demo"
+	"github.com/blindspot-pg/blindspot/cmd/blindspot/internal/demo"
 )
 
 func newDemoCommand(*globals) *cobra.Command {

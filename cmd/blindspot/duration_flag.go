@@ -4,7 +4,7 @@ import (
 	"time"
 
 	"github.com/blindspot-pg/blindspot/internal/config"
-	"github.com/blindspot-pg/blindspot/internal/plain"
+	"github.com/blindspot-pg/blindspot/internal/humanize"
 )
 
 // durationFlag takes a duration as the config does, days and weeks included.
@@ -16,6 +16,6 @@ func (f *durationFlag) Set(text string) error {
 	return err
 }
 
-func (f *durationFlag) String() string { return plain.Duration(time.Duration(*f)) }
+func (f *durationFlag) String() string { return humanize.Duration(time.Duration(*f)) }
 
 func (*durationFlag) Type() string { return "DURATION" }

@@ -9,8 +9,8 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"github.com/blindspot-pg/blindspot/internal/history"
-	"github.com/blindspot-pg/blindspot/internal/plain"
+	"github.com/blindspot-pg/blindspot/cmd/blindspot/internal/history"
+	"github.com/blindspot-pg/blindspot/internal/humanize"
 	"github.com/blindspot-pg/blindspot/internal/stream"
 )
 
@@ -113,13 +113,13 @@ func (f *filterFlags) filter() (filter history.Filter, err error) {
 }
 
 // remark tells the user something without mixing it into the output.
-func remark(cmd *cobra.Command, text string) { cmd.PrintErrln("blindspot:", plain.Line(text)) }
+func remark(cmd *cobra.Command, text string) { cmd.PrintErrln("blindspot:", humanize.Line(text)) }
 
 func onTerminal(w io.Writer) bool {
 	file, ok := w.(*os.File)
 	return ok && term.IsTerminal(int(file.Fd()))
 }
 
-func colourOf(cmd *cobra.Command) plain.Colour {
-	return plain.Colour(onTerminal(cmd.OutOrStdout()) && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb")
+func colourOf(cmd *cobra.Command) humanize.Colour {
+	return humanize.Colour(onTerminal(cmd.OutOrStdout()) && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb")
 }

@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/blindspot-pg/blindspot/internal/history"
+	"github.com/blindspot-pg/blindspot/cmd/blindspot/internal/history"
 )
 
 func newIncidentsCommand(g *globals) *cobra.Command {

@@ -7,8 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/blindspot-pg/blindspot/cmd/blindspot/internal/discover"
 	"github.com/blindspot-pg/blindspot/internal/config"
-	"github.com/blindspot-pg/blindspot/internal/discover"
 )
 
 func newInitCommand(g *globals) *cobra.Command {

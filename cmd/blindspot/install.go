@@ -9,9 +9,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/blindspot-pg/blindspot/cmd/blindspot/internal/installer"
 	"github.com/blindspot-pg/blindspot/internal/config"
-	"github.com/blindspot-pg/blindspot/internal/installer"
-	"github.com/blindspot-pg/blindspot/internal/plain"
+	"github.com/blindspot-pg/blindspot/internal/humanize"
 )
 
 func newInstallCommand(g *globals) *cobra.Command {
@@ -71,12 +71,12 @@ func withScripts(g *globals, plan func(context.Context, *config.Config) ([]*inst
 		}
 		progress, applied := newProgress(cmd), false
 		for _, script := range scripts {
-			queues := plain.Count(int64(len(script.Queues)), "queue")
+			queues := humanize.Count(int64(len(script.Queues)), "queue")
 			slow := time.AfterFunc(3*time.Second, func() { progress("working on %s in %s, in one transaction", queues, script.Database) })
 			warnings, err := script.Apply(cmd.Context(), adminURL, func() { progress("waiting for a lock in %s", script.Database) })
 			slow.Stop()
 			if errors.Is(err, installer.ErrOtherServer) {
-				remark(cmd, fmt.Sprintf("database %s (%s) is on another server; run this again with that server's --admin", script.Database, plain.List(script.Queues)))
+				remark(cmd, fmt.Sprintf("database %s (%s) is on another server; run this again with that server's --admin", script.Database, humanize.List(script.Queues)))
 				continue
 			}
 			if applied = true; err != nil {
@@ -85,7 +85,7 @@ func withScripts(g *globals, plan func(context.Context, *config.Config) ([]*inst
 			for _, warning := range warnings {
 				remark(cmd, warning)
 			}
-			if _, err := fmt.Fprintf(cmd.OutOrStdout(), "%s database %s (%s).\n", done, plain.Line(script.Database), queues); err != nil {
+			if _, err := fmt.Fprintf(cmd.OutOrStdout(), "%s database %s (%s).\n", done, humanize.Line(script.Database), queues); err != nil {
 				return err
 			}
 		}
@@ -107,9 +107,9 @@ func chooseScripts(scripts []*installer.Script, only string, justOne bool) ([]*i
 	})
 	switch {
 	case len(scripts) == 0:
-		return nil, fmt.Errorf("--database takes the name of a database or of a queue in it: %s", plain.List(names))
+		return nil, fmt.Errorf("--database takes the name of a database or of a queue in it: %s", humanize.List(names))
 	case len(scripts) > 1 && justOne:
-		return nil, fmt.Errorf("each database has its own SQL; choose from %s with --database", plain.List(names))
+		return nil, fmt.Errorf("each database has its own SQL; choose from %s with --database", humanize.List(names))
 	}
 	return scripts, nil
 }

@@ -13,7 +13,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/blindspot-pg/blindspot/internal/plain"
+	"github.com/blindspot-pg/blindspot/internal/humanize"
 )
 
 // version is set by the linker in release builds.
@@ -39,7 +39,7 @@ func main() {
 		os.Exit(int(status))
 	}
 	if err != nil {
-		fmt.Fprintln(os.Stderr, "blindspot:", plain.Lines(err.Error()))
+		fmt.Fprintln(os.Stderr, "blindspot:", humanize.Lines(err.Error()))
 		os.Exit(exitCannotTell)
 	}
 }

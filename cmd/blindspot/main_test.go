@@ -8,8 +8,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/blindspot-pg/blindspot/internal/throwaway/pgtest"
-	"github.com/blindspot-pg/blindspot/internal/throwaway/program"
+	"github.com/blindspot-pg/blindspot/internal/testutil/pgtest"
+	"github.com/blindspot-pg/blindspot/internal/testutil/program"
 )
 
 // asProgram makes the test binary be blindspot, so that it need not be built again.

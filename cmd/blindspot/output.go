@@ -10,7 +10,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/blindspot-pg/blindspot/internal/config"
-	"github.com/blindspot-pg/blindspot/internal/plain"
+	"github.com/blindspot-pg/blindspot/internal/humanize"
 )
 
 // outcome gathers what decides the exit status of a command that goes through several queues.
@@ -49,9 +49,9 @@ func (o *outcome) addMistake(err error) {
 // finish prints each mistake once, and returns the exit status.
 func (o *outcome) finish(cmd *cobra.Command) error {
 	for _, m := range o.mistakes {
-		cmd.PrintErrln("blindspot:", plain.Lines(m.err.Error()))
+		cmd.PrintErrln("blindspot:", humanize.Lines(m.err.Error()))
 		if len(m.others) > 0 {
-			remark(cmd, fmt.Sprintf("the same goes for %s: %s", plain.Count(int64(len(m.others)), "other queue"), someOf(m.others)))
+			remark(cmd, fmt.Sprintf("the same goes for %s: %s", humanize.Count(int64(len(m.others)), "other queue"), someOf(m.others)))
 		}
 	}
 	switch {
@@ -76,7 +76,7 @@ func newProgress(cmd *cobra.Command) func(format string, args ...any) {
 	limiter.Allow()
 	return func(format string, args ...any) {
 		if limiter.Allow() {
-			cmd.PrintErrln(plain.Line(fmt.Sprintf(format, args...)))
+			cmd.PrintErrln(humanize.Line(fmt.Sprintf(format, args...)))
 		}
 	}
 }

@@ -6,8 +6,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/blindspot-pg/blindspot/internal/history"
-	"github.com/blindspot-pg/blindspot/internal/postmortem"
+	"github.com/blindspot-pg/blindspot/cmd/blindspot/internal/history"
+	"github.com/blindspot-pg/blindspot/cmd/blindspot/internal/postmortem"
 )
 
 func newPostmortemCommand(g *globals) *cobra.Command {

@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"github.com/blindspot-pg/blindspot/internal/config"
-	"github.com/blindspot-pg/blindspot/internal/plain"
+	"github.com/blindspot-pg/blindspot/internal/humanize"
 )
 
 func queueNames(cfg *config.Config) (names []string) {
@@ -26,5 +26,5 @@ func checkListed(cfg *config.Config, queue string) error {
 
 // someOf lists the first few names.
 func someOf(names []string) string {
-	return cmp.Or(plain.ListFirst(20, names), "none")
+	return cmp.Or(humanize.ListFirst(20, names), "none")
 }

@@ -8,8 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/blindspot-pg/blindspot/internal/history"
-	"github.com/blindspot-pg/blindspot/internal/plain"
+	"github.com/blindspot-pg/blindspot/cmd/blindspot/internal/history"
+	"github.com/blindspot-pg/blindspot/internal/humanize"
 	"github.com/blindspot-pg/blindspot/internal/stream"
 )
 
@@ -96,7 +96,7 @@ func (f *replayFlags) run(cmd *cobra.Command, g *globals) error {
 		if err := target.NATS.Flush(); err != nil {
 			return fmt.Errorf("publish the events: %w", err)
 		}
-		remark(cmd, fmt.Sprintf("published %s on %s.>", plain.Count(played, "event"), target.Subjects.Replay().Prefix))
+		remark(cmd, fmt.Sprintf("published %s on %s.>", humanize.Count(played, "event"), target.Subjects.Replay().Prefix))
 	}
 	return nil
 }

@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/blindspot-pg/blindspot/internal/pipeline"
+	"github.com/blindspot-pg/blindspot/cmd/blindspot/internal/pipeline"
 )
 
 func newRunCommand(g *globals) *cobra.Command {

@@ -9,12 +9,12 @@ import (
 	"testing"
 
 	"github.com/blindspot-pg/blindspot/event"
-	"github.com/blindspot-pg/blindspot/internal/eventtest"
-	"github.com/blindspot-pg/blindspot/internal/pipeline/pipelinetest"
-	"github.com/blindspot-pg/blindspot/internal/slackfake"
-	"github.com/blindspot-pg/blindspot/internal/stream/streamtest"
-	"github.com/blindspot-pg/blindspot/internal/throwaway/program"
-	"github.com/blindspot-pg/blindspot/internal/throwaway/wait"
+	"github.com/blindspot-pg/blindspot/internal/sandbox/slackfake"
+	"github.com/blindspot-pg/blindspot/internal/testutil/eventtest"
+	"github.com/blindspot-pg/blindspot/internal/testutil/program"
+	"github.com/blindspot-pg/blindspot/internal/testutil/streamtest"
+	"github.com/blindspot-pg/blindspot/internal/testutil/testbed"
+	"github.com/blindspot-pg/blindspot/internal/testutil/wait"
 )
 
 const byNotice = "interval: 1h\nsettle: 20ms\nrecover_after: 100ms\nprobe_timeout: 20s\n"
@@ -64,9 +64,9 @@ func awaitQueue(t *testing.T, config, what string, match func(event.Heartbeat) b
 
 func TestAHiddenJobBecomesAnEventAndAnAlert(t *testing.T) {
 	t.Parallel()
-	bed := pipelinetest.New(t, pipelinetest.Jobs)
+	bed := testbed.New(t, testbed.Jobs)
 	slack, slackConfig := startSlack(t)
-	bed.Config(t, byNotice+slackConfig, pipelinetest.Queue)
+	bed.Config(t, byNotice+slackConfig, testbed.Queue)
 	config := "--config=" + bed.Path()
 
 	blindspot(t, "install", config).expect(t, exitCannotTell, "--admin", "--print")
@@ -77,7 +77,7 @@ func TestAHiddenJobBecomesAnEventAndAnAlert(t *testing.T) {
 	awaitLog(t, run, "hearing notices")
 	blindspot(t, "run", config).expect(t, exitCannotTell, "data_dir")
 
-	bed.Exec(t, pipelinetest.Hide+"insert into jobs (tenant) values ('private-tenant')")
+	bed.Exec(t, testbed.Hide+"insert into jobs (tenant) values ('private-tenant')")
 	awaitSlack(t, slack, "own_jobs")
 	awaitQueue(t, config, "the incident", func(q event.Heartbeat) bool { return q.State == event.Blind })
 	blindspot(t, "status", config).expect(t, exitFinding, "blind", "arriving")
@@ -123,12 +123,12 @@ func TestAHiddenJobBecomesAnEventAndAnAlert(t *testing.T) {
 
 func TestTheHalvesRunApartOnAnOutsideNATS(t *testing.T) {
 	t.Parallel()
-	bed := pipelinetest.New(t, pipelinetest.Jobs+pipelinetest.Hide+"insert into jobs default values")
+	bed := testbed.New(t, testbed.Jobs+testbed.Hide+"insert into jobs default values")
 	slack, slackConfig := startSlack(t)
-	bed.Config(t, slackConfig, pipelinetest.Queue)
+	bed.Config(t, slackConfig, testbed.Queue)
 	blindspot(t, "run", "--only", "detector", "--config", bed.Path()).expect(t, exitCannotTell, "nats.url")
 
-	bed.Config(t, fmt.Sprintf("%snats: {url: %q}", slackConfig, streamtest.NewServer(t).Config(t).NATS.URL.Reveal()), pipelinetest.Queue)
+	bed.Config(t, fmt.Sprintf("%snats: {url: %q}", slackConfig, streamtest.NewServer(t).Config(t).NATS.URL.Reveal()), testbed.Queue)
 	awaitLog(t, start(t, "run", "--only", "detector", "--log-format", "json", "--config", bed.Path()), `"state":"blind"`)
 	if len(slack.Messages()) > 0 {
 		t.Error("the detector posted")
@@ -139,7 +139,7 @@ func TestTheHalvesRunApartOnAnOutsideNATS(t *testing.T) {
 
 func TestAWrongSettingGivesItsLineAndTheMend(t *testing.T) {
 	t.Parallel()
-	bed := pipelinetest.New(t, pipelinetest.Jobs+"create role stranger login; create view queue as select * from jobs")
+	bed := testbed.New(t, testbed.Jobs+"create role stranger login; create view queue as select * from jobs")
 	const password = "hunter2-secret"
 	good := fmt.Sprintf("database: %q\ndata_dir: data\nqueues:\n  - table: jobs\n    pending: status = 'pending'\n    worker:\n      role: worker\nprobe_timeout: 20s\n", bed.URL("watcher"))
 	for _, c := range []struct{ from, to, place, says string }{
@@ -170,7 +170,7 @@ func TestAWrongSettingGivesItsLineAndTheMend(t *testing.T) {
 
 func TestCheckRunsOnFlagsAlone(t *testing.T) {
 	t.Parallel()
-	bed := pipelinetest.New(t, pipelinetest.Jobs+pipelinetest.Hide+"insert into jobs (tenant) values ('a'), ('b')")
+	bed := testbed.New(t, testbed.Jobs+testbed.Hide+"insert into jobs (tenant) values ('a'), ('b')")
 	ran := blindspot(t, "check", "--json", "--database", bed.URL("watcher"), "--table", "jobs", "--pending", "status = 'pending'",
 		"--worker-url", bed.URL("worker"), "--setting", "app.tenant=a", "--probe-timeout", "20s").expect(t, exitFinding, "CREATE INDEX")
 	var state event.State

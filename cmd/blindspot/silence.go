@@ -13,7 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/blindspot-pg/blindspot/internal/config"
-	"github.com/blindspot-pg/blindspot/internal/plain"
+	"github.com/blindspot-pg/blindspot/internal/humanize"
 	"github.com/blindspot-pg/blindspot/internal/stream"
 	"github.com/blindspot-pg/blindspot/notifier"
 )
@@ -96,7 +96,7 @@ func setSilence(ctx context.Context, cfg *config.Config, conn *stream.Conn, queu
 	was, err := notifier.Silence(ctx, conn, queue, until)
 	switch {
 	case length > 0:
-		return fmt.Sprintf("Queue %s is silenced for %s, until %s.", queue, plain.Duration(length), until.Format(silenceTime)), err
+		return fmt.Sprintf("Queue %s is silenced for %s, until %s.", queue, humanize.Duration(length), until.Format(silenceTime)), err
 	case was:
 		return fmt.Sprintf("Lifted the silence of queue %s.", queue), err
 	}
@@ -116,7 +116,7 @@ func listSilences(ctx context.Context, conn *stream.Conn, out io.Writer) error {
 	_, _ = fmt.Fprintln(table, "QUEUE\tUNTIL\tLEFT")
 	for _, queue := range slices.Sorted(maps.Keys(silences)) {
 		until := silences[queue]
-		_, _ = fmt.Fprintf(table, "%s\t%s\t%s\n", plain.Line(queue), until.Local().Format(silenceTime), plain.Duration(time.Until(until)))
+		_, _ = fmt.Fprintf(table, "%s\t%s\t%s\n", humanize.Line(queue), until.Local().Format(silenceTime), humanize.Duration(time.Until(until)))
 	}
 	return table.Flush()
 }

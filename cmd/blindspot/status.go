@@ -3,7 +3,7 @@ package main
 import (
 	"github.com/spf13/cobra"
 
-	"github.com/blindspot-pg/blindspot/internal/health"
+	"github.com/blindspot-pg/blindspot/cmd/blindspot/internal/health"
 )
 
 func newStatusCommand(g *globals) *cobra.Command {

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/blindspot-pg/blindspot/internal/pipeline/pipelinetest"
+	"github.com/blindspot-pg/blindspot/internal/testutil/testbed"
 )
 
 // offlineConfig writes a config for commands that touch no database, and returns its flag.
@@ -15,7 +15,7 @@ func offlineConfig(t *testing.T, top string) string {
 	t.Helper()
 	dir := t.TempDir()
 	path := filepath.Join(dir, "blindspot.yaml")
-	text := fmt.Sprintf("database: host=%s\ndata_dir: data\n%squeues:\n  - %s\n", dir, top, pipelinetest.Queue)
+	text := fmt.Sprintf("database: host=%s\ndata_dir: data\n%squeues:\n  - %s\n", dir, top, testbed.Queue)
 	if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
 		t.Fatal(err)
 	}
@@ -47,7 +47,7 @@ func TestADrillBeforeTheFirstRunSaysThatNothingIsKept(t *testing.T) {
 
 func TestAnErrorThatQueuesShareIsSaidOnce(t *testing.T) {
 	t.Parallel()
-	bed := pipelinetest.New(t, pipelinetest.Jobs)
+	bed := testbed.New(t, testbed.Jobs)
 	queues := []string{`{table: jbos, pending: "true", worker: {role: worker}}`}
 	for i := range 30 {
 		queues = append(queues, fmt.Sprintf(`{name: q%d, database: %q, table: jobs, pending: "true", worker: {role: worker}}`, i, bed.URL("nobody")))

@@ -8,8 +8,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/blindspot-pg/blindspot/internal/eventtest"
-	"github.com/blindspot-pg/blindspot/internal/stream/streamtest"
+	"github.com/blindspot-pg/blindspot/internal/testutil/eventtest"
+	"github.com/blindspot-pg/blindspot/internal/testutil/streamtest"
 )
 
 // TestMain lets the test binary stand in for the compiled example.

@@ -12,7 +12,7 @@ import (
 
 	"github.com/blindspot-pg/blindspot/event"
 	"github.com/blindspot-pg/blindspot/internal/config"
-	"github.com/blindspot-pg/blindspot/internal/throwaway/pgtest"
+	"github.com/blindspot-pg/blindspot/internal/testutil/pgtest"
 )
 
 // Each file in testdata/presets is a library's tables, cut down to what the

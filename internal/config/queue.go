@@ -10,7 +10,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/blindspot-pg/blindspot/event"
-	"github.com/blindspot-pg/blindspot/internal/plain"
+	"github.com/blindspot-pg/blindspot/internal/humanize"
 )
 
 // MaxQueues is the most queues that one configuration holds.
@@ -33,7 +33,7 @@ func readQueues(v value, file logins, slack Slack) []Queue {
 	}
 	items := v.list()
 	if len(items) > MaxQueues {
-		v.failf("lists more than %s; share them among several processes", plain.Count(MaxQueues, "queue"))
+		v.failf("lists more than %s; share them among several processes", humanize.Count(MaxQueues, "queue"))
 		return nil
 	}
 	var queues []Queue
@@ -168,7 +168,7 @@ func readNames(v value, fallback []string) []string {
 	}
 	words := v.words()
 	if len(words) > maxNames {
-		v.failf("lists more than %s", plain.Count(maxNames, "name"))
+		v.failf("lists more than %s", humanize.Count(maxNames, "name"))
 		return nil
 	}
 	var names []string

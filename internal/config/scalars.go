@@ -15,7 +15,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/blindspot-pg/blindspot/internal/plain"
+	"github.com/blindspot-pg/blindspot/internal/humanize"
 )
 
 const curlyQuotes = "“”„‘’‚"
@@ -166,7 +166,7 @@ func (v value) duration(fallback, least, most time.Duration) time.Duration {
 	case errors.Is(err, errNotDuration):
 		v.failf("is %v", err)
 	case err != nil || d < least || d > most:
-		v.failf("must be from %s to %s", plain.Duration(least), plain.Duration(most))
+		v.failf("must be from %s to %s", humanize.Duration(least), humanize.Duration(most))
 	}
 	return d
 }

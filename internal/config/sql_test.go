@@ -7,7 +7,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/blindspot-pg/blindspot/internal/config"
-	"github.com/blindspot-pg/blindspot/internal/throwaway/pgtest"
+	"github.com/blindspot-pg/blindspot/internal/testutil/pgtest"
 )
 
 // PostgreSQL is the judge: whatever it takes for one expression is accepted,

@@ -20,10 +20,10 @@ import (
 
 	"github.com/blindspot-pg/blindspot/event"
 	"github.com/blindspot-pg/blindspot/internal/config"
-	"github.com/blindspot-pg/blindspot/internal/logtest"
 	"github.com/blindspot-pg/blindspot/internal/stream"
-	"github.com/blindspot-pg/blindspot/internal/stream/streamtest"
-	"github.com/blindspot-pg/blindspot/internal/throwaway/wait"
+	"github.com/blindspot-pg/blindspot/internal/testutil/logtest"
+	"github.com/blindspot-pg/blindspot/internal/testutil/streamtest"
+	"github.com/blindspot-pg/blindspot/internal/testutil/wait"
 )
 
 func TestMain(m *testing.M) {

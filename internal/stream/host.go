@@ -14,7 +14,7 @@ import (
 	"github.com/gofrs/flock"
 	"github.com/nats-io/nats.go"
 
-	"github.com/blindspot-pg/blindspot/internal/beat"
+	"github.com/blindspot-pg/blindspot/internal/timeutil"
 )
 
 const (
@@ -224,7 +224,7 @@ func (h *host) keep(every time.Duration, tend func()) {
 			select {
 			case <-stop:
 				return
-			case <-beat.Next(every):
+			case <-timeutil.Tick(every):
 				tend()
 			}
 		}

@@ -22,8 +22,8 @@ import (
 
 	"github.com/blindspot-pg/blindspot/internal/config"
 	"github.com/blindspot-pg/blindspot/internal/stream"
-	"github.com/blindspot-pg/blindspot/internal/stream/streamtest"
-	"github.com/blindspot-pg/blindspot/internal/throwaway/wait"
+	"github.com/blindspot-pg/blindspot/internal/testutil/streamtest"
+	"github.com/blindspot-pg/blindspot/internal/testutil/wait"
 )
 
 func TestServeWaitsForNATSAndOpenDoesNot(t *testing.T) {

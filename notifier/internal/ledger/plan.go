@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/blindspot-pg/blindspot/internal/plain"
+	"github.com/blindspot-pg/blindspot/internal/humanize"
 	"github.com/blindspot-pg/blindspot/notifier/internal/wording"
 )
 
@@ -82,7 +82,7 @@ func (l *Ledger) Next(lane Lane, now time.Time) *Send {
 	// What calls people goes before what can wait; otherwise the oldest goes first.
 	first := slices.MinFunc(ready, func(a, b *Story) int { return cmp.Compare(a.patience(), b.patience()) })
 	if dropped := l.Channel(lane.Channel).Dropped; dropped > 0 && !first.open() {
-		text := "⏩ " + plain.Count(dropped, "incident") + " began and ended while Slack could not be reached, beyond what could be kept for it. blindspot incidents lists them."
+		text := "⏩ " + humanize.Count(dropped, "incident") + " began and ended while Slack could not be reached, beyond what could be kept for it. blindspot incidents lists them."
 		return &Send{Lane: lane, Message: wording.Message{Text: text}, dropped: dropped}
 	}
 	if first.Opening != nil {

@@ -12,7 +12,7 @@ import (
 
 	"github.com/slack-go/slack"
 
-	"github.com/blindspot-pg/blindspot/internal/plain"
+	"github.com/blindspot-pg/blindspot/internal/humanize"
 )
 
 // Kind says what to do about a failure.
@@ -93,7 +93,7 @@ func (c *Client) sort(method Method, err error) error {
 			failure.Reason = strings.ReplaceAll(failure.Reason, secret, "[redacted]")
 		}
 	}
-	failure.Reason = plain.Line(failure.Reason)
+	failure.Reason = humanize.Line(failure.Reason)
 	return failure
 }
 

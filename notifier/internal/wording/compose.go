@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/blindspot-pg/blindspot/event"
-	"github.com/blindspot-pg/blindspot/internal/plain"
+	"github.com/blindspot-pg/blindspot/internal/humanize"
 )
 
 const (
@@ -157,7 +157,7 @@ func scope(shown Item, items []Item) string {
 	})
 	switch {
 	case len(alike) > 0:
-		return fmt.Sprintf(" (%s, and %s of the same kind)", shown.Queue, plain.Count(int64(len(alike)), "other"))
+		return fmt.Sprintf(" (%s, and %s of the same kind)", shown.Queue, humanize.Count(int64(len(alike)), "other"))
 	case slices.ContainsFunc(items, func(i Item) bool { return i.Queue != shown.Queue }):
 		return " (" + shown.Queue + ")"
 	}

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/blindspot-pg/blindspot/event"
-	"github.com/blindspot-pg/blindspot/internal/plain"
+	"github.com/blindspot-pg/blindspot/internal/humanize"
 )
 
 // Conditions that the notifier reports beside the detector's verdicts.
@@ -109,7 +109,7 @@ func (d *Detail) setFixes(fixes []event.Fix) {
 	for i, fix := range fixes {
 		summary, sql := clean(fix.Summary, maxFix), strings.TrimSpace(fix.SQL)
 		// People paste this SQL, so it is shown exactly or not at all.
-		if len(sql) > maxSQL || plain.Lines(sql) != sql {
+		if len(sql) > maxSQL || humanize.Lines(sql) != sql {
 			summary += " (blindspot check prints the SQL)"
 		} else {
 			d.SQL = sql
@@ -151,12 +151,12 @@ func latest(changes []string) (kept []string) {
 		kept = append(kept, strings.TrimSuffix(clean(change, maxChange), "."))
 	}
 	if earlier > 0 {
-		kept = append(kept, "and "+plain.Count(int64(earlier), "other change"))
+		kept = append(kept, "and "+humanize.Count(int64(earlier), "other change"))
 	}
 	return kept
 }
 
-func clean(text string, limit int) string { return clip(plain.Line(text), limit) }
+func clean(text string, limit int) string { return clip(humanize.Line(text), limit) }
 
 // clip shortens text to at most limit bytes, between characters.
 func clip(text string, limit int) string {

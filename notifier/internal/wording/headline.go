@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/blindspot-pg/blindspot/event"
-	"github.com/blindspot-pg/blindspot/internal/plain"
+	"github.com/blindspot-pg/blindspot/internal/humanize"
 )
 
 // latestOfEach folds a reply's items into one for each queue, which says where that queue stands.
@@ -74,7 +74,7 @@ func outcome(now Item, items []Item) string {
 
 func openingSummary(items []Item) string {
 	first := items[0]
-	queues := plain.Count(int64(len(items)), "queue")
+	queues := humanize.Count(int64(len(items)), "queue")
 	var open []Item
 	for _, item := range items {
 		if !item.Over() {
@@ -118,7 +118,7 @@ func replySummary(latest []Item) string {
 		icon, parts = gravest(open).icon(), append(parts, news+tally(open, true))
 	}
 	for _, fate := range fates {
-		parts = append(parts, plain.Count(counts[fate], "queue")+" "+fate)
+		parts = append(parts, humanize.Count(counts[fate], "queue")+" "+fate)
 	}
 	return icon + " " + strings.Join(parts, "; ")
 }
@@ -155,9 +155,9 @@ func tally(items []Item, named bool) string {
 	}
 	var parts []string
 	for i, state := range states {
-		subject, verb := plain.Number(counts[state]), " are "
+		subject, verb := humanize.Number(counts[state]), " are "
 		if named && i == 0 {
-			subject = plain.Count(counts[state], "queue")
+			subject = humanize.Count(counts[state], "queue")
 		}
 		if counts[state] == 1 {
 			verb = " is "
@@ -165,7 +165,7 @@ func tally(items []Item, named bool) string {
 		parts = append(parts, subject+verb+string(state))
 	}
 	if hidden == 0 {
-		return plain.List(parts)
+		return humanize.List(parts)
 	}
-	return fmt.Sprintf("%s: %s hidden", plain.List(parts), jobs(hidden, atLeast))
+	return fmt.Sprintf("%s: %s hidden", humanize.List(parts), jobs(hidden, atLeast))
 }

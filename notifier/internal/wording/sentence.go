@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/blindspot-pg/blindspot/event"
-	"github.com/blindspot-pg/blindspot/internal/plain"
+	"github.com/blindspot-pg/blindspot/internal/humanize"
 )
 
 // Kind is the reason for saying something about a queue. It is stored.
@@ -59,7 +59,7 @@ func (i Item) Sentence() string {
 	case i.Kind == Returned:
 		text = fmt.Sprintf("Queue %s is %s again: %s", i.Queue, i.State, i.finding())
 	case i.Kind == Reminder:
-		text = fmt.Sprintf("Queue %s is still %s after %s: %s", i.Queue, i.State, plain.Duration(i.At.Sub(i.Opened)), i.finding())
+		text = fmt.Sprintf("Queue %s is still %s after %s: %s", i.Queue, i.State, humanize.Duration(i.At.Sub(i.Opened)), i.finding())
 	default:
 		text = fmt.Sprintf("Queue %s is %s: %s", i.Queue, i.State, i.finding())
 	}
@@ -109,7 +109,7 @@ func (f Facts) role() string {
 	return "role " + f.Role
 }
 
-func (f Facts) lasted() string { return plain.Duration(f.Ended.Sub(f.Opened)) }
+func (f Facts) lasted() string { return humanize.Duration(f.Ended.Sub(f.Opened)) }
 
 // finding has no tense, so that it serves for the past too.
 func (f Facts) finding() string {
@@ -129,9 +129,9 @@ func (f Facts) finding() string {
 	case counted && f.Pending == nil:
 		return jobs(*f.Hidden, f.AtLeast) + " " + hidden
 	case counted && f.AtLeast:
-		return fmt.Sprintf("at least %s of %s or more jobs %s", plain.Number(*f.Hidden), plain.Number(*f.Pending), hidden)
+		return fmt.Sprintf("at least %s of %s or more jobs %s", humanize.Number(*f.Hidden), humanize.Number(*f.Pending), hidden)
 	case counted:
-		return fmt.Sprintf("%s of %s %s", plain.Number(*f.Hidden), jobs(*f.Pending, false), hidden)
+		return fmt.Sprintf("%s of %s %s", humanize.Number(*f.Hidden), jobs(*f.Pending, false), hidden)
 	case f.Pending == nil || *f.Pending == 0 && f.AtLeast:
 		return fmt.Sprintf("jobs %s (count not known)", hidden)
 	case *f.Pending == 0 && f.Code.ByRows():
@@ -162,7 +162,7 @@ func (i Item) ending() string {
 
 func jobs(n int64, atLeast bool) string {
 	if atLeast {
-		return "at least " + plain.Count(n, "job")
+		return "at least " + humanize.Count(n, "job")
 	}
-	return plain.Count(n, "job")
+	return humanize.Count(n, "job")
 }

@@ -12,7 +12,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/blindspot-pg/blindspot/event"
-	"github.com/blindspot-pg/blindspot/internal/slackfake"
+	"github.com/blindspot-pg/blindspot/internal/sandbox/slackfake"
 )
 
 const runbook = "https://wiki.example.com/jobs?a=1&b=2"

@@ -1,0 +1,263 @@
+// Package discover finds the job queues in a database, and works out a first
+// configuration and a least-privilege watcher for them. It reads the catalog
+// only, and changes nothing.
+package discover
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/blindspot-pg/blindspot/detector"
+	"github.com/blindspot-pg/blindspot/internal/config"
+	"github.com/blindspot-pg/blindspot/internal/humanize"
+	"github.com/blindspot-pg/blindspot/internal/pg"
+)
+
+const (
+	// Watcher is the role that the SQL creates.
+	Watcher       = "blindspot_watcher"
+	watcherPolicy = "blindspot_watches"
+)
+
+// Options say where to look, and overrule the guesses.
+type Options struct {
+	URL        config.Secret // what it leaves out comes from the PG* variables
+	Tables     []string      // if any, take just these, whatever they look like
+	WorkerRole string
+	Progress   func(step string) // may be nil; called concurrently
+
+	planTimeout time.Duration // for each queue's advice on an index; zero means 5 s
+}
+
+// Survey is what was found in one database.
+type Survey struct {
+	*server
+	url    config.Secret
+	pooled bool
+	queues []*queue
+	// doubtful are tables with something of a queue about them, but too little.
+	doubtful []string
+	access   map[pg.OID]access
+}
+
+type queue struct {
+	*table
+	name     string
+	preset   *config.Preset // nil for a home-made table
+	guess    guess          // of a home-made table
+	consults []*table
+	worker   worker
+	index    string // the CREATE INDEX that it lacks
+}
+
+func (q *queue) pending() string {
+	if q.preset == nil {
+		return q.guess.pending
+	}
+	return q.preset.For(q.Name, q.columnNames()).Pending
+}
+
+// Look surveys a database. Finding no queue is an error, which says what to try next.
+func Look(ctx context.Context, options Options) (*Survey, error) {
+	progress := options.Progress
+	if progress == nil {
+		progress = func(string) {}
+	}
+	url, err := config.LoginFromFlag("URL", options.URL.Reveal())
+	if err != nil {
+		return nil, err
+	}
+	progress("connecting")
+	conn, err := connect(ctx, url)
+	if err != nil {
+		return nil, err
+	}
+	defer conn.Hangup()
+
+	progress("reading the catalog")
+	s := &Survey{url: url, pooled: !conn.Direct}
+	if s.server, err = read[*server](ctx, conn, serverSQL, Watcher); err != nil {
+		return nil, err
+	}
+	progress("looking for queues among " + humanize.Count(int64(len(s.Tables)), "table"))
+	if err := s.findQueues(ctx, conn, options.Tables); err != nil {
+		return nil, err
+	}
+	s.nameQueues()
+
+	progress("looking for the workers of " + humanize.Count(int64(len(s.queues)), "queue"))
+	var oids []pg.OID
+	for _, t := range s.watched() {
+		oids = append(oids, t.OID)
+	}
+	if s.access, err = read[map[pg.OID]access](ctx, conn, accessSQL, pg.OIDs(oids), watcherPolicy); err != nil {
+		return nil, err
+	}
+	if err := s.chooseWorkers(options.WorkerRole); err != nil {
+		return nil, err
+	}
+	return s, s.adviseIndexes(ctx, cmp.Or(options.planTimeout, 5*time.Second), progress)
+}
+
+func connect(ctx context.Context, url config.Secret) (*pg.Conn, error) {
+	login, err := pg.ParseLogin(url)
+	if err != nil {
+		return nil, err
+	}
+	conn, err := login.Connect(ctx, pg.Handlers{})
+	if err != nil {
+		mend := "give the primary's URL, as in postgres://USER:PASSWORD@HOST:5432/DATABASE, or set the PG* variables"
+		if pg.LoginRefused(err) {
+			mend = "check the user, and the password in the URL, PGPASSWORD or .pgpass"
+		}
+		return nil, fmt.Errorf("cannot connect to database %s as %s: %s; %s", login.Database, login.User, pg.Describe(err), mend)
+	}
+	return conn, nil
+}
+
+func (s *Survey) findQueues(ctx context.Context, conn *pg.Conn, named []string) error {
+	libraries, others := s.recogniseLibraries()
+	if len(named) > 0 {
+		var err error
+		if others, err = s.resolve(named); err != nil {
+			return err
+		}
+		libraries = slices.DeleteFunc(libraries, func(q *queue) bool { return !slices.Contains(others, q.table) })
+		for _, q := range libraries {
+			others = slices.DeleteFunc(others, func(t *table) bool { return t == q.table })
+		}
+	}
+	s.queues = libraries
+
+	var shapes []shape
+	var oids []pg.OID
+	var columns []string
+	for _, t := range others {
+		if sh := shapeOf(t); len(named) > 0 || sh.evidence() > 0 {
+			if shapes = append(shapes, sh); sh.status != nil {
+				oids, columns = append(oids, t.OID), append(columns, sh.status.Raw)
+			}
+		}
+	}
+	values, err := read[map[pg.OID]states](ctx, conn, statesSQL, pg.OIDs(oids), pg.Array(columns))
+	if err != nil {
+		return err
+	}
+	for _, sh := range shapes {
+		switch g := sh.guess(values[sh.OID]); {
+		case g.likely || len(named) > 0:
+			s.queues = append(s.queues, &queue{table: sh.table, guess: g})
+		case g.possible:
+			s.doubtful = append(s.doubtful, sh.Name)
+		}
+	}
+	switch {
+	case len(s.queues) == 0:
+		return s.nothingFound()
+	case len(s.queues) > config.MaxQueues:
+		return fmt.Errorf("found more than %s, which is more than one configuration holds; choose some with --table", humanize.Count(config.MaxQueues, "queue"))
+	}
+	return nil
+}
+
+// resolve takes a name as written in SQL or as stored. Without a schema it
+// stands for the tables of that name in all.
+func (s *Survey) resolve(names []string) (tables []*table, err error) {
+	for _, name := range names {
+		found := false
+		for _, t := range s.Tables {
+			bare := strings.TrimPrefix(t.Name, s.Schemas[t.Schema].Name+".")
+			if slices.Contains([]string{t.Name, bare, t.Raw, t.Schema + "." + t.Raw}, name) {
+				if found = true; !slices.Contains(tables, t) {
+					tables = append(tables, t)
+				}
+			}
+		}
+		if !found {
+			return nil, fmt.Errorf(`--table: database %s has no table %s; write it as psql's \dt *.* lists it`, s.Database.Name, name)
+		}
+	}
+	return tables, nil
+}
+
+func (s *Survey) nothingFound() error {
+	text := fmt.Sprintf("found no job queue among the %s of database %s, and wrote nothing.", humanize.Count(int64(len(s.Tables)), "table"), s.Database.Name)
+	if len(s.doubtful) > 0 {
+		text += "\nThe nearest: " + some(s.doubtful) + "."
+	}
+	if len(s.Tables) > 0 {
+		text += "\nIf you know the job table, name it: blindspot init URL --table NAME"
+	}
+	if len(s.OtherDatabases) > 0 {
+		text += "\nIf the jobs are in another database, put that in the URL. This server also has " + some(s.OtherDatabases) + "."
+	}
+	return errors.New(printable(text))
+}
+
+var notInName = regexp.MustCompile(`[^\w-]+`)
+
+// nameQueues calls a queue after its library or its table, and after its schema
+// too where that is not enough.
+func (s *Survey) nameQueues() {
+	simple := func(text string) string {
+		text = strings.Trim(notInName.ReplaceAllString(text, "_"), "_-")
+		if text == "" {
+			return "queue"
+		}
+		return text[:min(len(text), 57)] // leaves room for a number
+	}
+	uses := map[string]int{}
+	for _, q := range s.queues {
+		if q.name = simple(q.Raw); q.preset != nil && strings.HasSuffix("."+q.preset.Table, "."+q.Raw) {
+			q.name = q.preset.Name
+		}
+		uses[strings.ToLower(q.name)]++
+	}
+	taken := map[string]bool{}
+	for _, q := range s.queues {
+		if uses[strings.ToLower(q.name)] > 1 {
+			q.name = simple(q.Schema + "_" + q.name)
+		}
+		for stem, n := q.name, 2; taken[strings.ToLower(q.name)]; n++ {
+			q.name = fmt.Sprintf("%s_%d", stem, n)
+		}
+		taken[strings.ToLower(q.name)] = true
+	}
+}
+
+// watched returns the tables that the watcher reads, each once.
+func (s *Survey) watched() (tables []*table) {
+	seen := map[*table]bool{}
+	for _, q := range s.queues {
+		for _, t := range append([]*table{q.table}, q.consults...) {
+			if !seen[t] {
+				seen[t], tables = true, append(tables, t)
+			}
+		}
+	}
+	return tables
+}
+
+// adviseIndexes asks the planner, as this login. Where that may not read a
+// table there is no advice until the first `check`.
+func (s *Survey) adviseIndexes(ctx context.Context, timeout time.Duration, progress func(string)) error {
+	cfg := &config.Config{ProbeTimeout: timeout}
+	for _, q := range s.queues {
+		cfg.Queues = append(cfg.Queues, config.Queue{Name: q.name, Database: s.url, Table: q.Name, Pending: q.pending(), Worker: config.Worker{Role: s.Me}})
+	}
+	var done atomic.Int64
+	indexes, err := detector.MissingIndexes(ctx, cfg, func() {
+		progress(fmt.Sprintf("checking indexes: %d of %d queues", done.Add(1), len(s.queues)))
+	})
+	for i, index := range indexes {
+		s.queues[i].index = index
+	}
+	return err
+}

@@ -1,0 +1,140 @@
+// Package health tells whether blindspot itself is doing its job: over HTTP, to
+// a dead-man service, and to the status command.
+package health
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"net"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/blindspot-pg/blindspot/event"
+	"github.com/blindspot-pg/blindspot/internal/config"
+	"github.com/blindspot-pg/blindspot/internal/humanize"
+	"github.com/blindspot-pg/blindspot/internal/stream"
+)
+
+// lookSlack is what a look may take beyond two intervals, since sweeps back off
+// on a slow table.
+const lookSlack = 2 * time.Minute
+
+// Report is what one running process says of itself.
+type Report struct {
+	Queues       []event.Heartbeat `json:"queues,omitempty"`  // those that this process leads
+	Standby      []string          `json:"standby,omitempty"` // those that another leads
+	Unstored     int               `json:"unstored"`          // events waiting for NATS
+	Notifier     bool              `json:"notifier"`
+	SlackWaiting int               `json:"slack_waiting"`
+	SlackPosted  uint64            `json:"slack_posted"`
+	Problems     []string          `json:"problems,omitempty"` // whole sentences, free of secrets
+}
+
+type server struct {
+	cfg    *config.Config
+	conn   *stream.Conn
+	report func() Report
+	log    *slog.Logger
+}
+
+// Serve answers /metrics, /healthz and status requests, and calls the ping URL,
+// until ctx ends. It calls report from several goroutines.
+func Serve(ctx context.Context, cfg *config.Config, conn *stream.Conn, report func() Report, log *slog.Logger) error {
+	s := &server{cfg: cfg, conn: conn, report: report, log: log}
+	requests, err := conn.NATS.Subscribe(statusSubject(conn), s.answer)
+	if err != nil {
+		return fmt.Errorf("listen for status requests: %w", err)
+	}
+	defer func() { _ = requests.Unsubscribe() }()
+
+	group, ctx := errgroup.WithContext(ctx)
+	if cfg.HTTP != "" {
+		listener, err := new(net.ListenConfig).Listen(ctx, "tcp", cfg.HTTP)
+		if err != nil {
+			return fmt.Errorf("cannot serve /metrics and /healthz: %w; give `http` a free address of this host", err)
+		}
+		log.Info("serving /metrics and /healthz", "address", listener.Addr().String())
+		group.Go(func() error { return s.serveHTTP(ctx, listener) })
+	}
+	if cfg.PingURL != "" {
+		group.Go(func() error { s.keepPinging(ctx); return nil })
+	}
+	<-ctx.Done()
+	return group.Wait()
+}
+
+func (s *server) serveHTTP(ctx context.Context, listener net.Listener) error {
+	routes := http.NewServeMux()
+	routes.Handle("GET /metrics", s.metrics())
+	routes.HandleFunc("GET /healthz", s.healthz)
+	web := &http.Server{
+		Handler:      routes,
+		ReadTimeout:  10 * time.Second,
+		WriteTimeout: 30 * time.Second,
+		IdleTimeout:  5 * time.Minute,
+		ErrorLog:     slog.NewLogLogger(s.log.Handler(), slog.LevelWarn),
+	}
+	defer context.AfterFunc(ctx, func() { _ = web.Close() })()
+	if err := web.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+		return fmt.Errorf("serve /metrics and /healthz: %w", err)
+	}
+	return nil
+}
+
+func (s *server) healthz(w http.ResponseWriter, _ *http.Request) {
+	w.Header().Set("Content-Type", "text/plain; charset=utf-8")
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+	body := "ok"
+	if troubles := s.troubles(s.report()); len(troubles) > 0 {
+		w.WriteHeader(http.StatusServiceUnavailable)
+		body = humanize.Lines(strings.Join(troubles, "\n"))
+	}
+	_, _ = io.WriteString(w, body+"\n")
+}
+
+// troubles lists what keeps this process from its job. A blind queue is not one:
+// finding it is the job.
+func (s *server) troubles(r Report) []string {
+	troubles := slices.Clone(r.Problems)
+	if down := s.conn.Down(); down != nil && len(troubles) == 0 {
+		troubles = append(troubles, fmt.Sprintf("No event can be passed on: %v.", down))
+	}
+	for _, name := range s.overdue(r) {
+		troubles = append(troubles, "Queue "+name+" is not being looked at.")
+	}
+	for _, beat := range r.Queues {
+		if beat.State == event.Unknown {
+			troubles = append(troubles, "The state of queue "+beat.Queue+" is unknown.")
+		}
+	}
+	return troubles
+}
+
+// overdue names the queues that this process should have looked at by now.
+func (s *server) overdue(r Report) []string {
+	if r.Notifier && len(r.Queues)+len(r.Standby) == 0 {
+		return nil // a notifier alone looks at none
+	}
+	covered := make(map[string]bool, len(s.cfg.Queues))
+	for _, name := range r.Standby {
+		covered[name] = true
+	}
+	for _, beat := range r.Queues {
+		// An unknown queue is tried again and again, and is reported as unknown.
+		covered[beat.Queue] = beat.State == event.Unknown || time.Since(beat.LookedAt) < 2*s.cfg.Interval+lookSlack
+	}
+	var overdue []string
+	for _, queue := range s.cfg.Queues {
+		if !covered[queue.Name] {
+			overdue = append(overdue, queue.Name)
+		}
+	}
+	return overdue
+}

@@ -1,0 +1,53 @@
+package incident_test
+
+import (
+	"testing"
+	"time"
+
+	"github.com/blindspot-pg/blindspot/detector/internal/incident"
+)
+
+func TestStalledGoesByProgress(t *testing.T) {
+	type look struct {
+		jobs             []uint64
+		crowded, excused bool
+		writes           int64
+	}
+	const never = -1
+	for name, c := range map[string]struct {
+		at      func(minute uint64) look
+		stalled int
+	}{
+		"nothing is taken":            {func(uint64) look { return look{jobs: []uint64{1}} }, 10},
+		"it only grows":               {func(m uint64) look { return look{jobs: []uint64{2, 1, 0}[:min(m+1, 3)]} }, 10},
+		"another queue's writes":      {func(m uint64) look { return look{jobs: []uint64{1}, writes: int64(m)} }, 10},
+		"one job in nine minutes":     {func(m uint64) look { return look{jobs: []uint64{99, m / 9}} }, never},
+		"empty now and then":          {func(m uint64) look { return look{jobs: []uint64{1}[:min(m%9, 1)]} }, never},
+		"held for a while":            {func(m uint64) look { return look{jobs: []uint64{1}, excused: m <= 20} }, 30},
+		"a crowd that is worked":      {func(m uint64) look { return look{crowded: true, writes: int64(m)} }, never},
+		"a crowd that no one touches": {func(uint64) look { return look{crowded: true, writes: 5} }, 10},
+	} {
+		progress, stalled := incident.NewProgress(10*time.Minute, time.Time{}), never
+		for minute := 0; minute < 60 && stalled == never; minute++ {
+			now, l := epoch.Add(time.Duration(minute)*time.Minute), c.at(uint64(minute))
+			progress.See(now, l.jobs, l.crowded)
+			if due := progress.Due(); !due.IsZero() && !now.Before(due) {
+				progress.Learn(now, l.excused, l.writes)
+			}
+			if progress.Stalled() {
+				stalled = minute
+			}
+		}
+		if stalled != c.stalled {
+			t.Errorf("%s: stalled at minute %d, want %d", name, stalled, c.stalled)
+		}
+	}
+}
+
+func TestAStallOutlivesARestart(t *testing.T) {
+	progress := incident.NewProgress(10*time.Minute, epoch)
+	progress.See(epoch, []uint64{1}, false)
+	if progress.Learn(epoch, false, 0); !progress.Stalled() {
+		t.Error("a restart ended the stall")
+	}
+}

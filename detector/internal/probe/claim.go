@@ -1,0 +1,177 @@
+package probe
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	"github.com/blindspot-pg/blindspot/detector/internal/rules"
+	"github.com/blindspot-pg/blindspot/event"
+	"github.com/blindspot-pg/blindspot/internal/pg"
+)
+
+// claimTest counts the jobs that the worker could claim, without claiming any.
+// It starts as a SELECT, and each command added makes it stricter.
+type claimTest struct {
+	*session
+	where     string
+	statement func(sql string, keys []Key) pg.Statement
+
+	// selected is the test before any command was added.
+	selected *claimTest
+
+	locking bool // FOR UPDATE is part of it
+	none    bool // no row can pass
+	denied  bool // a privilege is missing
+}
+
+// add makes the test cover a command too, and returns how many of the keys pass
+// now, where passing did before.
+func (t *claimTest) add(ctx context.Context, command event.Command, keys []Key, passing int) (int, error) {
+	if t.selected == nil {
+		t.selected = new(*t)
+	}
+	add := t.addUpdate
+	if command == event.Delete {
+		add = t.addDelete
+	}
+	stricter, err := add(ctx, keys)
+	if err != nil || t.denied {
+		return 0, err
+	}
+	if t.shut(command, 0) {
+		t.none = true
+		t.result.Untested = slices.DeleteFunc(t.result.Untested, func(c event.Command) bool { return c == command })
+		return 0, nil
+	}
+	if !stricter || passing == 0 {
+		return passing, nil
+	}
+	rows, err := t.count(ctx, keys)
+	if err != nil || rows == 0 || len(t.plan.Views()) == 0 {
+		return rows, err
+	}
+
+	// A view with a join can show one job twice, and then rows do not count jobs.
+	switch shown, err := t.selected.count(ctx, keys); {
+	case err != nil || shown == len(keys):
+		return rows, err
+	case rows < shown:
+		t.leaveUntested(command)
+	}
+	return passing, nil
+}
+
+func (t *claimTest) addUpdate(ctx context.Context, keys []Key) (stricter bool, err error) {
+	base := t.plan.Base()
+	direct := len(t.plan.Views()) == 0
+	if direct && base.PolicySet(event.Update).Follows(base.PolicySet(event.Select)) {
+		// The policies add nothing to SELECT's, which leaves the privilege.
+		t.denied = !base.Privileges[event.Update].Any()
+		return false, nil
+	}
+	// A view can be replaced without the table's lock, so its plan is checked each time.
+	if !direct || !t.plan.lockFree {
+		row, err := t.try(ctx, fixJoinOrder, t.statement("EXPLAIN (FORMAT JSON) "+lockFreeClaim(t.plan.reads, t.where), keys))
+		unlockable := pg.Code(err) == pg.FeatureNotSupported || pg.Code(err) == pg.WrongObjectType
+		if err != nil && !unlockable {
+			return false, err
+		}
+		if t.plan.lockFree = err == nil && locksNothing(row[0]); !t.plan.lockFree || t.plan.rewritten(event.Update) {
+			t.leaveUntested(event.Update)
+			return false, nil
+		}
+	}
+	t.locking = true
+	return true, nil
+}
+
+// addDelete puts the policies' text into the SELECT, because even a DELETE that
+// matches nothing fires the application's statement triggers.
+func (t *claimTest) addDelete(ctx context.Context, keys []Key) (stricter bool, err error) {
+	base := t.plan.Base()
+	needed := append(t.plan.Views(), base)
+	if t.plan.rewritten(event.Delete) {
+		needed = []*rules.Relation{t.plan.Named()}
+		t.leaveUntested(event.Delete)
+	}
+	t.denied = slices.ContainsFunc(needed, func(rel *rules.Relation) bool { return !rel.Privileges[event.Delete].Whole })
+	gate := base.PolicySet(event.Delete)
+	if t.denied || t.plan.rewritten(event.Delete) || gate.Follows(base.PolicySet(event.Select)) ||
+		t.locking && gate.Follows(base.PolicySet(event.Update)) {
+		return false, nil
+	}
+	// Beneath a view, a policy looks in other tables with the view owner's rights,
+	// and at the table's columns where the view may have its own of the same name.
+	renames := slices.ContainsFunc(t.plan.Views(), func(view *rules.Relation) bool { return strings.Contains(view.Definition, " AS ") })
+	differs := func(p rules.Policy) bool {
+		return base.Actor != t.plan.Acting.OID && len(p.Reads) > 0 || renames && len(p.Columns) > 0
+	}
+	if slices.ContainsFunc(gate.Deciding(), differs) {
+		t.leaveUntested(event.Delete)
+		return false, nil
+	}
+
+	// The real policy needs no right to the columns and schemas that its text names.
+	where := t.where + " AND " + gate.Condition()
+	_, err = t.try(ctx, t.statement("SELECT FROM "+t.plan.reads+" WHERE false AND "+where, keys))
+	if pg.Rejected(err) {
+		t.leaveUntested(event.Delete)
+		return false, nil
+	}
+	t.where = where
+	return true, err
+}
+
+func (t *claimTest) leaveUntested(command event.Command) {
+	if !slices.Contains(t.result.Untested, command) {
+		t.result.Untested = append(t.result.Untested, command)
+	}
+}
+
+// rewritten reports whether a trigger or rule on a view does the command's work.
+func (pl *plan) rewritten(command event.Command) bool {
+	return command != event.Select && slices.ContainsFunc(pl.Views(), func(view *rules.Relation) bool { return view.Rewritten })
+}
+
+func (t *claimTest) count(ctx context.Context, keys []Key) (int, error) {
+	switch {
+	case t.none:
+		return 0, nil
+	case t.locking:
+		row, err := t.conn.Row(ctx, fixJoinOrder,
+			t.statement("EXPLAIN (ANALYZE, TIMING OFF, COSTS OFF, FORMAT JSON) "+lockFreeClaim(t.plan.reads, t.where), keys))
+		if err != nil {
+			return 0, err
+		}
+		return rowsThatReachedTheLock(row[0])
+	default:
+		row, err := t.conn.Row(ctx, t.statement("SELECT pg_catalog.count(*) FROM "+t.plan.reads+" WHERE "+t.where, keys))
+		if err != nil {
+			return 0, err
+		}
+		return int(row.Int(0)), nil
+	}
+}
+
+// locate names up to wanted of the keys that fail the test, given how many pass.
+// The test only counts, so it halves the keys until a part fails as a whole.
+func (t *claimTest) locate(ctx context.Context, keys []Key, passing, wanted int) ([]Key, error) {
+	switch {
+	case wanted <= 0 || passing >= len(keys):
+		return nil, nil
+	case passing <= 0:
+		return keys, nil
+	}
+	left, right := keys[:len(keys)/2], keys[len(keys)/2:]
+	passingLeft, err := t.count(ctx, left)
+	if err != nil {
+		return nil, err
+	}
+	first, err := t.locate(ctx, left, passingLeft, wanted)
+	if err != nil {
+		return nil, err
+	}
+	rest, err := t.locate(ctx, right, passing-passingLeft, wanted-len(first))
+	return slices.Concat(first, rest), err
+}

@@ -1,0 +1,243 @@
+package rules
+
+import (
+	"context"
+	_ "embed"
+	"encoding/json"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/blindspot-pg/blindspot/internal/pg"
+)
+
+var (
+	//go:embed table.sql
+	tableSQL string
+	//go:embed relations.sql
+	relationsSQL string
+	//go:embed functions.sql
+	functionsSQL string
+	//go:embed roles.sql
+	rolesSQL string
+	//go:embed fingerprint.sql
+	fingerprintSQL string
+)
+
+// endUserRoles are the roles that API gateways give to the public.
+var endUserRoles = pg.Array([]string{"anon", "authenticated", "web_anon", "anonymous"})
+
+// maxDepth bounds how often policies lead to functions that lead to tables with
+// policies again. Beyond it a cause names less; the verdict is not affected.
+const maxDepth = 4
+
+// Subject says whose rules to load.
+type Subject struct {
+	Table   string // as written in SQL
+	Pending string
+	Login   string // raw role names
+	Acting  string
+	Reads   string // as written in SQL; empty for the table itself
+	// ReadsOID is what Reads means in the worker's session, if that is known.
+	ReadsOID pg.OID
+	// WatcherAlsoReads are tables that the watcher's queries were seen to reach.
+	WatcherAlsoReads []pg.OID
+}
+
+// MissingError says that the subject names something that is not there.
+type MissingError struct {
+	Role string // raw; empty when it is the table that is missing
+}
+
+func (e *MissingError) Error() string {
+	if e.Role == "" {
+		return "the table does not exist"
+	}
+	return fmt.Sprintf("role %s does not exist", pg.Ident(e.Role))
+}
+
+// Load reads the rules in a transaction of its own, which after an error is left
+// for the caller to roll back. limits is the statement that sets its time limits.
+func Load(ctx context.Context, conn *pg.Conn, limits pg.Statement, subject Subject) (*Rules, error) {
+	var found struct {
+		Rules
+		WatcherOID, LoginOID, ActingOID pg.OID
+	}
+	err := query(ctx, conn, &found, pg.SQL("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"), limits, pg.SQL("SAVEPOINT own_search_path"),
+		pg.Fixed(tableSQL, subject.Table, subject.Login, subject.Acting, subject.Reads))
+	switch {
+	case err != nil:
+		return nil, err
+	case found.Table.OID == 0:
+		return nil, &MissingError{}
+	case found.LoginOID == 0:
+		return nil, &MissingError{Role: subject.Login}
+	case found.ActingOID == 0:
+		return nil, &MissingError{Role: subject.Acting}
+	}
+	l := loader{Rules: &found.Rules, conn: conn, worker: found.ActingOID, watcher: found.WatcherOID}
+	switch {
+	case subject.Reads == "":
+		l.Reads = l.Table.OID
+	case subject.ReadsOID != 0:
+		l.Reads = subject.ReadsOID
+	}
+
+	if err := l.findRoots(ctx, subject); err != nil {
+		return nil, err
+	}
+	if err := l.loadReached(ctx); err != nil {
+		return nil, err
+	}
+	if err := l.loadRoles(ctx, found.LoginOID); err != nil {
+		return nil, err
+	}
+	return l.Rules, l.takeFingerprint(ctx, subject)
+}
+
+type loader struct {
+	*Rules
+	conn            *pg.Conn
+	worker, watcher pg.OID
+	roots           []root
+}
+
+type root struct {
+	relation, actor pg.OID
+	use             Use
+}
+
+var subquery = regexp.MustCompile(`(?i)\b(select|table)\b`)
+
+func (l *loader) findRoots(ctx context.Context, subject Subject) error {
+	l.roots = []root{{l.Reads, l.worker, OnPath}, {l.Table.OID, l.watcher, ForWatcher}}
+	if l.Reads != l.Table.OID {
+		l.roots = append(l.roots, root{l.Table.OID, l.worker, Directly})
+	}
+	for _, oid := range subject.WatcherAlsoReads {
+		l.roots = append(l.roots, root{oid, l.watcher, ForWatcher})
+	}
+	if !subquery.MatchString(subject.Pending) {
+		return nil
+	}
+	// Parsing the condition locks what it names, though it is never run.
+	var named []pg.OID
+	err := query(ctx, l.conn, &named,
+		pg.SQL("SELECT FROM "+l.Table.Name+" WHERE false AND "+pg.Condition(subject.Pending)),
+		pg.SQL(`SELECT json_agg(c.oid::int8) FROM pg_locks l JOIN pg_class c ON c.oid = l.relation
+			WHERE l.pid = pg_backend_pid() AND c.relnamespace <> 'pg_catalog'::regnamespace AND c.oid <> $1`, l.Table.OID.String()))
+	if pg.Rejected(err) {
+		// The look that follows meets the same error, and words it.
+		_, err = l.conn.Run(ctx, pg.SQL("ROLLBACK TO own_search_path"))
+	}
+	for _, oid := range named {
+		l.roots = append(l.roots, root{oid, l.worker, InPending}, root{oid, l.watcher, ForWatcher})
+	}
+	return err
+}
+
+// loadReached follows relations to functions and back until nothing is new.
+func (l *loader) loadReached(ctx context.Context) error {
+	for range maxDepth {
+		var oids, actors []pg.OID
+		var uses []string
+		for _, r := range l.roots {
+			oids, actors, uses = append(oids, r.relation), append(actors, r.actor), append(uses, string(r.use))
+		}
+		l.Relations, l.Functions = nil, nil
+		// With only pg_catalog on the path, deparsed SQL names every schema.
+		err := query(ctx, l.conn, &l.Relations, pg.SQL("SET LOCAL search_path = pg_catalog"),
+			pg.Fixed(relationsSQL, pg.OIDs(oids), pg.OIDs(actors), pg.Array(uses), l.worker.String(), l.watcher.String(), endUserRoles))
+		if err != nil {
+			return err
+		}
+		if calls := l.calls(); len(calls) > 0 {
+			if err := query(ctx, l.conn, &l.Functions, pg.Fixed(functionsSQL, pg.OIDs(calls), l.worker.String())); err != nil {
+				return err
+			}
+		}
+		known := len(l.roots)
+		for _, function := range l.Functions {
+			for _, oid := range function.Reads {
+				if next := (root{oid, l.worker, InPolicy}); !slices.Contains(l.roots, next) {
+					l.roots = append(l.roots, next)
+				}
+			}
+		}
+		if len(l.roots) == known {
+			break
+		}
+	}
+	return nil
+}
+
+func (l *loader) calls() []pg.OID {
+	var calls []pg.OID
+	for _, rel := range l.Used(OnPath, InPending, InPolicy) {
+		calls = append(calls, rel.Calls...)
+		for _, policy := range rel.Policies {
+			if policy.ForActor {
+				calls = append(calls, policy.Calls...)
+			}
+		}
+	}
+	return calls
+}
+
+func (l *loader) loadRoles(ctx context.Context, login pg.OID) error {
+	wanted := []pg.OID{login, l.worker, l.watcher}
+	for _, rel := range l.Relations {
+		wanted = append(wanted, rel.Actor)
+	}
+	slices.Sort(wanted)
+	maySet := "SET"
+	if l.ServerVersion < 160000 {
+		maySet = "MEMBER"
+	}
+	err := query(ctx, l.conn, &l.Roles, pg.Fixed(rolesSQL, pg.OIDs(slices.Compact(wanted)), l.watcher.String(), endUserRoles, maySet))
+	l.Login, l.Acting, l.Watcher = l.Role(login), l.Role(l.worker), l.Role(l.watcher)
+	return err
+}
+
+func (l *loader) takeFingerprint(ctx context.Context, subject Subject) error {
+	var relations, functions, roles []pg.OID
+	for _, rel := range l.Relations {
+		relations = append(relations, rel.OID)
+	}
+	for _, function := range l.Functions {
+		functions = append(functions, function.OID)
+	}
+	for _, role := range l.Roles {
+		roles = append(roles, role.OID)
+	}
+	l.FingerprintQuery = pg.Fixed(fingerprintSQL, pg.OIDs(relations), pg.OIDs(functions), pg.OIDs(roles),
+		l.Login.OID.String(), subject.Table, unqualified(subject.Reads))
+	rows, err := l.conn.Run(ctx, pg.SQL("ROLLBACK TO own_search_path"), l.FingerprintQuery, pg.SQL("ROLLBACK"))
+	if err != nil {
+		return err
+	}
+	l.Fingerprint = rows[1].Text(0)
+	return nil
+}
+
+// unqualified returns the raw name of a relation that is spelt without a
+// schema, and "" for one that has it.
+func unqualified(spelt string) string {
+	if inner, quoted := strings.CutPrefix(spelt, `"`); quoted && !strings.Contains(inner, `".`) {
+		return strings.ReplaceAll(strings.TrimSuffix(inner, `"`), `""`, `"`)
+	}
+	if strings.Contains(spelt, ".") {
+		return ""
+	}
+	return strings.ToLower(spelt)
+}
+
+// query decodes the JSON that the last statement returns. NULL leaves into as it is.
+func query(ctx context.Context, conn *pg.Conn, into any, statements ...pg.Statement) error {
+	row, err := conn.Row(ctx, statements...)
+	if err != nil || row[0] == nil {
+		return err
+	}
+	return json.Unmarshal(row[0], into)
+}

@@ -1,0 +1,178 @@
+// Package libraries holds the presets against the real queue libraries and their workers.
+package libraries
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/blindspot-pg/blindspot/internal/sandbox/pgserver"
+	"github.com/blindspot-pg/blindspot/internal/testutil/pgtest"
+	"github.com/blindspot-pg/blindspot/internal/testutil/program"
+	"github.com/blindspot-pg/blindspot/internal/testutil/wait"
+	"github.com/blindspot-pg/blindspot/test/hosts/usertest"
+)
+
+func TestMain(m *testing.M) { pgtest.Main(m) }
+
+// library is one version of a queue library.
+type library struct {
+	name, preset string
+	schema, jobs string
+	override     string // what docs/presets.md says to write beside the preset
+	unfinished   string // true of a job that the worker is not done with
+}
+
+var (
+	river      = library{name: "river", preset: "river", schema: "public", jobs: "river_job", unfinished: "state <> 'completed'"}
+	graphile   = library{name: "graphile-worker", preset: "graphile-worker", schema: "graphile_worker", jobs: "_private_jobs", unfinished: "true"}
+	graphile17 = library{name: "graphile-worker-0.17", preset: "graphile-worker", schema: "graphile_worker", jobs: "_private_jobs", unfinished: "true"}
+	boss       = library{name: "pg-boss", preset: "pg-boss", schema: "pgboss", jobs: "job_common", unfinished: "state <> 'completed'"}
+	boss10     = library{name: "pg-boss-10", preset: "pg-boss", schema: "pgboss", jobs: "job", unfinished: "state <> 'completed'", override: "table: pgboss.job"}
+
+	all = []library{river, graphile, graphile17, boss, boss10}
+)
+
+func (l library) table() string { return l.schema + "." + l.jobs }
+
+var riverProgram = sync.OnceValues(func() (string, error) {
+	path := filepath.Join(pgtest.Server().Dir, "river")
+	if output, err := exec.Command("go", "build", "-o", path, "./river").CombinedOutput(); err != nil {
+		return "", fmt.Errorf("%w\n%s", err, output)
+	}
+	return path, nil
+})
+
+// application is a library on a server of its own. Role app owns the tables and
+// adds jobs; worker may read and write them all; watcher may read them.
+type application struct {
+	library
+	*usertest.User
+	t      *testing.T
+	db     *pgtest.DB
+	worker *program.Process
+}
+
+// queue is the name of the one queue in each configuration.
+const queue = "mail"
+
+func each(t *testing.T, libraries []library, test func(*testing.T, *application)) {
+	t.Parallel()
+	for _, l := range libraries {
+		t.Run(l.name, func(t *testing.T) {
+			t.Parallel()
+			db := pgtest.NewCluster(t, pgserver.Options{TCP: true, Settings: map[string]string{"log_line_prefix": "@@%a "}})
+			a := &application{library: l, User: usertest.New(t), t: t, db: db}
+			db.Exec(t, `
+				create role app login bypassrls; create role worker login; create role watcher login bypassrls;
+				alter role worker set log_statement = 'all';
+				alter database postgres owner to app; grant create on schema public to app`)
+			a.do("migrate")
+			db.Exec(t, fmt.Sprintf(`
+				grant usage on schema %[1]s to worker, watcher;
+				grant select, insert, update, delete on all tables in schema %[1]s to worker;
+				grant usage on all sequences in schema %[1]s to worker;
+				grant select on all tables in schema %[1]s to watcher`, l.schema))
+			test(t, a)
+		})
+	}
+}
+
+func (a *application) command(role, verb string) *exec.Cmd {
+	cmd := exec.Command("node", a.preset+".js", a.name, verb)
+	if a.library == river {
+		path, err := riverProgram()
+		usertest.Must(a.t, err)
+		cmd = exec.Command(path, verb)
+	}
+	cmd.Env = append(os.Environ(), "DATABASE_URL="+a.db.Server.TCPURL(role, a.db.Name))
+	return cmd
+}
+
+func (a *application) do(verb string) {
+	a.t.Helper()
+	if output, err := a.command("app", verb).CombinedOutput(); err != nil {
+		a.t.Fatalf("%s: %v\n%s", verb, err, output)
+	}
+}
+
+// watch installs and runs blindspot.
+func (a *application) watch(interval, stalledAfter string) {
+	a.t.Helper()
+	a.install(interval, stalledAfter)
+	a.Run()
+}
+
+func (a *application) install(interval, stalledAfter string) {
+	a.t.Helper()
+	a.Configure(fmt.Sprintf(`
+database: %s
+interval: %s
+queues:
+  - preset: %s
+    name: %s
+    worker: {url: %q}
+    stalled_after: %s
+    %s
+`, a.db.URL("watcher"), interval, a.preset, queue, a.db.URL("worker"), cmp.Or(stalledAfter, "10m"), a.override))
+	a.Do(0, "install", "--admin", a.db.URL("app"))
+}
+
+// startWorker replaces any that is running.
+func (a *application) startWorker() {
+	if a.worker != nil {
+		a.worker.Kill()
+	}
+	a.worker = usertest.Start(a.t, a.command("worker", "work"))
+	a.t.Cleanup(a.worker.Kill)
+}
+
+// awaitPolls waits until the server has logged a few more of the worker's claims.
+func (a *application) awaitPolls() {
+	a.t.Helper()
+	polls := func() int {
+		return len(slices.DeleteFunc(strings.Split(strings.ToLower(a.db.Server.Log()), "\n@@"), func(entry string) bool {
+			return strings.HasPrefix(entry, "blindspot") || !strings.Contains(entry, "skip locked")
+		}))
+	}
+	before := polls()
+	wait.For(a.t, "the worker to poll", func() bool { return polls() >= before+3 })
+}
+
+func (a *application) handled() int { return strings.Count(a.worker.Stdout(), "handled\n") }
+
+// awaitFinished waits until the running worker has handled so many jobs, and none is left.
+func (a *application) awaitFinished(jobs int) {
+	a.t.Helper()
+	wait.For(a.t, "the worker to handle its jobs", func() bool { return a.handled() == jobs })
+	wait.For(a.t, "the worker to mark them done", func() bool {
+		return !usertest.Ask[bool](a.t, a.db, "watcher", "select exists (select from "+a.table()+" where "+a.unfinished+")")
+	})
+}
+
+// wantSilence fails the test unless the worker is alive, with no further job and no complaint.
+func (a *application) wantSilence(handled int) {
+	a.t.Helper()
+	select {
+	case <-a.worker.Exited():
+		a.t.Fatal("the worker exited")
+	default:
+	}
+	said := strings.ToLower(a.worker.Stdout() + a.worker.Stderr())
+	if a.handled() != handled || strings.Contains(said, "error") || strings.Contains(said, "warn") {
+		a.t.Fatalf("the worker is not silent: it has handled %d jobs, want %d", a.handled(), handled)
+	}
+}
+
+// addUserPolicy is the migration that forgets the worker.
+func (a *application) addUserPolicy() {
+	usertest.ExecAs(a.t, a.db, "app", fmt.Sprintf(`
+		alter table %[1]s enable row level security, force row level security;
+		create policy signed_in on %[1]s using (current_setting('app.user_id', true) <> '')`, a.table()))
+}
