@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/jackc/pgx/v5"
+	"go.uber.org/goleak"
 
 	"github.com/blindspot-pg/blindspot/internal/sandbox/pgserver"
 )
@@ -58,7 +59,7 @@ func keep(server *pgserver.Postgres, err error) (*pgserver.Postgres, error) {
 }
 
 // Main is the body of TestMain. It runs the tests without the user's PG*
-// variables, closes the servers that they shared, and exits.
+// variables, closes the servers that they shared, fails if a goroutine is left, and exits.
 func Main(m *testing.M) {
 	inMain = true
 	pgserver.ForgetEnvironment()
@@ -68,6 +69,10 @@ func Main(m *testing.M) {
 			fmt.Fprintln(os.Stderr, "pgtest:", err)
 			status = 1
 		}
+	}
+	if err := goleak.Find(); err != nil && status == 0 {
+		fmt.Fprintln(os.Stderr, "pgtest:", err)
+		status = 1
 	}
 	os.Exit(status)
 }
