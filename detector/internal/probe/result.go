@@ -14,6 +14,9 @@ type Result struct {
 	Hidden  int64
 	// Complete is true when the counts cover the whole table.
 	Complete bool
+	// Uncounted is true when the worker is certainly locked out but the watcher
+	// cannot see the jobs either. Fault is then set, and Pending and Hidden mean nothing.
+	Uncounted bool
 	// Keys are pending jobs: all of them, unless there are more than a look takes.
 	Keys []Key
 	// HiddenKeys are some of the hidden jobs, where a policy or view filtered them.
