@@ -52,26 +52,24 @@ func Apply(ctx context.Context, login pg.Login, script string, waiting func()) (
 	}
 }
 
-// Identity is which database a login reaches, and as whom.
+// Identity is which database a login reaches, and how that login resolves names.
 type Identity struct {
-	// Server and Database together are the same for any route to one database.
-	Server     string
-	Database   string
-	Role       string
+	Database   pg.Identity
 	SearchPath string
 }
 
 // Identify connects to find a login's identity.
 func Identify(ctx context.Context, login pg.Login) (Identity, error) {
-	conn, err := login.Connect(ctx, pg.Handlers{})
+	pool := pg.NewPool(login, 1)
+	defer pool.CloseIdle()
+	database, err := pg.Identify(ctx, pool)
 	if err != nil {
 		return Identity{}, fmt.Errorf("cannot connect as %s: %s", login.User, pg.Describe(err))
 	}
-	defer conn.Hangup()
-	row, err := conn.Row(ctx, pg.SQL(`SELECT extract(epoch FROM pg_postmaster_start_time()), current_database(), current_user,
-		(SELECT string_agg(quote_ident(name), ', ') FROM unnest(current_schemas(false)) name WHERE name <> 'blindspot')`))
+	row, err := pool.Row(ctx, keepTrying, pg.SQL(
+		"SELECT string_agg(quote_ident(name), ', ') FROM unnest(current_schemas(false)) name WHERE name <> 'blindspot'"))
 	if err != nil {
-		return Identity{}, err
+		return Identity{}, fmt.Errorf("cannot read the search path of %s: %s", login.User, pg.Describe(err))
 	}
-	return Identity{Server: row.Text(0), Database: row.Text(1), Role: row.Text(2), SearchPath: row.Text(3)}, nil
+	return Identity{Database: database, SearchPath: row.Text(0)}, nil
 }

@@ -52,6 +52,11 @@ func LoginRefused(err error) bool {
 	return strings.HasPrefix(code, "28") || code == InsufficientPrivilege || byPooler
 }
 
+// IsStandby reports whether a login failed because the only server that answered is a standby.
+func IsStandby(err error) bool {
+	return errors.Is(err, pgconn.ErrStandbyConnection) && Code(err) == ""
+}
+
 // Locked reports whether a statement gave way to somebody else's lock.
 func Locked(err error) bool {
 	return Code(err) == LockNotAvailable || Code(err) == DeadlockDetected

@@ -49,15 +49,24 @@ func ParseLogin(url config.Secret) (Login, error) {
 	if cfg.ConnectTimeout == 0 {
 		cfg.ConnectTimeout = defaultConnectTimeout
 	}
-	if cfg.ValidateConnect == nil {
-		// A standby shows the past, and can neither listen nor test a claim.
-		cfg.ValidateConnect = pgconn.ValidateConnectTargetSessionAttrsPrimary
-	}
+	cfg.ValidateConnect = requirePrimary(cfg.ValidateConnect)
 	login := Login{User: cfg.User, Database: cfg.Database, config: cfg}
 	if login.Database == "" {
 		login.Database = login.User
 	}
 	return login, nil
+}
+
+// requirePrimary adds to the check that target_session_attrs asks for, which may
+// be nil. A standby shows the past, and can neither listen nor test a claim.
+func requirePrimary(requested pgconn.ValidateConnectFunc) pgconn.ValidateConnectFunc {
+	return func(ctx context.Context, conn *pgconn.PgConn) error {
+		err := pgconn.ValidateConnectTargetSessionAttrsPrimary(ctx, conn)
+		if err != nil || requested == nil {
+			return err
+		}
+		return requested(ctx, conn)
+	}
 }
 
 // takeLibpqOptions deals with the options that libpq reads itself and pgx would

@@ -22,9 +22,9 @@ type Script struct {
 	Queues   []string
 	SQL      string
 
-	server  string
-	watcher pg.Login
-	queues  []sql.Queue
+	identity pg.Identity
+	watcher  pg.Login
+	queues   []sql.Queue
 }
 
 // Install returns the scripts that add the triggers and canaries.
@@ -63,12 +63,14 @@ func byDatabase(ctx context.Context, queues []sql.Queue, render func([]sql.Queue
 		}
 
 		identity := identities[url]
-		i := slices.IndexFunc(scripts, func(s *Script) bool { return s.server == identity.Server && s.Database == identity.Database })
+		i := slices.IndexFunc(scripts, func(s *Script) bool { return s.identity.SameDatabase(identity.Database) })
 		if i < 0 {
-			i, scripts = len(scripts), append(scripts, &Script{Database: identity.Database, server: identity.Server, watcher: login})
+			i = len(scripts)
+			scripts = append(scripts, &Script{Database: identity.Database.Database, identity: identity.Database, watcher: login})
 		}
 		queue.SearchPath = identity.SearchPath
-		scripts[i].queues, scripts[i].Queues = append(scripts[i].queues, queue), append(scripts[i].Queues, queue.Config.Name)
+		scripts[i].queues = append(scripts[i].queues, queue)
+		scripts[i].Queues = append(scripts[i].Queues, queue.Config.Name)
 	}
 	for _, script := range scripts {
 		script.SQL = render(script.queues)
@@ -96,11 +98,11 @@ func (s *Script) adminLogin(ctx context.Context, admin config.Secret) (pg.Login,
 		return login, err
 	}
 	identity, err := sql.Identify(ctx, login)
-	if err != nil || identity.Server == s.server && identity.Database != s.Database {
+	if err != nil || s.identity.SameServer(identity.Database) && !s.identity.SameDatabase(identity.Database) {
 		login = login.In(s.Database)
 		identity, err = sql.Identify(ctx, login)
 	}
-	if err == nil && identity.Server != s.server {
+	if err == nil && !s.identity.SameServer(identity.Database) {
 		err = ErrOtherServer
 	}
 	return login, err
