@@ -90,8 +90,12 @@ func (l *Ledger) resumable(story *Story, at time.Time) bool {
 }
 
 func (l *Ledger) resume(story *Story, id string, facts wording.Facts) {
+	kind := wording.Reopened
+	if facts.State == story.Now.State || facts.State == story.Now.Peak.State {
+		kind = wording.Returned
+	}
 	story.Now, story.Hid, story.Closed = facts, "", time.Time{}
-	l.note(story, Note{Key: key(id), Kind: wording.Returned, Facts: facts, Loud: true})
+	l.note(story, Note{Key: key(id), Kind: kind, Facts: facts, Loud: true})
 	l.revise(story)
 }
 
@@ -129,9 +133,11 @@ func (s *Story) measure() {
 	}
 	switch {
 	case now.State.Hiding() && now.Hidden != nil && *now.Hidden >= max(peak.Hidden, 1):
-		peak.Hidden, peak.AtLeast = *now.Hidden, now.AtLeast
-	case now.State == event.Stalled && now.Pending != nil && peak.Hidden == 0 && *now.Pending >= peak.Waiting:
-		peak.Waiting, peak.AtLeast = *now.Pending, now.AtLeast
+		*peak = wording.Peak{State: now.State, Hidden: *now.Hidden, AtLeast: now.AtLeast}
+	case now.State.Hiding() && peak.Hidden == 0:
+		*peak = wording.Peak{} // hidden jobs outrank a stall, even uncounted
+	case now.State == event.Stalled && s.Hid == "" && now.Pending != nil && *now.Pending >= peak.Waiting:
+		*peak = wording.Peak{State: now.State, Waiting: *now.Pending, AtLeast: now.AtLeast}
 	}
 }
 

@@ -3,6 +3,7 @@ package ledger
 import (
 	"encoding/json"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -18,10 +19,11 @@ import (
 type desk struct {
 	rapid.TB
 	*Ledger
-	cfg  *config.Config
-	now  time.Time
-	open map[string]event.State
-	sent []*Send
+	cfg   *config.Config
+	now   time.Time
+	open  map[string]event.State
+	sent  []*Send
+	edits []*Send
 }
 
 func newDesk(t rapid.TB, webhook config.Secret) *desk {
@@ -87,6 +89,7 @@ func (d *desk) deliver() (lines []string) {
 		}
 		d.Sent(send, ts, d.now)
 		if send.Edits {
+			d.edits = append(d.edits, send)
 			continue
 		}
 		d.sent = append(d.sent, send)
@@ -148,6 +151,55 @@ func TestReturnKeepsItsThreadForTenMinutes(t *testing.T) {
 		d.see("jobs", event.Working)
 		d.deliver()
 	}
+}
+
+func TestAgainIsSaidOnlyOfTheSameState(t *testing.T) {
+	d := newDesk(t, "")
+	for _, step := range []struct {
+		state event.Status
+		want  string
+	}{
+		{event.Unknown, "Queue jobs is unknown:"},
+		{event.Blind, "@ loud reply Queue jobs is blind:"},
+		{event.Blind, "@ loud reply Queue jobs is blind again:"},
+		{event.Stalled, "loud reply Queue jobs is stalled:"},
+	} {
+		d.see("jobs", step.state)
+		d.expect(step.want)
+		d.see("jobs", event.Working)
+		d.deliver()
+	}
+}
+
+// Each event has counts of its own here, so a line shows which event its counts came from.
+func TestNoLinePairsOneEventsStateWithAnothersCounts(t *testing.T) {
+	statuses := []event.Status{event.Blind, event.Partial, event.Stalled, event.Unknown, event.Working}
+	pair := regexp.MustCompile(`(blind|partial|stalled|unknown)[a-z ]*(?:: | \()(\d+) `)
+	rapid.Check(t, func(t *rapid.T) {
+		d := newDesk(t, rapid.SampledFrom([]config.Secret{"", "hook"}).Draw(t, "webhook"))
+		states := map[string]event.Status{}
+		for _, n := range rapid.Permutation([]int64{1, 2, 3, 4, 5, 6, 7, 8}).Draw(t, "counts") {
+			status, counted := rapid.SampledFrom(statuses).Draw(t, "status"), rapid.IntRange(0, 3).Draw(t, "counted") > 0
+			d.see("jobs", status, func(s *event.State) {
+				s.Pending, s.Hidden = nil, nil
+				if counted {
+					s.Pending, s.Hidden = &n, &n
+				}
+			})
+			states[fmt.Sprint(n)] = status
+			if rapid.Bool().Draw(t, "deliver") {
+				d.deliver()
+			}
+		}
+		d.deliver()
+		for _, send := range slices.Concat(d.sent, d.edits) {
+			for _, match := range pair.FindAllStringSubmatch(send.Text, -1) {
+				if string(states[match[2]]) != match[1] {
+					t.Fatalf("%q has the counts of an event that was %s", match[0], states[match[2]])
+				}
+			}
+		}
+	})
 }
 
 func TestReminderEachHour(t *testing.T) {

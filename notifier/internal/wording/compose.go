@@ -124,7 +124,7 @@ func explain(m *draft, lead Item, items []Item) {
 	case lead.Over():
 		return
 	case lead.State == Unwatched:
-		m.add(prose, "Hidden jobs go unnoticed until heartbeats return. Check that blindspot run is up and can reach NATS.")
+		m.add(prose, "Hidden jobs go unnoticed until heartbeats return. The detector has stopped, is stuck or cannot reach NATS. Check the log of blindspot run, and restart it if need be.")
 	case lead.State == Unproven:
 		m.add(prose, "No job is pending to try the policies on, so the worker's access is unproven. blindspot audit shows what can lock it out.")
 	case lead.Kind != Late:

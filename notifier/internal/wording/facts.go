@@ -54,9 +54,10 @@ type Facts struct {
 
 // Peak is the most jobs that were hidden, or stalled, at once.
 type Peak struct {
-	Hidden  int64 `json:"hidden,omitempty"`
-	Waiting int64 `json:"waiting,omitempty"`
-	AtLeast bool  `json:"at_least,omitempty"`
+	Hidden  int64        `json:"hidden,omitempty"`
+	Waiting int64        `json:"waiting,omitempty"`
+	AtLeast bool         `json:"at_least,omitempty"`
+	State   event.Status `json:"state,omitempty"` // of the event that had these counts
 }
 
 // Detail is the part of Facts that follows the first line.

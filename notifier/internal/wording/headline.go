@@ -33,7 +33,10 @@ func (i Item) then(next Item) Item {
 		next = i
 	case next.Over():
 		return next
-	case i.Kind == NewState || i.Kind == Returned || i.Kind == NewCause && next.Kind != NewState:
+	case !i.hasState() || i.Over():
+	case i.State != next.State:
+		next.Kind = NewState
+	case i.Kind == NewState || i.Kind == Returned || i.Kind == Reopened || i.Kind == NewCause && next.Kind != NewState:
 		next.Kind = i.Kind
 	}
 	return next
@@ -61,7 +64,7 @@ func outcome(now Item, items []Item) string {
 	switch now.Kind {
 	case Ended:
 		now.Kind = Standing
-	case Returned:
+	case Returned, Reopened:
 		now.Kind = NewState
 	}
 	text := now.Sentence()
@@ -94,6 +97,8 @@ func openingSummary(items []Item) string {
 	return gravest(open).icon() + " " + tally(open, true)
 }
 
+var leadIns = map[Kind]string{Reminder: "Still open: ", Returned: "Back again: ", NewState: "Now ", Reopened: "Now "}
+
 // replySummary counts the queues by where they stand, the open ones first.
 func replySummary(latest []Item) string {
 	var open []Item
@@ -111,8 +116,8 @@ func replySummary(latest []Item) string {
 	}
 	icon, parts := latest[0].icon(), []string{}
 	if len(open) > 0 {
-		news := map[Kind]string{Reminder: "Still open: ", Returned: "Back again: ", NewState: "Now "}[open[0].Kind]
-		if slices.ContainsFunc(open, func(i Item) bool { return i.Kind != open[0].Kind }) {
+		news := leadIns[open[0].Kind]
+		if slices.ContainsFunc(open, func(i Item) bool { return leadIns[i.Kind] != news }) {
 			news = ""
 		}
 		icon, parts = gravest(open).icon(), append(parts, news+tally(open, true))

@@ -22,7 +22,8 @@ const (
 	RulesChanged Kind = "rules"
 	Gap          Kind = "gap"
 	Reminder     Kind = "reminder"
-	Returned     Kind = "returned"
+	Returned     Kind = "returned" // a new incident in the state in which the last one ended
+	Reopened     Kind = "reopened" // a new incident in another state
 	Ended        Kind = "ended"
 	LeftOut      Kind = "left_out" // stands in for updates that were dropped
 )
@@ -111,33 +112,46 @@ func (f Facts) role() string {
 
 func (f Facts) lasted() string { return humanize.Duration(f.Ended.Sub(f.Opened)) }
 
-// finding has no tense, so that it serves for the past too.
+// finding says what was found, without a tense, so that it serves for the past too.
 func (f Facts) finding() string {
+	empty := f.Pending != nil && *f.Pending == 0
 	switch {
 	case f.State == Unwatched:
 		return "no heartbeat from its detector"
-	case f.State == event.Stalled && f.Pending != nil:
-		return fmt.Sprintf("%s visible to %s, but none taken", jobs(*f.Pending, f.AtLeast), f.role())
-	case f.State == event.Stalled:
-		return fmt.Sprintf("jobs visible to %s, but none taken", f.role())
-	case !f.State.Hiding():
+	case f.State.Hiding():
+		return f.hiddenJobs()
+	case f.State != event.Stalled:
 		return fmt.Sprintf("cannot tell whether %s can obtain its jobs", f.role())
+	case empty && !f.AtLeast:
+		return "no job pending for " + f.role()
+	case empty || f.Pending == nil:
+		return fmt.Sprintf("jobs visible to %s, but none taken", f.role())
 	}
+	return fmt.Sprintf("%s visible to %s, but none taken", jobs(*f.Pending, f.AtLeast), f.role())
+}
+
+// hiddenJobs words the counts of a blind or partial queue, and says no more than they show.
+func (f Facts) hiddenJobs() string {
 	hidden := "hidden from " + f.role()
 	counted := f.Hidden != nil && *f.Hidden > 0
+	uncounted := f.Pending == nil || *f.Pending == 0 && f.AtLeast
 	switch {
-	case counted && f.Pending == nil:
+	case counted && (f.Pending == nil || f.State == event.Partial && *f.Hidden >= *f.Pending):
 		return jobs(*f.Hidden, f.AtLeast) + " " + hidden
 	case counted && f.AtLeast:
 		return fmt.Sprintf("at least %s of %s or more jobs %s", humanize.Number(*f.Hidden), humanize.Number(*f.Pending), hidden)
 	case counted:
 		return fmt.Sprintf("%s of %s %s", humanize.Number(*f.Hidden), jobs(*f.Pending, false), hidden)
-	case f.Pending == nil || *f.Pending == 0 && f.AtLeast:
+	case uncounted && f.State == event.Blind:
+		return f.role() + " locked out (number of pending jobs not known)"
+	case uncounted:
 		return fmt.Sprintf("jobs %s (count not known)", hidden)
 	case *f.Pending == 0 && f.Code.ByRows():
 		return fmt.Sprintf("no job pending, but the rules that hide jobs from %s still stand", f.role())
 	case *f.Pending == 0:
 		return fmt.Sprintf("no job pending, but any would be %s", hidden)
+	case f.Hidden != nil && !f.AtLeast:
+		return fmt.Sprintf("%s pending, none %s at the last probe", jobs(*f.Pending, false), hidden)
 	}
 	return fmt.Sprintf("jobs %s (%s pending, how many hidden is not known)", hidden, jobs(*f.Pending, f.AtLeast))
 }
@@ -155,7 +169,7 @@ func (i Item) ending() string {
 	case i.State == Unwatched:
 		return fmt.Sprintf("Queue %s is watched again: heartbeats are back after %s", i.Queue, i.lasted())
 	case i.Kind == Standing:
-		return fmt.Sprintf("Resolved after %s: queue %s was %s (%s)", i.lasted(), i.Queue, i.State, cmp.Or(impact, i.role()))
+		return fmt.Sprintf("Resolved after %s: queue %s was %s (%s)", i.lasted(), i.Queue, cmp.Or(i.Peak.State, i.State), cmp.Or(impact, i.role()))
 	}
 	return fmt.Sprintf("Queue %s recovered after %s: %s", i.Queue, i.lasted(), cmp.Or(impact, "all is well for "+i.role()))
 }

@@ -1,6 +1,7 @@
 package wording
 
 import (
+	"cmp"
 	"encoding/json"
 	"net/http"
 	"net/url"
@@ -78,12 +79,16 @@ func TestCountsSayOnlyWhatIsKnown(t *testing.T) {
 		"1 of 1 job hidden from role w":                                          {Pending: one, Hidden: one},
 		"at least 1 of 5 or more jobs hidden from role w":                        {Pending: five, Hidden: one, AtLeast: true},
 		"at least 5 jobs hidden from role w":                                     {Hidden: five, AtLeast: true},
-		"jobs hidden from role w (count not known)":                              {},
+		"role w locked out (number of pending jobs not known)":                   {},
+		"jobs hidden from role w (count not known)":                              {State: event.Partial},
+		"5 jobs hidden from role w":                                              {State: event.Partial, Pending: five, Hidden: five},
+		"5 jobs pending, none hidden from role w at the last probe":              {Pending: five, Hidden: zero},
+		"no job pending for role w":                                              {State: event.Stalled, Pending: zero},
 		"jobs hidden from role w (5 jobs pending, how many hidden is not known)": {Pending: five},
 		"no job pending, but any would be hidden from role w":                    {Pending: zero, Hidden: zero},
 		"no job pending, but the rules that hide jobs from role w still stand":   {Pending: zero, Hidden: zero, Detail: Detail{Code: event.PolicyFilter}},
 	} {
-		facts.Role, facts.State = "w", event.Blind
+		facts.Role, facts.State = "w", cmp.Or(facts.State, event.Blind)
 		if got := facts.finding(); got != want {
 			t.Errorf("got %q, want %q", got, want)
 		}
@@ -96,7 +101,7 @@ func TestNoNameMentionsLinksOrBreaksALimit(t *testing.T) {
 	text := rapid.Custom(func(t *rapid.T) string {
 		return strings.Repeat(strings.Join(rapid.SliceOfN(rapid.SampledFrom(pieces), 0, 3).Draw(t, "pieces"), ""), rapid.SampledFrom([]int{1, 1, 30, 400}).Draw(t, "times"))
 	})
-	kinds := []Kind{Standing, Late, NewState, NewCause, RulesChanged, Gap, Reminder, Returned, Ended, LeftOut}
+	kinds := []Kind{Standing, Late, NewState, NewCause, RulesChanged, Gap, Reminder, Returned, Reopened, Ended, LeftOut}
 	states := []event.Status{event.Blind, event.Partial, event.Stalled, event.Unknown, Unwatched, Unproven}
 	rapid.Check(t, func(t *rapid.T) {
 		var samples, items []Item
@@ -150,6 +155,7 @@ func TestTheFirstLineOfPiledUpRepliesTellsTheStory(t *testing.T) {
 		{"✅ 2 queues recovered", []Item{rules, ended, item("b", Ended, event.Partial)}},
 		{"🔧 2 queues had a change of rules", []Item{rules, item("b", RulesChanged, Unproven)}},
 		{"🔴 Back again: 1 queue is blind: 2 jobs hidden; 1 queue recovered", []Item{back, ended, item("b", Returned, event.Blind)}},
+		{"🔴 Now 2 queues are blind: 4 jobs hidden", []Item{item("a", Returned, event.Unknown), item("a", NewState, event.Blind), item("b", Reopened, event.Blind)}},
 		{"🔴 1 queue is stalled and 1 is blind: 2 jobs hidden", []Item{item("b", NewState, event.Stalled), back, rules}},
 	} {
 		first, rest, _ := strings.Cut(Compose(c.items).Text, "\n")
@@ -170,7 +176,8 @@ func TestAFirstFixWithoutSQLIsFollowedByOneWithIt(t *testing.T) {
 	for want, fixes := range map[string][]event.Fix{
 		"Fix: Set app.tenant.\nOr: Add a policy.\nCREATE POLICY p;":            {set, ask, {Summary: "Add a policy.", SQL: "CREATE POLICY p;"}, {Summary: "Last.", SQL: "ALTER ROLE w;"}},
 		"Fix: Set app.tenant.\nOr: Add many. (blindspot check prints the SQL)": {set, {Summary: "Add many.", SQL: strings.Repeat("x", maxSQL+1)}},
-		"Fix: Set app.tenant.": {set, ask},
+		"Fix: Set app.tenant.":  {set, ask},
+		"Fix: Undo the change.": {{Summary: "Undo the change."}},
 	} {
 		facts := OfState(event.NewState("", noon, event.State{Queue: "jobs", State: event.Blind, Cause: &event.Cause{Fixes: fixes}}))
 		if got := show(t, slack, Compose([]Item{{Kind: Standing, Facts: facts}})).Render(); !strings.HasSuffix(got, want) {
