@@ -26,7 +26,7 @@ func completePresets(*cobra.Command, []string, string) (names []string, _ cobra.
 
 // completeQueues serves a flag, or a command's only argument.
 func (g *globals) completeQueues(_ *cobra.Command, args []string, _ string) (names []string, _ cobra.ShellCompDirective) {
-	if cfg, err := g.load(); err == nil && len(args) == 0 {
+	if cfg, err := g.loadFor(config.QueueNames); err == nil && len(args) == 0 {
 		names = queueNames(cfg)
 	}
 	return names, cobra.ShellCompDirectiveNoFileComp

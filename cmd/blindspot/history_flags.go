@@ -10,6 +10,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/blindspot-pg/blindspot/cmd/blindspot/internal/history"
+	"github.com/blindspot-pg/blindspot/internal/config"
 	"github.com/blindspot-pg/blindspot/internal/humanize"
 	"github.com/blindspot-pg/blindspot/internal/stream"
 )
@@ -60,7 +61,7 @@ func showProgress(cmd *cobra.Command, source history.Source, first func()) {
 }
 
 func openStream(cmd *cobra.Command, g *globals, queues ...string) (*stream.Conn, error) {
-	cfg, err := g.load()
+	cfg, err := g.loadFor(config.Store)
 	if err != nil {
 		return nil, err
 	}

@@ -31,7 +31,7 @@ func addQueueFlags(cmd *cobra.Command, g *globals) (load func() (*config.Config,
 	return func() (*config.Config, error) {
 		switch {
 		case reflect.ValueOf(queue).IsZero():
-			return g.load()
+			return g.loadFor(config.Database | config.Probes)
 		case flags.Changed("config"):
 			return nil, errors.New("give the queue either by --config or by flags, not both")
 		default:

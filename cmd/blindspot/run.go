@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/blindspot-pg/blindspot/cmd/blindspot/internal/pipeline"
+	"github.com/blindspot-pg/blindspot/internal/config"
 )
 
 func newRunCommand(g *globals) *cobra.Command {
@@ -30,7 +31,7 @@ on with that queue as unknown.`,
 			if err != nil {
 				return err
 			}
-			cfg, err := g.load()
+			cfg, err := g.loadFor(settingsOfRun(only))
 			if err != nil {
 				return err
 			}
@@ -44,6 +45,18 @@ on with that queue as unknown.`,
 	completeFlag(cmd, "log-format", oneOf("text", "json"))
 	completeFlag(cmd, "log-level", oneOf("debug", "info", "warn", "error"))
 	return cmd
+}
+
+// settingsOfRun returns the settings that `run` reads with the given --only.
+func settingsOfRun(only string) config.Use {
+	switch only {
+	case pipeline.Detector:
+		return config.Everything &^ config.Alerts
+	case pipeline.Notifier:
+		return config.Store | config.Alerts | config.Health
+	default:
+		return config.Everything
+	}
 }
 
 func newLogger(cmd *cobra.Command, format, levelName string) (*slog.Logger, error) {

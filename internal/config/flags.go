@@ -52,7 +52,7 @@ func FromFlags(f Flags) (*Config, error) {
 	queues := &yaml.Node{Kind: yaml.SequenceNode, Content: []*yaml.Node{queue}}
 	root := mappingNode(map[string]string{"probe_timeout": f.ProbeTimeout})
 	root.Content = append(root.Content, scalarNode("queues"), queues)
-	return new(reader).config(root)
+	return (&reader{use: Everything}).config(root)
 }
 
 // LoginFromFlag holds a connection string from the command line to the rules of

@@ -18,8 +18,11 @@ import (
 
 const day = 24 * time.Hour
 
-// Load reads and checks the configuration file at path.
-func Load(path string) (*Config, error) {
+// Load reads and checks the configuration file at path. Every variable in it must be set.
+func Load(path string) (*Config, error) { return LoadFor(path, Everything) }
+
+// LoadFor is Load for a command that reads only some of the settings.
+func LoadFor(path string, use Use) (*Config, error) {
 	file, err := os.Open(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("%w; write one with `blindspot init URL`, or name yours with --config", err)
@@ -32,24 +35,25 @@ func Load(path string) (*Config, error) {
 	if err != nil {
 		return nil, err
 	}
-	return Parse(path, data)
+	return parse(path, data, use)
 }
 
 // Parse checks the contents of the configuration file called name. Relative
 // paths in it start from name's directory.
-func Parse(name string, data []byte) (*Config, error) {
+func Parse(name string, data []byte) (*Config, error) { return parse(name, data, Everything) }
+
+func parse(name string, data []byte, use Use) (*Config, error) {
 	root, lines, err := parseYAML(name, data)
 	if err != nil {
 		return nil, err
 	}
-	r := &reader{file: name, lines: lines}
+	r := &reader{file: name, lines: lines, use: use | QueueNames}
 	return r.config(root)
 }
 
 func readConfig(root value) *Config {
 	b := root.block(topKeys)
 	cfg := &Config{
-		DataDir:      cmp.Or(b.get("data_dir").filePath(), filepath.Join(xdg.StateHome, "blindspot")),
 		Interval:     b.get("interval").duration(time.Second, 10*time.Millisecond, day),
 		Settle:       b.get("settle").duration(250*time.Millisecond, 0, time.Hour),
 		RecoverAfter: b.get("recover_after").duration(10*time.Second, 0, day),
@@ -60,6 +64,11 @@ func readConfig(root value) *Config {
 		NATS:         readNATS(b.get("nats")),
 		Slack:        readSlack(b.get("slack")),
 	}
+	dataDir := b.get("data_dir")
+	if cfg.NATS.URL == "" {
+		dataDir = dataDir.alsoFor(Store)
+	}
+	cfg.DataDir = cmp.Or(dataDir.filePath(), filepath.Join(xdg.StateHome, "blindspot"))
 	cfg.Queues = readQueues(b.get("queues"), readLogins(b), cfg.Slack)
 	return cfg
 }

@@ -24,7 +24,7 @@ func readNATS(v value) NATS {
 	switch replaySuffix := (event.Subjects{}).Replay().Prefix; {
 	case strings.HasSuffix(n.Prefix, replaySuffix):
 		b.get("prefix").failf("cannot end in %s, which marks replayed events", replaySuffix)
-	case (n.TLS.Cert == "") != (n.TLS.Key == ""):
+	case (tls.get("cert").text() == "") != (tls.get("key").text() == ""):
 		tls.failf("needs both `cert` and `key`, or neither")
 	case n.URL == "" && (n.Creds != "" || n.TLS != TLS{} || n.Replicas > 1):
 		b.get("url").failf("is missing, and the embedded server takes no creds, tls or replicas; name your server, or remove them")

@@ -54,7 +54,11 @@ func readQueues(v value, file logins, slack Slack) []Queue {
 
 func readQueue(b block, file logins, slack Slack) Queue {
 	preset := readPreset(b.get("preset"))
-	table := readTable(b.get("table"), preset)
+	tableKey := b.get("table")
+	if !b.get("name").set() {
+		tableKey = tableKey.alsoFor(QueueNames)
+	}
+	table := readTable(tableKey, preset)
 	conditions := preset.conditions(table, nil)
 	watcher := readLogins(b).within(file)
 	worker := b.get("worker").workerBlock()

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -23,6 +24,7 @@ const (
 type reader struct {
 	file     string // empty when the tree was made from flags
 	lines    []string
+	use      Use // the settings that the command reads
 	expanded int
 	err      error
 }
@@ -41,6 +43,7 @@ type value struct {
 	node   *yaml.Node // nil when the key is missing
 	path   string     // such as "nats.tls.ca"; a queue's keys start afresh
 	line   int        // of the key, or else of its block
+	use    Use        // the groups that it belongs to; 0 if every command needs it
 }
 
 // with returns v holding node, or what node is an alias of.
@@ -76,7 +79,7 @@ func (v value) place() string {
 }
 
 func (v value) failf(format string, args ...any) {
-	if v.reader.err != nil {
+	if v.reader.err != nil || v.skipped() {
 		return
 	}
 	where := v.place()
@@ -189,7 +192,7 @@ func (b block) failAt(key *yaml.Node, message string) {
 }
 
 func (b block) get(key string) value {
-	v := value{reader: b.reader, path: strings.TrimPrefix(b.path+"."+key, "."), line: b.line}
+	v := value{reader: b.reader, path: strings.TrimPrefix(b.path+"."+key, "."), line: b.line, use: cmp.Or(b.use, useOfKey[key])}
 	found, ok := b.entries[key]
 	if ok {
 		v.line = found.key.Line

@@ -36,9 +36,23 @@ func (v value) expandedAs(kind syntax) string {
 	if v.node.Style == 0 && strings.IndexAny(written, curlyQuotes) == 0 {
 		v.failf(`starts with a curly quote; use a straight one, ' or "`)
 	}
+	if v.skipped() {
+		return written // not empty, so that the key still counts as given
+	}
 	text, err := expand(written, kind)
 	v.check(err)
 	return text
+}
+
+// skipped reports whether v lacks a variable that the command can do without.
+func (v value) skipped() bool {
+	if v.needed() || !v.is(yaml.ScalarNode) {
+		return false
+	}
+	return slices.ContainsFunc(reference.FindAllStringSubmatch(restoreBraces.Replace(v.node.Value), -1), func(match []string) bool {
+		_, err := variable(match[1])
+		return match[1] != "" && err != nil
+	})
 }
 
 func (v value) text() string { return strings.TrimSpace(v.expandedAs(plainSyntax)) }
@@ -189,7 +203,7 @@ func (v value) size(fallback int64) int64 {
 // filePath returns an absolute path. A relative one starts at the configuration file.
 func (v value) filePath() string {
 	path := v.text()
-	if path == "" {
+	if path == "" || v.skipped() {
 		return ""
 	}
 	if path == "~" || strings.HasPrefix(path, "~/") {
