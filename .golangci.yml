@@ -47,7 +47,7 @@ linters:
         postgres-only:
           files:
             - "${base-path}/detector/internal/probe/**"
-            - "${base-path}/detector/internal/{rules,cause}/**"
+            - "${base-path}/detector/internal/{rules,cause,checker}/**"
             - "${base-path}/sql/**"
             - "${base-path}/listener/**"
             - "!$test"
@@ -63,15 +63,23 @@ linters:
             - $gostd
             - github.com/blindspot-pg/blindspot/event
             - github.com/blindspot-pg/blindspot/internal/humanize
-        incident-is-pure:
-          files: ["${base-path}/detector/internal/incident/**", "!$test"]
+        pure:
+          files: ["${base-path}/detector/internal/{incident,scheduler}/**", "!$test"]
           deny:
-            - {pkg: database, desc: the life cycle does no I/O}
-            - {pkg: io, desc: the life cycle does no I/O}
-            - {pkg: log, desc: the life cycle does no I/O}
-            - {pkg: net, desc: the life cycle does no I/O}
-            - {pkg: os, desc: the life cycle does no I/O}
-            - {pkg: syscall, desc: the life cycle does no I/O}
+            - {pkg: database, desc: this package does no I/O}
+            - {pkg: io, desc: this package does no I/O}
+            - {pkg: log, desc: this package does no I/O}
+            - {pkg: net, desc: this package does no I/O}
+            - {pkg: os, desc: this package does no I/O}
+            - {pkg: syscall, desc: this package does no I/O}
+        recorder:
+          files: ["${base-path}/detector/internal/{recorder,scheduler}/**", "!$test"]
+          deny:
+            - {pkg: github.com/jackc/pgx, desc: only the checker talks to the database}
+            - {pkg: github.com/nats-io, desc: only the outbox talks to NATS}
+            - {pkg: github.com/blindspot-pg/blindspot/detector/internal/checker, desc: only the checker talks to the database}
+            - {pkg: github.com/blindspot-pg/blindspot/detector/internal/probe, desc: only the checker talks to the database}
+            - {pkg: github.com/blindspot-pg/blindspot/internal/pg, desc: only the checker talks to the database}
         config:
           files: ["${base-path}/internal/config/**", "!$test"]
           deny:

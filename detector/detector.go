@@ -1,6 +1,8 @@
-// Package detector is the loop from notices to events. For each queue it compares
-// what was inserted with what the worker can obtain, confirms a difference,
-// finds its cause and hands the event to the journal.
+// Package detector turns notices and sweeps into events.
+//
+// Each queue has a monitor. While this instance leads the queue, the monitor runs
+// a leader loop: the scheduler says what to do next, the checker does it in the
+// database, and the recorder makes events of the verdict, for the outbox to store.
 package detector
 
 import (
@@ -24,34 +26,39 @@ const maxHeartbeatLines = 20
 
 // Detector watches the queues of a configuration.
 type Detector struct {
-	connections probe.Connections
-	watches     []*watch
-	sites       []*site
-	log         *slog.Logger
 	cfg         *config.Config
+	log         *slog.Logger
+	connections probe.Connections
+	databases   []*Database
+	monitors    []*monitor
 	outbox      *outbox.Outbox
 }
 
 // New returns a detector. It connects to nothing yet.
 func New(cfg *config.Config, log *slog.Logger) (*Detector, error) {
-	d := &Detector{log: log, cfg: cfg}
-	examiners, err := newExaminers(&d.connections, cfg)
+	d := &Detector{cfg: cfg, log: log}
+	checkers, err := newCheckers(&d.connections, cfg)
 	if err != nil {
 		return nil, err
 	}
-	sites := map[[2]config.Secret]*site{}
-	for _, e := range examiners {
-		logins := [2]config.Secret{e.queue.Database, e.queue.ListenURL}
-		if sites[logins] == nil {
-			if sites[logins], err = newSite(e, log); err != nil {
+	byLogins := map[[2]config.Secret]*Database{}
+	for _, c := range checkers {
+		queue := c.Queue()
+		logins := [2]config.Secret{queue.Database, queue.ListenURL}
+		if byLogins[logins] == nil {
+			database, err := newDatabase(cfg, queue, c.Watcher(), log)
+			if err != nil {
 				return nil, err
 			}
-			d.sites = append(d.sites, sites[logins])
+			byLogins[logins], d.databases = database, append(d.databases, database)
 		}
-		d.watches = append(d.watches, sites[logins].add(e))
+		d.monitors = append(d.monitors, byLogins[logins].addMonitor(c))
 	}
 	return d, nil
 }
+
+// Databases returns the databases that hold the queues. Each needs a listener.
+func (d *Detector) Databases() []*Database { return d.databases }
 
 // Open opens the outbox. Call it once, before Run.
 func (d *Detector) Open(conn *stream.Conn) (err error) {
@@ -59,63 +66,66 @@ func (d *Detector) Open(conn *stream.Conn) (err error) {
 	return err
 }
 
-// Backlog returns how many events are not yet stored, and what keeps them back.
-func (d *Detector) Backlog() (int, error) { return d.outbox.Backlog() }
-
 // Run watches until ctx ends. It fails only if a database that it reaches at the
 // start shows a queue's settings to be wrong.
 func (d *Detector) Run(ctx context.Context) error {
 	// The outbox outlives the monitors, to store what they handed over last.
-	flushing, stop := context.WithCancel(context.WithoutCancel(ctx))
-	flushed := make(chan error, 1)
-	go func() { flushed <- d.outbox.Run(flushing) }()
-	err := d.watch(ctx, d.outbox)
-	stop()
-	return errors.Join(err, <-flushed)
-}
+	storing, stopStoring := context.WithCancel(context.WithoutCancel(ctx))
+	stored := make(chan error, 1)
+	go func() { stored <- d.outbox.Run(storing) }()
 
-func (d *Detector) watch(ctx context.Context, j *outbox.Outbox) error {
-	defer d.connections.Close()
 	group, ctx := errgroup.WithContext(ctx)
-	for _, s := range d.sites {
-		group.Go(func() error { s.run(ctx); return nil })
+	for _, database := range d.databases {
+		group.Go(func() error { database.run(ctx); return nil })
 	}
-	for _, w := range d.watches {
-		group.Go(func() error { return w.run(ctx, j) })
+	for _, m := range d.monitors {
+		group.Go(func() error { return m.run(ctx, d.outbox) })
 	}
 	group.Go(func() error {
 		for timeutil.Sleep(ctx, event.HeartbeatEvery) {
-			d.beat(j)
+			d.sendHeartbeats(time.Now())
 		}
 		return nil
 	})
-	return group.Wait()
+	err := group.Wait()
+	stopStoring()
+	return errors.Join(err, <-stored)
 }
 
-// Report returns the latest word on each queue that this copy leads, and the
-// names of those that it stands by for.
-func (d *Detector) Report() (leading []event.Heartbeat, standby []string) {
-	for _, w := range d.watches {
-		if beat, leads := w.heartbeat(); leads {
-			leading = append(leading, beat)
-		} else {
-			standby = append(standby, w.queue.Name)
+// Close closes the database connections, once Run and the listeners have returned.
+func (d *Detector) Close() { d.connections.Close() }
+
+// Backlog returns how many events are not yet stored, and what keeps them back.
+func (d *Detector) Backlog() (int, error) { return d.outbox.Backlog() }
+
+// Queues returns a heartbeat for each queue that this instance leads, and the names
+// of those that it stands by for. A queue whose leader loop is stuck is in neither list.
+func (d *Detector) Queues(now time.Time) (leading []event.Heartbeat, standby []string) {
+	for _, m := range d.monitors {
+		switch heartbeat, duty := m.heartbeat(now); duty {
+		case leads:
+			leading = append(leading, heartbeat)
+		case standsBy:
+			standby = append(standby, m.queue.Name)
 		}
 	}
 	return leading, standby
 }
 
-func (d *Detector) beat(j *outbox.Outbox) {
+func (d *Detector) sendHeartbeats(now time.Time) {
 	level := slog.LevelInfo
-	if len(d.watches) > maxHeartbeatLines {
+	if len(d.monitors) > maxHeartbeatLines {
 		level = slog.LevelDebug
 	}
 	states := map[event.Status]int{}
-	for _, w := range d.watches {
-		if beat, leads := w.heartbeat(); leads {
-			j.Heartbeat(event.NewHeartbeat(w.site.source, time.Now(), beat))
-			w.logHeartbeat(level, beat)
-			states[beat.State]++
+	for _, m := range d.monitors {
+		switch heartbeat, duty := m.heartbeat(now); duty {
+		case leads:
+			d.outbox.Heartbeat(event.NewHeartbeat(m.database.source, now, heartbeat))
+			logHeartbeat(m.log, level, heartbeat)
+			states[heartbeat.State]++
+		case stuck:
+			m.log.Error("the queue's probe is long overdue, so no heartbeat is sent; restart blindspot if this lasts")
 		}
 	}
 	if level == slog.LevelDebug {

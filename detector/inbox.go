@@ -1,6 +1,7 @@
 package detector
 
 import (
+	"context"
 	"sync"
 	"time"
 
@@ -8,37 +9,47 @@ import (
 	"github.com/blindspot-pg/blindspot/sql"
 )
 
-// maxMailKeys bounds the keys that wait for one look. The look at the newest
-// jobs, which follows, covers the rest.
-const maxMailKeys = 200
+// maxInboxKeys bounds the keys that wait for one probe. The follow-up covers the rest.
+const maxInboxKeys = 200
 
-// mail is all that has come for a queue since it last looked.
-type mail struct {
+// notices sums up all that has come for a queue since the leader loop last asked.
+type notices struct {
 	inserted bool
-	columns  []string
+	columns  []string // of the keys
 	keys     []probe.Key
 	miss     *sql.Notice // the latest
 	missedAt time.Time
-	sweep    bool
+	sweep    bool // notices may have been lost
 }
 
-// inbox folds any number of notices into one piece of mail, so that a flood
-// costs fixed memory and never blocks the listener.
+func (n notices) empty() bool { return !n.inserted && !n.sweep && n.miss == nil }
+
+func (n notices) firstKey() probe.Key {
+	if len(n.keys) == 0 {
+		return nil
+	}
+	return n.keys[0]
+}
+
+// inbox folds any number of notices into one value, so that a flood costs fixed
+// memory and never blocks the listener.
 type inbox struct {
 	arrived chan struct{}
 
-	mu   sync.Mutex
-	mail mail
-	gate int64 // the latest value that is accounted for; -1 before any
+	mu      sync.Mutex
+	notices notices
+	// throttle is the last value of the trigger's throttle that was seen; -1 before any.
+	throttle int64
 }
 
-func newInbox() *inbox { return &inbox{arrived: make(chan struct{}, 1), gate: -1} }
+func newInbox() *inbox { return &inbox{arrived: make(chan struct{}, 1), throttle: -1} }
 
-func (b *inbox) put(change func(*mail)) {
+func (b *inbox) put(change func(*notices)) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	change(&b.mail)
-	if b.mail.inserted || b.mail.sweep || b.mail.miss != nil {
+	wasEmpty := b.notices.empty()
+	change(&b.notices)
+	if wasEmpty && !b.notices.empty() {
 		select {
 		case b.arrived <- struct{}{}:
 		default:
@@ -46,37 +57,55 @@ func (b *inbox) put(change func(*mail)) {
 	}
 }
 
-func (b *inbox) take() mail {
+func (b *inbox) waiting() bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	taken := b.mail
-	b.mail = mail{}
+	return !b.notices.empty()
+}
+
+func (b *inbox) take() notices {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	taken := b.notices
+	b.notices = notices{}
 	return taken
 }
 
+// sleep waits for d, or until something arrives in an empty inbox or ctx ends.
+func (b *inbox) sleep(ctx context.Context, d time.Duration) {
+	select {
+	case <-time.After(d):
+	case <-b.arrived:
+	case <-ctx.Done():
+	}
+}
+
 func (b *inbox) inserted(notice sql.Notice) {
-	b.put(func(m *mail) {
-		if len(notice.Columns) != len(m.columns) {
-			m.keys = nil
+	b.put(func(n *notices) {
+		if len(notice.Columns) != len(n.columns) {
+			n.keys = nil
 		}
-		m.inserted, m.columns, b.gate = true, notice.Columns, notice.Throttle
-		for _, key := range notice.Keys[:min(len(notice.Keys), maxMailKeys-len(m.keys))] {
-			m.keys = append(m.keys, key)
+		n.inserted, n.columns, b.throttle = true, notice.Columns, notice.Throttle
+		for _, key := range notice.Keys[:min(len(notice.Keys), maxInboxKeys-len(n.keys))] {
+			n.keys = append(n.keys, key)
 		}
 	})
 }
 
-// gateAt takes the gate's present value. If no notice came with it, the insert
-// that used the gate was rolled back or is still open, and may have held back others.
-func (b *inbox) gateAt(value int64) {
-	b.put(func(m *mail) {
-		m.inserted = m.inserted || b.gate != -1 && value != 0 && value != b.gate
-		b.gate = value
+// throttleAt takes the throttle's present value. If no notice came with that
+// value, the insert that set it was rolled back or has not committed, and it may
+// have silenced others that did commit.
+func (b *inbox) throttleAt(value int64) {
+	b.put(func(n *notices) {
+		if b.throttle != -1 && value != 0 && value != b.throttle {
+			n.inserted = true
+		}
+		b.throttle = value
 	})
 }
 
 func (b *inbox) missed(notice sql.Notice) {
-	b.put(func(m *mail) { m.miss, m.missedAt = &notice, time.Now() })
+	b.put(func(n *notices) { n.miss, n.missedAt = &notice, time.Now() })
 }
 
-func (b *inbox) requestSweep() { b.put(func(m *mail) { m.sweep = true }) }
+func (b *inbox) requestSweep() { b.put(func(n *notices) { n.sweep = true }) }

@@ -16,7 +16,8 @@ const (
 	MissMemory = time.Minute
 	// New counts of an open incident go out after a wait that doubles from the first to the last.
 	firstUpdate, lastUpdate = time.Second, 5 * time.Minute
-	// A worker that takes its few visible jobs at once looks blind between them.
+	// A worker that takes its few visible jobs at once seems blind between them, so
+	// partial turns into blind only after this long.
 	partialLingers = 5 * time.Second
 )
 
@@ -28,18 +29,19 @@ type Settings struct {
 	NewID func(time.Time) string
 }
 
-// Verdict is the outcome of a confirmed look.
+// Verdict is the outcome of a confirmed probe.
 type Verdict struct {
-	// State has no Seq, Previous or incident, and its Since is the time of the look.
-	event.State
+	// State has no Seq, Previous or incident, and its Since is the time of the probe.
+	State event.State
 	// Rules identifies the rules that decide which rows pass for the worker.
 	Rules string
+	// FaultRemains says that, although the queue is empty, its next job would be hidden as the last ones were.
+	FaultRemains bool
 }
 
-// Blame is a fault that only a row can show, kept for when the queue has none.
+// Blame is a fault that only a job can show. It is kept for when the queue is empty.
 type Blame struct {
 	Rules string       `json:"rules"`
-	State event.Status `json:"state"`
 	Cause *event.Cause `json:"cause"`
 }
 
@@ -124,8 +126,8 @@ func (t *Tracker) Observe(now time.Time, verdict Verdict) (event.State, bool) {
 	first := !t.started
 	if first {
 		t.started, t.missedAt = true, now
-		if !t.gapFrom.IsZero() && t.gapFrom.Before(verdict.Since) {
-			t.Gap = &event.Gap{From: event.Timestamp(t.gapFrom), To: event.Timestamp(verdict.Since)}
+		if !t.gapFrom.IsZero() && t.gapFrom.Before(verdict.State.Since) {
+			t.Gap = &event.Gap{From: event.Timestamp(t.gapFrom), To: event.Timestamp(verdict.State.Since)}
 		}
 	}
 	next, ends := t.judge(now, verdict)
@@ -133,7 +135,7 @@ func (t *Tracker) Observe(now time.Time, verdict Verdict) (event.State, bool) {
 		next.Since = t.current.Since
 	}
 	opens := !t.Open() && t.isFault(now, next.State)
-	// An incident that was mended during a gap is not said to go on.
+	// An incident that recovered during a gap is not said to go on.
 	resumes := (first || t.Gap != nil) && !t.Recovering()
 	publish := resumes || opens || ends || t.isNews(now, next, verdict.Rules)
 
@@ -156,7 +158,8 @@ func (t *Tracker) Observe(now time.Time, verdict Verdict) (event.State, bool) {
 	if !first && next.State.Healthy() && t.last.State.Healthy() {
 		t.swappedAt = now
 	}
-	if t.updateWait = min(2*t.updateWait, lastUpdate); next.State != t.last.State || resumes || opens {
+	t.updateWait = min(2*t.updateWait, lastUpdate)
+	if next.State != t.last.State || resumes || opens {
 		t.updateWait = firstUpdate
 	}
 	t.last, t.rules, t.updateAt = next, verdict.Rules, now.Add(t.updateWait)
@@ -170,7 +173,7 @@ func (t *Tracker) judge(now time.Time, verdict Verdict) (next event.State, ends 
 	if next.State != event.Unknown {
 		t.unknownSince = time.Time{}
 	} else if t.unknownSince.IsZero() {
-		t.unknownSince = verdict.Since
+		t.unknownSince = verdict.State.Since
 	}
 	if next.FoundBy == event.ByWorker {
 		t.missedAt = now
@@ -185,14 +188,13 @@ func (t *Tracker) judge(now time.Time, verdict Verdict) (next event.State, ends 
 	if !t.Open() {
 		return next, false
 	}
-	unproven := next.State == event.Idle && next.Canary == event.Unproven
-	if unproven && t.healthySince.IsZero() && t.Blame != nil && t.Blame.Rules == verdict.Rules {
-		next.State, next.Cause = t.Blame.State, t.Blame.Cause
+	if verdict.FaultRemains && t.healthySince.IsZero() && t.Blame != nil {
+		next.State, next.Cause = event.Blind, t.Blame.Cause
 		return next, false
 	}
 
 	if t.healthySince.IsZero() {
-		t.healthySince = verdict.Since
+		t.healthySince = verdict.State.Since
 	}
 	if !now.Before(t.recoveredAt()) {
 		next.Since = event.Timestamp(t.healthySince)
@@ -209,16 +211,17 @@ func (t *Tracker) judgeFault(now time.Time, next event.State, rules string) even
 	if next.State == event.Partial {
 		t.partialAt = now
 	}
-	if next.State == event.Blind && t.last.State == event.Partial && rules == t.rules && sameCause(next.Cause, t.last.Cause) &&
-		now.Sub(t.partialAt) < partialLingers {
-		next.State = event.Partial
+	sameFault := rules == t.rules && sameCause(next.Cause, t.last.Cause)
+	if next.State == event.Blind && t.last.State == event.Partial && sameFault && now.Sub(t.partialAt) < partialLingers {
+		// The counts stay too, since "partial" with every job hidden would contradict itself.
+		next.State, next.Pending, next.Hidden, next.Complete = event.Partial, t.last.Pending, t.last.Hidden, t.last.Complete
 	}
 
 	switch {
 	case next.State == event.Unknown:
 	case next.State.Hiding() && next.Cause.Code.ByRows():
-		if t.Blame == nil || t.Blame.Rules != rules || t.Blame.State != next.State {
-			t.Blame = &Blame{Rules: rules, State: next.State, Cause: next.Cause}
+		if t.Blame == nil || t.Blame.Rules != rules || !sameCause(t.Blame.Cause, next.Cause) {
+			t.Blame = &Blame{Rules: rules, Cause: next.Cause}
 		}
 	default:
 		t.Blame = nil

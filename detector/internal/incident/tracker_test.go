@@ -25,7 +25,8 @@ var (
 	settings = incident.Settings{RecoverAfter: 10 * time.Second, UnknownAfter: 30 * time.Second, NewID: func(t time.Time) string { return t.String() }}
 )
 
-// verdict makes one of: idle, unproven, working, blind, partial, denied, miss, stalled, unknown.
+// verdict makes one of: idle, unproven, working, blind, partial, denied, miss, stalled,
+// unknown, and emptied, which is unproven with the fault remaining.
 func verdict(kind string, at time.Time, rules string, pending int64) incident.Verdict {
 	s := event.State{State: event.Status(kind), Since: at, FoundBy: event.BySweep, Canary: event.Passed, Pending: &pending, Hidden: new(int64), Complete: true}
 	fail := func(state event.Status, code event.Code) {
@@ -46,7 +47,14 @@ func verdict(kind string, at time.Time, rules string, pending int64) incident.Ve
 	case "unknown":
 		s.Cause, s.Pending, s.Hidden = &event.Cause{Code: event.Unreachable}, nil, nil
 	}
-	return incident.Verdict{State: s, Rules: rules}
+	if kind == "emptied" {
+		s.State, s.Canary, s.Pending = event.Idle, event.Unproven, new(int64)
+	} else if kind == "partial" {
+		s.Pending, s.Hidden = new(pending+1), &pending
+	} else if s.State == event.Blind {
+		s.Hidden = s.Pending
+	}
+	return incident.Verdict{State: s, Rules: rules, FaultRemains: kind == "emptied"}
 }
 
 // play takes "second:verdict" steps, where a verdict ending in ! is under new
@@ -79,10 +87,10 @@ func TestLifeCycle(t *testing.T) {
 			"0:unknown 30:unknown/opened 31:blind/updated 32:unknown/updated 110:idle/resolved",
 		},
 		"a short unknown is no incident":         {"0:idle 1:unknown 5:idle 6:unknown 35:unknown", "0:idle 1:unknown 5:idle 6:unknown"},
-		"an emptied queue is not health":         {"0:blind 1:unproven 99:unproven 100:unproven! 110:unproven", "0:blind/opened 1:blind/updated 110:idle/resolved"},
-		"nor after an outage":                    {"0:partial 1:unknown 2:unproven 99:unproven", "0:partial/opened 1:unknown/updated 2:partial/updated"},
-		"but it is once a job has passed":        {"0:blind 1:working 2:unproven 11:unproven", "0:blind/opened 11:idle/resolved"},
-		"and where no row was needed to tell":    {"0:denied 1:unproven 11:unproven", "0:blind/opened 11:idle/resolved"},
+		"a purged queue stays blind":             {"0:blind 1:emptied 99:emptied 100:unproven! 110:unproven", "0:blind/opened 1:blind/updated 110:idle/resolved"},
+		"also after an outage":                   {"0:partial 1:unknown 2:emptied 99:emptied", "0:partial/opened 1:unknown/updated 2:blind/updated"},
+		"but not once a job has passed":          {"0:blind 1:working 2:emptied 11:emptied", "0:blind/opened 11:idle/resolved"},
+		"nor where no row was needed to tell":    {"0:denied 1:emptied 11:emptied", "0:blind/opened 11:idle/resolved"},
 		"partial does not flap with fast takers": {"0:partial 1:blind 2:partial 3:blind 8:blind 9:partial", "0:partial/opened 8:blind/updated 9:partial/updated"},
 		"misses last a minute, stalled or not": {
 			"0:working 1:miss 2:working 30:miss 31:stalled 89:working 90:working", "0:working 1:blind/opened 90:working/resolved",
@@ -108,12 +116,12 @@ func TestNewCountsComeAtAFallingRate(t *testing.T) {
 	}
 }
 
-func TestEventsTellOneConsistentStory(t *testing.T) {
-	kinds := rapid.SampledFrom(strings.Fields("idle unproven working working blind partial denied miss stalled unknown"))
+func TestEventsAreConsistent(t *testing.T) {
+	kinds := rapid.SampledFrom(strings.Fields("idle unproven emptied working working blind partial denied miss stalled unknown"))
 	rapid.Check(t, func(t *rapid.T) {
 		now, tracker := epoch, incident.Resume(settings, nil, incident.Memory{}, time.Time{})
 		var last event.State
-		var troubleAt, unreported time.Time
+		var unhealthyAt, unreported time.Time
 		for range rapid.IntRange(1, 60).Draw(t, "steps") {
 			before, restarted := now, rapid.IntRange(0, 9).Draw(t, "restart") == 0 && last.Seq > 0
 			if restarted {
@@ -124,7 +132,7 @@ func TestEventsTellOneConsistentStory(t *testing.T) {
 			kind := kinds.Draw(t, "verdict")
 			v := verdict(kind, now, rapid.SampledFrom([]string{"a", "a", "b"}).Draw(t, "rules"), rapid.Int64Range(1, 2).Draw(t, "pending"))
 			if !v.State.State.Healthy() && kind != "stalled" {
-				troubleAt = now
+				unhealthyAt = now
 			}
 
 			state, published := tracker.Observe(now, v)
@@ -148,10 +156,12 @@ func TestEventsTellOneConsistentStory(t *testing.T) {
 				t.Fatalf("%+v drops the incident of %+v", state, last)
 			case !last.Open() && state.Incident != "" && (state.Phase != event.Opened || state.Incident == last.Incident):
 				t.Fatalf("%+v belongs to no open incident", state)
-			case state.Phase == event.Resolved && (!state.State.Healthy() || now.Sub(troubleAt) < settings.RecoverAfter):
+			case state.Phase == event.Resolved && (!state.State.Healthy() || now.Sub(unhealthyAt) < settings.RecoverAfter):
 				t.Fatalf("%+v ends the incident without lasting health", state)
+			case state.State == event.Partial && (*state.Hidden == 0 || *state.Hidden == *state.Pending):
+				t.Fatalf("partial with %d of %d jobs hidden", *state.Hidden, *state.Pending)
 			case state.State.Hiding() && state.Canary == event.Passed:
-				t.Fatalf("%+v says blind of a look that passed", state)
+				t.Fatalf("%+v says blind of a probe that passed", state)
 			case state.State.Healthy() && state.Open() || state.State.Healthy() != (state.Cause == nil):
 				t.Fatalf("%+v contradicts itself", state)
 			}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -14,6 +15,7 @@ import (
 	"github.com/blindspot-pg/blindspot/detector"
 	"github.com/blindspot-pg/blindspot/internal/config"
 	"github.com/blindspot-pg/blindspot/internal/stream"
+	"github.com/blindspot-pg/blindspot/listener"
 	"github.com/blindspot-pg/blindspot/notifier"
 )
 
@@ -56,7 +58,11 @@ func Run(ctx context.Context, cfg *config.Config, only string, log *slog.Logger)
 	log.Info("started", "queues", len(cfg.Queues), "detector", p.detector != nil, "slack", p.notifier != nil)
 	group, running := errgroup.WithContext(ctx)
 	if p.detector != nil {
+		defer p.detector.Close()
 		group.Go(func() error { return p.detector.Run(running) })
+		for _, database := range p.detector.Databases() {
+			group.Go(func() error { listenTo(database, log).Run(running); return nil })
+		}
 	}
 	if p.notifier != nil {
 		group.Go(func() error { return p.notifier.Run(running) })
@@ -68,6 +74,13 @@ func Run(ctx context.Context, cfg *config.Config, only string, log *slog.Logger)
 	}
 	log.Info("stopped")
 	return nil
+}
+
+func listenTo(database *detector.Database, log *slog.Logger) *listener.Listener {
+	return &listener.Listener{
+		Login: database.ListenLogin, Sender: database.Watcher, Log: log.With("database", database.Watcher.Login.Database),
+		OnNotice: database.Deliver, OnHearing: database.SetHearing,
+	}
 }
 
 func checkHalf(cfg *config.Config, only string) error {
@@ -94,7 +107,7 @@ func unlessStopped(ctx context.Context, err error) error {
 func (p *parts) report() health.Report {
 	var report health.Report
 	if p.detector != nil {
-		report.Queues, report.Standby = p.detector.Report()
+		report.Queues, report.Standby = p.detector.Queues(time.Now())
 		var err error
 		if report.Unstored, err = p.detector.Backlog(); err != nil {
 			report.Problems = append(report.Problems, fmt.Sprintf("Events cannot be stored: %v.", err))

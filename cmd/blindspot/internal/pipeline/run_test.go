@@ -267,3 +267,13 @@ func TestHugeRulesStillFitInAnEvent(t *testing.T) {
 		t.Errorf("%d policies: %s", len(cause.Policies), cause.Summary)
 	}
 }
+
+func TestACorrectedRowEndsItsIncident(t *testing.T) {
+	t.Parallel()
+	bed, run := startInstalled(t, hide+"alter role worker set app.tenant = 'a'; insert into jobs (tenant) values ('typo')", brisk, queue)
+	opened := run.AwaitState(t, event.Blind)
+	bed.Exec(t, "update jobs set tenant = 'a'; set role worker; delete from jobs")
+	if resolved := run.AwaitState(t, event.Idle); resolved.Phase != event.Resolved || resolved.Incident != opened.Incident {
+		t.Errorf("%s", counts(resolved))
+	}
+}

@@ -1,0 +1,99 @@
+package checker
+
+import (
+	"context"
+
+	"github.com/blindspot-pg/blindspot/detector/internal/cause"
+	"github.com/blindspot-pg/blindspot/detector/internal/probe"
+	"github.com/blindspot-pg/blindspot/event"
+	"github.com/blindspot-pg/blindspot/sql"
+)
+
+// This file has the work of the commands that run once and exit.
+
+// Options are the options of Check.
+type Options struct {
+	// Keys is how many hidden jobs' keys to list for each queue.
+	Keys int
+	// Unmasked shows long literals in policies whole. They may be secrets, so it is only for a terminal.
+	Unmasked bool
+	// Progress, if set, is told the share of a large table that has been scanned.
+	Progress func(queue string, share float64)
+}
+
+// Checked is the confirmed verdict on a queue.
+type Checked struct {
+	State event.State
+	// Mistake is set, and the state is unknown, when the queue's settings are wrong.
+	Mistake error
+	// KeyColumns names the parts of each of HiddenKeys.
+	KeyColumns []string
+	HiddenKeys []probe.Key
+	// MissingIndex is the CREATE INDEX that the pending condition lacks, if any.
+	MissingIndex     string
+	CanaryRowMissing bool
+}
+
+// Check scans the queue and confirms what it finds.
+func (c *Checker) Check(ctx context.Context, options Options) Checked {
+	c.prober.KeepHidden = max(c.prober.KeepHidden, options.Keys)
+	seen := c.Verify(ctx)
+	if c.ConfigError(seen) == nil {
+		seen = c.confirm(ctx, c.scanAll(ctx, options))
+		// Only a whole scan shows health. confirm bounds how often this repeats.
+		for seen.Healthy() && !seen.Final() {
+			seen = c.confirm(ctx, c.scanAll(ctx, options))
+		}
+	}
+
+	result := seen.Result
+	checked := Checked{State: c.state(ctx, seen, nil), Mistake: c.ConfigError(seen), CanaryRowMissing: result.CanaryRowMissing}
+	checked.State.Since = event.Timestamp(checked.State.Since)
+	if seen.Failure == nil {
+		checked.MissingIndex = c.MissingIndex(ctx)
+	}
+	if result.Fault != nil && !result.Fault.OnCanaryRow {
+		checked.KeyColumns, checked.HiddenKeys = c.prober.KeyColumns(), result.HiddenKeys[:min(len(result.HiddenKeys), options.Keys)]
+	}
+	return checked
+}
+
+func (c *Checker) scanAll(ctx context.Context, options Options) Observation {
+	cost := c.Stopwatch()
+	defer func() { c.scanCost = cost() }()
+	return observe(c.prober.ScanAll(ctx, func(scan *probe.Scan) bool {
+		if options.Progress != nil {
+			options.Progress(c.queue.Name, scan.Progress())
+		}
+		return true
+	}))
+}
+
+// MissingIndex returns the CREATE INDEX that the pending condition lacks, or "".
+func (c *Checker) MissingIndex(ctx context.Context) string {
+	index, _ := c.prober.MissingIndex(ctx) // advice is not worth failing for
+	return index
+}
+
+// Audit examines the queue's rules. It reads no job.
+func (c *Checker) Audit(ctx context.Context) (*cause.Report, error) {
+	report, err := cause.Audit(ctx, c.prober, c.queue)
+	return report, c.located(err)
+}
+
+// Installable looks up what the installer needs to know of the queue, apart from the watcher's search path.
+func (c *Checker) Installable(ctx context.Context) (sql.Queue, error) {
+	// A watcher that cannot yet act as the worker is no reason not to install.
+	seen := observe(c.prober.Rehearse(ctx))
+	if err := c.ConfigError(seen); err != nil && !seen.Failure.CannotImitate {
+		return sql.Queue{}, err
+	}
+	r, err := c.prober.Rules(ctx)
+	if err != nil {
+		return sql.Queue{}, c.located(err)
+	}
+	return sql.Queue{
+		Config: c.queue, Table: r.Table.Name, Bare: r.Table.Bare, Partitioned: r.Table.Kind == "p", View: r.Named().IsView(),
+		Key: c.prober.KeyColumns(), Worker: r.Acting.Raw, Watcher: r.Watcher.Raw,
+	}, nil
+}

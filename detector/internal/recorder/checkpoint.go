@@ -1,0 +1,64 @@
+package recorder
+
+import (
+	"encoding/json"
+	"slices"
+	"time"
+
+	"github.com/blindspot-pg/blindspot/detector/internal/cause"
+	"github.com/blindspot-pg/blindspot/detector/internal/incident"
+)
+
+const (
+	checkpointVersion = 1
+	// A change stays recent for this long once jobs have passed under it. Until
+	// one has, it stays recent for ever, since the first job may come the next morning.
+	recentFor = time.Hour
+	maxRecent = 10
+)
+
+// checkpoint is what must be remembered of a queue beyond its last event. The
+// outbox keeps it for whichever instance leads the queue next.
+type checkpoint struct {
+	Version int `json:"version"`
+	// Worked identifies the last settings under which a probe reached a verdict.
+	Worked string `json:"worked,omitempty"`
+	// Proven is the digest of the last rules under which the worker was seen to obtain a job.
+	Proven string         `json:"proven,omitempty"`
+	Facts  *cause.Facts   `json:"facts,omitempty"`
+	Recent []cause.Change `json:"recent,omitempty"`
+	incident.Memory
+}
+
+// readCheckpoint returns an empty checkpoint for one that it cannot read. At worst
+// one change then goes unreported, which is no reason to stop watching.
+func readCheckpoint(stored []byte) (c checkpoint, ok bool) {
+	if len(stored) > 0 && (json.Unmarshal(stored, &c) != nil || c.Version != checkpointVersion) {
+		return checkpoint{Version: checkpointVersion}, false
+	}
+	c.Version = checkpointVersion
+	return c, true
+}
+
+// WorkedBefore reports whether a stored checkpoint shows that the settings with this digest once led to a verdict.
+func WorkedBefore(stored []byte, settings string) bool {
+	c, _ := readCheckpoint(stored)
+	return c.Worked == settings
+}
+
+func (c *checkpoint) encode() []byte {
+	stored, _ := json.Marshal(c) // it holds nothing that cannot be marshalled
+	return stored
+}
+
+func (c *checkpoint) remember(changes []cause.Change) {
+	c.Recent = append(c.Recent, changes[:min(len(changes), maxRecent)]...)
+	c.Recent = c.Recent[max(0, len(c.Recent)-maxRecent):]
+}
+
+// forgetUntil drops the changes up to a time, and reports whether there were any.
+func (c *checkpoint) forgetUntil(t time.Time) bool {
+	before := len(c.Recent)
+	c.Recent = slices.DeleteFunc(c.Recent, func(change cause.Change) bool { return !change.Time.After(t) })
+	return len(c.Recent) != before
+}

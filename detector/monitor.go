@@ -1,0 +1,111 @@
+package detector
+
+import (
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"log/slog"
+	"maps"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/blindspot-pg/blindspot/detector/internal/checker"
+	"github.com/blindspot-pg/blindspot/detector/internal/outbox"
+	"github.com/blindspot-pg/blindspot/detector/internal/recorder"
+	"github.com/blindspot-pg/blindspot/event"
+	"github.com/blindspot-pg/blindspot/internal/config"
+	"github.com/blindspot-pg/blindspot/sql"
+)
+
+// monitor looks after one queue, whether this instance leads it or stands by.
+type monitor struct {
+	cfg      *config.Config
+	queue    config.Queue
+	database *Database
+	checker  *checker.Checker // only for the monitor's own goroutine
+	inbox    *inbox
+	log      *slog.Logger
+
+	table  atomic.Pointer[string]          // as notices spell it
+	latest atomic.Pointer[event.Heartbeat] // nil while standing by
+	// nextTaskAt is when the leader loop's present or next task was due.
+	nextTaskAt atomic.Pointer[time.Time]
+}
+
+// run leads the queue whenever it can, until ctx ends.
+func (m *monitor) run(ctx context.Context, box *outbox.Outbox) error {
+	if err := m.verify(ctx, box); err != nil {
+		return err
+	}
+	m.learnTable()
+	select {
+	case <-m.database.ready:
+	case <-ctx.Done():
+	}
+	for ctx.Err() == nil {
+		if term, err := box.Lead(ctx, m.queue.Name); err == nil {
+			newLeader(m, box, term).run(ctx)
+			m.latest.Store(nil)
+		}
+	}
+	return nil
+}
+
+// verify fails if the database shows the queue's settings to be wrong. If they once
+// worked, the database has changed under them: that makes this queue unknown, and
+// is no reason to leave the others unwatched.
+func (m *monitor) verify(ctx context.Context, box *outbox.Outbox) error {
+	seen := m.checker.Verify(ctx)
+	err := m.checker.ConfigError(seen)
+	if err == nil {
+		return nil
+	}
+	onlyLoginRefused := seen.Failure.Cause.Code == event.Unreachable && len(m.database.monitors) == len(m.cfg.Queues)
+	if onlyLoginRefused || !recorder.WorkedBefore(box.Checkpoint(m.queue.Name), m.settingsDigest()) {
+		return err
+	}
+	m.log.Error("the queue's settings no longer fit the database", "error", err)
+	return nil
+}
+
+// settingsDigest identifies the queue's settings that the database can reject, apart from passwords.
+func (m *monitor) settingsDigest() string {
+	q, watcher := m.queue, m.database.Watcher.Login
+	sum := sha256.Sum256(fmt.Appendln(nil, sql.Digest(q), q.CanaryRow, q.Paused, q.Worker.Tenants,
+		slices.Sorted(maps.Keys(q.Worker.Settings)), watcher.User, watcher.Database))
+	return fmt.Sprintf("%x", sum[:8])
+}
+
+func (m *monitor) learnTable() {
+	if known := m.checker.Rules(); known != nil {
+		m.table.Store(&known.Table.Name)
+	}
+}
+
+// duty is what this instance is doing for a queue.
+type duty int
+
+const (
+	standsBy duty = iota
+	leads
+	// stuck means that it leads, and its leader loop has stopped making progress.
+	stuck
+)
+
+// heartbeat returns the latest verdict if this instance leads the queue. A stuck
+// loop has none, so that the notifier reports the queue as unwatched.
+func (m *monitor) heartbeat(now time.Time) (event.Heartbeat, duty) {
+	latest := m.latest.Load()
+	if latest == nil {
+		return event.Heartbeat{}, standsBy
+	}
+	// One task can be several probes with settle between them, after a wait for a connection.
+	longestTask := 30*time.Second + 5*m.cfg.Settle + 15*m.cfg.ProbeTimeout
+	if now.Sub(*m.nextTaskAt.Load()) > longestTask {
+		return event.Heartbeat{}, stuck
+	}
+	heartbeat := *latest
+	heartbeat.Notices = m.database.notices(m.queue)
+	return heartbeat, leads
+}
