@@ -11,7 +11,6 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/blindspot-pg/blindspot/cmd/blindspot/internal/health"
-	"github.com/blindspot-pg/blindspot/cmd/blindspot/internal/history"
 	"github.com/blindspot-pg/blindspot/detector"
 	"github.com/blindspot-pg/blindspot/internal/config"
 	"github.com/blindspot-pg/blindspot/internal/stream"
@@ -67,7 +66,6 @@ func Run(ctx context.Context, cfg *config.Config, only string, log *slog.Logger)
 	if p.notifier != nil {
 		group.Go(func() error { return p.notifier.Run(running) })
 	}
-	group.Go(func() error { history.KeepBookmark(running, p.conn, log); return nil })
 	group.Go(func() error { return health.Serve(running, cfg, p.conn, p.report, log) })
 	if err := unlessStopped(ctx, group.Wait()); err != nil {
 		return err

@@ -272,7 +272,7 @@ func TestACorrectedRowEndsItsIncident(t *testing.T) {
 	t.Parallel()
 	bed, run := startInstalled(t, hide+"alter role worker set app.tenant = 'a'; insert into jobs (tenant) values ('typo')", brisk, queue)
 	opened := run.AwaitState(t, event.Blind)
-	bed.Exec(t, "update jobs set tenant = 'a'; set role worker; delete from jobs")
+	bed.Exec(t, "update jobs set tenant = 'a'; set role worker; set app.tenant = 'a'; delete from jobs")
 	if resolved := run.AwaitState(t, event.Idle); resolved.Phase != event.Resolved || resolved.Incident != opened.Incident {
 		t.Errorf("%s", counts(resolved))
 	}
