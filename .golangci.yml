@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [faults, hosts]
+  build-tags: [faults, hosts, upgrade]
 
 linters:
   default: standard # errcheck, govet, ineffassign, staticcheck, unused

@@ -57,10 +57,10 @@ func (b *inbox) put(change func(*notices)) {
 	}
 }
 
-func (b *inbox) waiting() bool {
+func (b *inbox) peek() notices {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return !b.notices.empty()
+	return b.notices
 }
 
 func (b *inbox) take() notices {

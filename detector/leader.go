@@ -61,7 +61,7 @@ func (l *leader) run(ctx context.Context) {
 	inbox := l.monitor.inbox
 	for ctx.Err() == nil {
 		now := time.Now()
-		work := scheduler.Work{Notices: inbox.waiting(), Scanning: l.checker.Scanning(), Urgent: l.checker.Urgent()}
+		work := scheduler.Work{Notices: !inbox.peek().empty(), Scanning: l.checker.Scanning(), Urgent: l.checker.Urgent()}
 		task, at := l.scheduler.Next(now, work)
 		l.monitor.nextTaskAt.Store(&at)
 		switch {
@@ -72,11 +72,19 @@ func (l *leader) run(ctx context.Context) {
 		case task == scheduler.FollowUp:
 			l.followUp(ctx)
 		default:
-			seen, cost := l.checker.Sweep(ctx)
-			l.scheduler.Swept(now.Add(cost), cost, work)
-			l.conclude(ctx, seen)
+			l.sweep(ctx, work)
 		}
 	}
+}
+
+func (l *leader) sweep(ctx context.Context, work scheduler.Work) {
+	start := time.Now()
+	seen, cost := l.checker.Sweep(ctx)
+	l.scheduler.Swept(start.Add(cost), cost, work)
+	if seen != nil && seen.Result.Fault != nil && !work.Scanning && l.monitor.inbox.peek().inserted {
+		seen.FoundBy = event.ByNotice // the sweep only just beat the notice to the same probe
+	}
+	l.conclude(ctx, seen)
 }
 
 // answer deals with the notices that have come. While the queue is unhealthy it
