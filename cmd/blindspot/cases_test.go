@@ -25,10 +25,12 @@ import (
 // incidentCase is a file of testdata/cases.
 type incidentCase struct {
 	Setup, Change, Poll string
+	Watcher             string
 	Queue               map[string]any
 	Expect              struct {
 		State           event.Status
 		Pending, Hidden int64
+		Uncounted       bool
 		Cause           event.Code
 		Command         event.Command
 		Mentions        []string
@@ -58,7 +60,7 @@ func TestCases(t *testing.T) {
 			}
 			for _, fix := range fixes {
 				if fix.SQL != "" {
-					c.mend(t, fix)
+					c.verifyFix(t, fix)
 				}
 			}
 		})
@@ -98,6 +100,13 @@ func (c *incidentCase) reset(t *testing.T, byURL bool) *config.Config {
 		do $$ begin execute (
 			select format('grant usage on schema %s to watcher; grant select on all tables in schema %1$s to watcher', string_agg(quote_ident(nspname), ','))
 			from pg_namespace where nspname !~ '^pg_|^information_schema$'); end $$`)
+	switch c.Watcher {
+	case "":
+	case "policy":
+		c.Exec(t, fmt.Sprintf("alter role watcher nobypassrls; create policy watcher_reads_all on %s for select to watcher using (true)", c.Queue["table"]))
+	default:
+		t.Fatalf("unknown kind of watcher %q", c.Watcher)
+	}
 	worker := map[string]any{"url": c.URL(c.role)}
 	if !byURL {
 		worker = map[string]any{"role": c.role}
@@ -125,12 +134,12 @@ func (c *incidentCase) play(t *testing.T, byURL bool) []event.Fix {
 	c.Exec(t, c.Change)
 
 	checked := c.check(t)
-	c.hold(t, fmt.Sprint("check, by URL ", byURL), checked)
+	c.verifyState(t, fmt.Sprint("check, by URL ", byURL), checked)
 	if c.Expect.State.Healthy() {
 		if c.Expect.State == event.Idle {
 			run.AwaitState(t, event.Idle)
 		}
-		c.holdCanary(t)
+		c.verifyCanary(t)
 		for _, e := range run.Events() {
 			if e.State != nil && !e.State.State.Healthy() && !behindTheMigration(e.State) {
 				t.Errorf("run raised %+v: %+v", e.State, e.State.Cause)
@@ -139,11 +148,11 @@ func (c *incidentCase) play(t *testing.T, byURL bool) []event.Fix {
 		return nil
 	}
 	state := run.AwaitState(t, event.Blind, event.Partial)
-	if !state.Complete {
+	if !state.Complete && !c.Expect.Uncounted {
 		state = run.Await(t, "whole counts", func(e event.Event) bool { return e.State != nil && e.State.Complete }).State
 	}
-	c.hold(t, fmt.Sprint("run, by URL ", byURL), state)
-	c.holdCanary(t)
+	c.verifyState(t, fmt.Sprint("run, by URL ", byURL), state)
+	c.verifyCanary(t)
 	if len(state.Cause.Fixes) == 0 {
 		t.Errorf("no fix for %+v", state.Cause)
 	}
@@ -167,12 +176,17 @@ func (c *incidentCase) check(t *testing.T) *event.State {
 	return &state
 }
 
-func (c *incidentCase) hold(t *testing.T, through string, state *event.State) {
+func (c *incidentCase) verifyState(t *testing.T, through string, state *event.State) {
 	t.Helper()
 	cause := cmp.Or(state.Cause, &event.Cause{})
-	want := fmt.Sprint(c.Expect.State, " ", c.Expect.Pending, c.Expect.Hidden, " ", c.Expect.Cause, " ", c.Expect.Command)
-	got := fmt.Sprint(state.State, " ", *state.Pending, *state.Hidden, " ", cause.Code, " ", cause.Command)
-	if got != want || !state.Complete || !slices.Equal(state.Untested, c.Expect.Untested) {
+	wantCounts := counts(&c.Expect.Pending, &c.Expect.Hidden)
+	if c.Expect.Uncounted {
+		wantCounts = counts(nil, nil)
+	}
+	// A case that leaves the cause or the command out accepts any.
+	want := fmt.Sprintln(c.Expect.State, wantCounts, cmp.Or(c.Expect.Cause, cause.Code), cmp.Or(c.Expect.Command, cause.Command))
+	got := fmt.Sprintln(state.State, counts(state.Pending, state.Hidden), cause.Code, cause.Command)
+	if got != want || state.State.Healthy() != (state.Cause == nil) || !state.Complete && !c.Expect.Uncounted || !slices.Equal(state.Untested, c.Expect.Untested) {
 		t.Errorf("%s: got %s, want %s: %+v", through, got, want, cause)
 	}
 	for _, name := range c.Expect.Mentions {
@@ -188,6 +202,11 @@ func (c *incidentCase) hold(t *testing.T, through string, state *event.State) {
 	if c.Expect.Changed != "" && strings.HasPrefix(through, "run") && !strings.Contains(fmt.Sprint(cause.Changes), c.Expect.Changed) {
 		t.Errorf("%s: the changes %v do not say %q", through, cause.Changes, c.Expect.Changed)
 	}
+}
+
+func counts(pending, hidden *int64) string {
+	text, _ := json.Marshal(map[string]*int64{"pending": pending, "hidden": hidden})
+	return string(text)
 }
 
 // asWorker counts the rows of a statement in the worker's own session, and rolls it back.
@@ -208,7 +227,7 @@ func (c *incidentCase) asWorker(t *testing.T, statement string) (int64, error) {
 	return tag.RowsAffected(), err
 }
 
-func (c *incidentCase) holdCanary(t *testing.T) {
+func (c *incidentCase) verifyCanary(t *testing.T) {
 	t.Helper()
 	if c.Expect.Cause == event.LoginFailed {
 		return
@@ -223,8 +242,8 @@ func (c *incidentCase) holdCanary(t *testing.T) {
 
 var widening = regexp.MustCompile(`(?i)\b(TO|ROLE) (PUBLIC|anon|authenticated)\b|DISABLE ROW`)
 
-// mend applies a fix and holds the result against the worker's own poll.
-func (c *incidentCase) mend(t *testing.T, fix event.Fix) {
+// verifyFix applies a fix and compares the result with the worker's own poll.
+func (c *incidentCase) verifyFix(t *testing.T, fix event.Fix) {
 	if widening.MatchString(fix.SQL) {
 		t.Errorf("this gives end users more: %s", fix.SQL)
 	}

@@ -18,6 +18,8 @@ type Activity struct {
 	Held bool
 	// Paused is true when every pending job waits on purpose.
 	Paused bool
+	// Taken is true when a job has left a queue that is too long to list, since the previous call.
+	Taken bool
 	// Writes counts the updates and deletes that the table has ever had.
 	Writes int64
 }

@@ -42,15 +42,19 @@ const (
 	Denied                       // it lacks a privilege
 	Refused                      // it cannot log in
 	Misdirected                  // the name that it reads means something else
+	Standby                      // its URL leads to a standby server
 )
 
 // Fault is how the canary failed.
 type Fault struct {
 	Kind    FaultKind
-	Command event.Command // the first that fails; empty for Refused and Misdirected
+	Command event.Command // the first that fails; empty for Refused, Misdirected and Standby
 	Err     error         // from the server, if it raised one
 	// OnCanaryRow is true when the row in question is canary_row, not a job.
 	OnCanaryRow bool
+	// OnOtherRow is true when a policy raises its error on a row that is not
+	// pending but that the worker's poll reads, such as a finished job.
+	OnOtherRow bool
 }
 
 // Status returns the verdict: working, idle, blind or partial.
