@@ -12,8 +12,8 @@ func newAuditCommand(g *globals) *cobra.Command {
 		Use:   "audit",
 		Short: "Find policies and roles that can lock a worker out",
 		Long: `For each queue, say whether row-level security applies to the worker and why, which
-policies each command meets, and what can lock it out. It needs no jobs and nothing
-installed, so it can follow the migrations in CI.
+policies apply to each command, and what can lock the worker out. It needs no jobs and
+nothing installed, so it can run in CI after the migrations.
 
 Exit status: 0 no certain lock-out; 1 a worker is certainly locked out; 2 could not tell.`,
 		Example: `  blindspot audit
@@ -37,7 +37,7 @@ Exit status: 0 no certain lock-out; 1 a worker is certainly locked out; 2 could 
 		for _, audit := range audits {
 			switch {
 			case audit.Err != nil:
-				result.addMistake(audit.Err)
+				result.addError(audit.Err)
 				continue
 			case *asJSON:
 				err = printJSON(cmd, audit.Report)

@@ -17,9 +17,12 @@ const maxKeys = 1000
 func newCheckCommand(g *globals) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "check",
-		Short: "Look once at whether each worker can obtain its jobs",
-		Long: `Make one confirmed look at each queue. It needs nothing installed and no NATS,
-and it never writes or locks a row.
+		Short: "Check once whether each worker can obtain its jobs",
+		Long: `Probe each queue as its worker, and report any jobs that the worker cannot obtain,
+with the cause and a fix. It needs nothing installed and no NATS, and it never
+writes or locks a row.
+
+Possible secrets in policy text are masked, unless the output is text on a terminal.
 
 Exit status: 0 all is well; 1 a queue is blind or partial; 2 could not tell.`,
 		Example: `  blindspot check
@@ -39,6 +42,8 @@ Exit status: 0 all is well; 1 a queue is blind or partial; 2 could not tell.`,
 		}
 		progress := newProgress(cmd)
 		options := detector.CheckOptions{Progress: func(queue string, share float64) { progress("%s: %.0f%% covered", queue, 100*share) }}
+		// Policy text can hold secrets, so it is shown whole only to a person at a terminal.
+		options.Unmasked = !*asJSON && onTerminal(cmd.OutOrStdout())
 		if *keys {
 			options.Keys = maxKeys
 		}
@@ -54,9 +59,9 @@ Exit status: 0 all is well; 1 a queue is blind or partial; 2 could not tell.`,
 			}
 			result.finding = result.finding || checked.State.State.Hiding()
 			result.unknown = result.unknown || checked.State.State == event.Unknown
-			result.addMistake(checked.Mistake)
+			result.addError(checked.Mistake)
 			if checked.MissingIndex != "" {
-				cmd.PrintErrf("note: no index serves the pending condition of %s, so each look reads the whole table. To add one:\n    %s\n",
+				cmd.PrintErrf("note: no index serves the pending condition of %s, so each probe reads the whole table. To add one:\n    %s\n",
 					checked.State.Queue, humanize.Lines(checked.MissingIndex))
 			}
 		}
@@ -73,7 +78,7 @@ func printChecked(cmd *cobra.Command, checked detector.Checked, asJSON bool) err
 		}
 		return report.Keys(cmd.ErrOrStderr(), checked)
 	case checked.Mistake != nil:
-		return nil // its error says it all
+		return nil // outcome.finish prints the error
 	default:
 		return report.Check(cmd.OutOrStdout(), colourOf(cmd), checked)
 	}

@@ -24,7 +24,7 @@ func completePresets(*cobra.Command, []string, string) (names []string, _ cobra.
 	return names, cobra.ShellCompDirectiveNoFileComp
 }
 
-// completeQueues serves a flag, or a command's only argument.
+// completeQueues offers queue names for a flag, or for a command's only argument.
 func (g *globals) completeQueues(_ *cobra.Command, args []string, _ string) (names []string, _ cobra.ShellCompDirective) {
 	if cfg, err := g.loadFor(config.QueueNames); err == nil && len(args) == 0 {
 		names = queueNames(cfg)

@@ -28,7 +28,7 @@ database of yours.`,
   BLINDSPOT_PG_BIN=/usr/lib/postgresql/18/bin blindspot demo`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			// A closed pipe then fails a write, instead of ending the process before it has cleared up.
+			// With SIGPIPE caught, a closed pipe fails a write instead of killing the process before it has cleaned up.
 			signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 
 			width, _, notTerminal := term.GetSize(int(os.Stdout.Fd()))

@@ -2,16 +2,12 @@ package main
 
 import (
 	"fmt"
-	"io"
-	"os"
 	"time"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/term"
 
 	"github.com/blindspot-pg/blindspot/cmd/blindspot/internal/history"
 	"github.com/blindspot-pg/blindspot/internal/config"
-	"github.com/blindspot-pg/blindspot/internal/humanize"
 	"github.com/blindspot-pg/blindspot/internal/stream"
 )
 
@@ -19,11 +15,11 @@ import (
 type sourceFlag struct{ file string }
 
 func (f *sourceFlag) add(cmd *cobra.Command) {
-	cmd.Flags().StringVar(&f.file, "file", "", "read a kept `FILE` of replay --json instead of the stream; - is standard input")
+	cmd.Flags().StringVar(&f.file, "file", "", "read a `FILE` that replay --json wrote, instead of the stream; - is standard input")
 }
 
-// open returns the events, and what closes them. A file needs no config.
-// queues are the names that the user asks for.
+// open returns the events and a function that closes them. It warns of any of
+// queues that the config does not list. A file needs no config.
 func (f *sourceFlag) open(cmd *cobra.Command, g *globals, queues ...string) (history.Source, func(), error) {
 	warn := func(text string) { remark(cmd, text) }
 	if f.file != "" {
@@ -45,16 +41,16 @@ func (f *sourceFlag) open(cmd *cobra.Command, g *globals, queues ...string) (his
 	return store, conn.Close, nil
 }
 
-// showProgress has a slow read say how far it has come, on a terminal. It calls
-// first before each step that it may print.
-func showProgress(cmd *cobra.Command, source history.Source, first func()) {
+// showProgress prints the progress of a slow read on a terminal. If flush is set,
+// it is called first, so that progress does not land in the middle of a line of output.
+func showProgress(cmd *cobra.Command, source history.Source, flush func()) {
 	if !onTerminal(cmd.ErrOrStderr()) {
 		return
 	}
 	progress := newProgress(cmd)
 	source.OnProgress(func(step string) {
-		if first != nil {
-			first()
+		if flush != nil {
+			flush()
 		}
 		progress("%s", step)
 	})
@@ -66,7 +62,7 @@ func openStream(cmd *cobra.Command, g *globals, queues ...string) (*stream.Conn,
 		return nil, err
 	}
 	for _, queue := range queues {
-		// No error, since a queue's events outlast its place in the config.
+		// This is only a warning, because the events of a removed queue are still stored.
 		if unlisted := checkListed(cfg, queue); unlisted != nil {
 			remark(cmd, unlisted.Error())
 		}
@@ -89,8 +85,9 @@ func (f *filterFlags) add(cmd *cobra.Command, g *globals) {
 	completeFlag(cmd, "queue", g.completeQueues)
 }
 
-func (f *filterFlags) filter() (filter history.Filter, err error) {
-	now := time.Now()
+func (f *filterFlags) filter() (history.Filter, error) {
+	filter, now := history.Filter{Queues: f.queues}, time.Now()
+	var err error
 	if f.since != "" {
 		if filter.Since, _, err = history.ParseTime(f.since, now); err != nil {
 			return filter, fmt.Errorf("--since %q: %w", f.since, err)
@@ -109,18 +106,5 @@ func (f *filterFlags) filter() (filter history.Filter, err error) {
 			return filter, fmt.Errorf("--queue %q: give the queue's name from the config, which has only letters, digits, _ and -", queue)
 		}
 	}
-	filter.Queues = f.queues
 	return filter, nil
-}
-
-// remark tells the user something without mixing it into the output.
-func remark(cmd *cobra.Command, text string) { cmd.PrintErrln("blindspot:", humanize.Line(text)) }
-
-func onTerminal(w io.Writer) bool {
-	file, ok := w.(*os.File)
-	return ok && term.IsTerminal(int(file.Fd()))
-}
-
-func colourOf(cmd *cobra.Command) humanize.Colour {
-	return humanize.Colour(onTerminal(cmd.OutOrStdout()) && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb")
 }

@@ -25,23 +25,33 @@ const (
 	exitCannotTell = 2
 )
 
-// exitStatus ends a command that has already said all there is to say.
+// exitStatus is returned by a command that has already printed its result.
 type exitStatus int
 
 func (s exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)) }
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
-	err := newRootCommand().ExecuteContext(ctx)
+	status := execute(ctx, newRootCommand())
 	stop()
+	os.Exit(status)
+}
 
+// execute runs a command, prints any error, and returns the exit status.
+func execute(ctx context.Context, root *cobra.Command) int {
+	err := root.ExecuteContext(ctx)
+	if err == nil {
+		return 0
+	}
 	if status, ok := errors.AsType[exitStatus](err); ok {
-		os.Exit(int(status))
+		return int(status)
 	}
-	if err != nil {
-		fmt.Fprintln(os.Stderr, "blindspot:", humanize.Lines(err.Error()))
-		os.Exit(exitCannotTell)
+	if ctx.Err() != nil {
+		// Libraries report a cancellation in many ways, and some read like an outage.
+		err = errors.New("interrupted")
 	}
+	root.PrintErrln("blindspot:", humanize.Lines(err.Error()))
+	return exitCannotTell
 }
 
 func newRootCommand() *cobra.Command {
@@ -51,7 +61,7 @@ func newRootCommand() *cobra.Command {
 		Long: `blindspot catches PostgreSQL row-level security that hides jobs from a queue worker,
 says why, stores the events in NATS JetStream and alerts in Slack.
 
-Exit status: 0 fine, 1 a finding, 2 could not tell or bad usage.`,
+Exit status: 0 all is well; 1 a problem was found; 2 could not tell, bad usage or interrupted.`,
 		Example: `  blindspot demo                           # watch an incident on throwaway servers
   blindspot init "$ADMIN_URL"              # find your queues and write blindspot.yaml
   blindspot check                          # can each worker get its jobs right now?
@@ -74,7 +84,7 @@ Exit status: 0 fine, 1 a finding, 2 could not tell or bad usage.`,
 	}
 	add("Setting up", newDemoCommand(g), newInitCommand(g), newInstallCommand(g), newUninstallCommand(g))
 	add("Watching", newCheckCommand(g), newAuditCommand(g), newRunCommand(g), newStatusCommand(g), newSilenceCommand(g), newDrillCommand(g))
-	add("Looking back", newReplayCommand(g), newIncidentsCommand(g), newPostmortemCommand(g))
+	add("Reviewing incidents", newReplayCommand(g), newIncidentsCommand(g), newPostmortemCommand(g))
 	return root
 }
 

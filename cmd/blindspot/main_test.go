@@ -2,7 +2,6 @@ package main
 
 import (
 	"bytes"
-	"errors"
 	"os"
 	"os/exec"
 	"strings"
@@ -33,7 +32,8 @@ func start(t *testing.T, args ...string) *program.Process {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() {
-		if process.Kill(); t.Failed() {
+		process.Kill()
+		if t.Failed() {
 			t.Log(process.Stderr())
 		}
 	})
@@ -53,13 +53,8 @@ func blindspot(t *testing.T, args ...string) ran {
 	root.SetArgs(args)
 	root.SetOut(&stdout)
 	root.SetErr(&stderr)
-	err := root.ExecuteContext(t.Context())
-	status, said := errors.AsType[exitStatus](err)
-	if err != nil && !said {
-		status = exitCannotTell
-		stderr.WriteString(err.Error())
-	}
-	return ran{stdout.String(), stderr.String(), int(status)}
+	status := execute(t.Context(), root)
+	return ran{stdout.String(), stderr.String(), status}
 }
 
 // expect fails unless the command had this status and printed all these texts.

@@ -17,7 +17,7 @@ func newPostmortemCommand(g *globals) *cobra.Command {
 		Use:   "postmortem [INCIDENT]",
 		Short: "Write the report on an incident",
 		Long: `Write the report on one incident to standard output: summary, impact, time to detect
-and to recover, the change that caused it, the timeline, and what mended it.
+and to recover, the change that caused it, the timeline, and what fixed it.
 
 Without INCIDENT it takes the one that opened last, and a drill only if there is no other.
 "blindspot incidents" lists them.`,
@@ -26,7 +26,7 @@ Without INCIDENT it takes the one that opened last, and a drill only if there is
   blindspot postmortem --file january.jsonl`,
 		Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			write := map[string]func(io.Writer, *history.Story) error{"md": postmortem.WriteMarkdown, "html": postmortem.WriteHTML}[format]
+			write := map[string]func(io.Writer, *history.IncidentEvents) error{"md": postmortem.WriteMarkdown, "html": postmortem.WriteHTML}[format]
 			if write == nil {
 				return fmt.Errorf("--format %q: choose md or html", format)
 			}
@@ -36,11 +36,11 @@ Without INCIDENT it takes the one that opened last, and a drill only if there is
 			}
 			defer closeSource()
 			showProgress(cmd, source, nil)
-			story, err := history.ReadStory(cmd.Context(), source, cmd.Flags().Arg(0))
+			incident, err := history.ReadIncident(cmd.Context(), source, cmd.Flags().Arg(0))
 			if err != nil {
 				return err
 			}
-			return write(cmd.OutOrStdout(), story)
+			return write(cmd.OutOrStdout(), incident)
 		},
 	}
 	from.add(cmd)

@@ -10,7 +10,7 @@ import (
 )
 
 // addQueueFlags lets a command take one queue from flags instead of a file, and
-// returns what loads whichever was given.
+// returns a function that loads whichever was given.
 func addQueueFlags(cmd *cobra.Command, g *globals) (load func() (*config.Config, error)) {
 	var queue config.Flags
 	flags := cmd.Flags()
@@ -25,7 +25,7 @@ func addQueueFlags(cmd *cobra.Command, g *globals) (load func() (*config.Config,
 	flags.StringSliceVar(&queue.Claim, "claim", nil, "without a file: the `COMMANDS` that claim a job (default update)")
 	flags.StringSliceVar(&queue.Key, "key", nil, "without a file: the `COLUMNS` that identify a job (default: the primary key)")
 	flags.StringVar(&queue.Reads, "reads", "", "without a file: the `RELATION` as the worker's query spells it")
-	flags.StringVar(&queue.ProbeTimeout, "probe-timeout", "", "without a file: the longest `DURATION` of one look at the table (default 2s)")
+	flags.StringVar(&queue.ProbeTimeout, "probe-timeout", "", "without a file: the longest `DURATION` of one probe of the table (default 2s)")
 	completeFlag(cmd, "preset", completePresets)
 
 	return func() (*config.Config, error) {

@@ -27,7 +27,7 @@ func newReplayCommand(g *globals) *cobra.Command {
 		Long: `Print the stored states and changes, oldest first, whether or not "blindspot run" is up.
 
 --incident also prints the changes that led to the incident and those during it.
-What --json prints can be kept, and read back with --file.`,
+What --json prints can be saved, and read back with --file.`,
 		Example: `  blindspot replay --since 2h --queue jobs
   blindspot replay --incident 20270102-030405-k3x9
   blindspot replay --since 10m --follow
@@ -38,7 +38,7 @@ What --json prints can be kept, and read back with --file.`,
 	}
 	f.source.add(cmd)
 	f.selection.add(cmd, g)
-	cmd.Flags().BoolVarP(&f.follow, "follow", "f", false, "go on to print new events as they are stored")
+	cmd.Flags().BoolVarP(&f.follow, "follow", "f", false, "keep running, and print new events as they are stored")
 	cmd.Flags().BoolVar(&f.publish, "publish", false, "also publish the events on blindspot-replay.>, which never reaches Slack")
 	cmd.Flags().BoolVar(&f.asJSON, "json", false, "print each whole event on a line")
 	return cmd
@@ -66,15 +66,19 @@ func (f *replayFlags) run(cmd *cobra.Command, g *globals) error {
 	}
 
 	out := bufio.NewWriterSize(cmd.OutOrStdout(), 64<<10)
-	// Flushing keeps a step out of the middle of a line; out remembers any error.
-	showProgress(cmd, source, func() { _ = out.Flush() })
+	showProgress(cmd, source, func() { _ = out.Flush() }) // out keeps any error
 	write := history.NewTimeline(out, colourOf(cmd)).Write
 	if f.asJSON {
 		write = history.JSONLines(out)
 	}
-	replay, live, played := history.Replay{Filter: filter, Incident: f.selection.incident}, false, int64(0)
+	replay := history.Replay{Filter: filter, Incident: f.selection.incident}
+	var live bool // the stored events have been played, and new ones are being followed
+	var played int64
 	if f.follow {
-		replay.CaughtUp = func() error { live = true; return out.Flush() }
+		replay.CaughtUp = func() error {
+			live = true
+			return out.Flush()
+		}
 	}
 	err = replay.Play(cmd.Context(), source, func(r history.Record) error {
 		played++

@@ -18,10 +18,9 @@ func newRunCommand(g *globals) *cobra.Command {
 		Long: `Watch the queues, store their events in NATS JetStream and alert in Slack, until
 SIGTERM or Ctrl-C. Logs go to standard error.
 
-It starts even while a database or NATS is down. It exits with status 2 if a
-database that it reaches at the start refuses the watcher's login, or shows a
-queue's settings to be wrong. If those same settings have worked before, it goes
-on with that queue as unknown.`,
+It starts even while a database or NATS is down. At the start, it exits with status 2
+if a database refuses the watcher's login or shows that a queue's settings are wrong.
+If the same settings have worked before, it keeps running and reports that queue as unknown.`,
 		Example: `  blindspot run
   blindspot run --config /etc/blindspot/blindspot.yaml --log-format json
   blindspot run --only detector   # and --only notifier elsewhere, on the same nats.url`,
@@ -38,9 +37,9 @@ on with that queue as unknown.`,
 			return pipeline.Run(cmd.Context(), cfg, only, log)
 		},
 	}
-	cmd.Flags().StringVar(&only, "only", "", "run one `HALF`, detector or notifier, against an outside NATS")
+	cmd.Flags().StringVar(&only, "only", "", "run only this `PART`, detector or notifier; needs nats.url")
 	cmd.Flags().StringVar(&format, "log-format", "text", "`FORMAT` of the logs: text (key=value) or json")
-	cmd.Flags().StringVar(&level, "log-level", "info", "least `LEVEL` to log: debug, info, warn or error")
+	cmd.Flags().StringVar(&level, "log-level", "info", "lowest `LEVEL` to log: debug, info, warn or error")
 	completeFlag(cmd, "only", oneOf(pipeline.Detector, pipeline.Notifier))
 	completeFlag(cmd, "log-format", oneOf("text", "json"))
 	completeFlag(cmd, "log-level", oneOf("debug", "info", "warn", "error"))

@@ -25,7 +25,8 @@ func startSlack(t *testing.T) (slack *slackfake.Server, config string) {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() {
-		if slack.Close(); len(slack.Violations()) > 0 {
+		slack.Close()
+		if len(slack.Violations()) > 0 {
 			t.Error(slack.Violations())
 		}
 	})
@@ -137,7 +138,7 @@ func TestTheHalvesRunApartOnAnOutsideNATS(t *testing.T) {
 	awaitSlack(t, slack, "own_jobs")
 }
 
-func TestAWrongSettingGivesItsLineAndTheMend(t *testing.T) {
+func TestAWrongSettingGivesItsLineAndTheFix(t *testing.T) {
 	t.Parallel()
 	bed := testbed.New(t, testbed.Jobs+"create role stranger login; create view queue as select * from jobs")
 	const password = "hunter2-secret"

@@ -8,6 +8,8 @@ import (
 	"strings"
 	"testing"
 
+	"go.uber.org/goleak"
+
 	"github.com/blindspot-pg/blindspot/internal/testutil/eventtest"
 	"github.com/blindspot-pg/blindspot/internal/testutil/streamtest"
 )
@@ -18,7 +20,7 @@ func TestMain(m *testing.M) {
 		main()
 		return
 	}
-	m.Run()
+	goleak.VerifyTestMain(m)
 }
 
 func TestPrintsEachIncidentOnceAcrossRestarts(t *testing.T) {
@@ -49,7 +51,8 @@ func TestPrintsEachIncidentOnceAcrossRestarts(t *testing.T) {
 		}
 		lines := bufio.NewScanner(stdout)
 		for _, want := range []string{queue + ` is blind: "Policy tenant_jobs`, queue + ": incident " + id + " is over"} {
-			if lines.Scan(); !strings.HasPrefix(lines.Text(), want) {
+			lines.Scan()
+			if !strings.HasPrefix(lines.Text(), want) {
 				t.Fatalf("printed %q, want %q", lines.Text(), want)
 			}
 		}

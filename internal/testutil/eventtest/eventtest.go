@@ -1,4 +1,4 @@
-// Package eventtest holds events against the published JSON Schema, and makes
+// Package eventtest validates events against the published JSON Schema, and makes
 // up events for tests.
 package eventtest
 

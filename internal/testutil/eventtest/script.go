@@ -93,6 +93,13 @@ func (s *Script) State(status event.Status, pending, hidden int64) *event.State 
 	return e.State
 }
 
+// Uncounted adds a blind state whose jobs could not be counted.
+func (s *Script) Uncounted() *event.State {
+	state := s.State(event.Blind, 0, 0)
+	state.Pending, state.Hidden, state.Complete = nil, nil, false
+	return state
+}
+
 // Incident adds a whole incident, from the change that causes it to its end,
 // and returns its ID.
 func (s *Script) Incident() string {

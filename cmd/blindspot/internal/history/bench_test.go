@@ -105,13 +105,6 @@ func BenchmarkHistory(b *testing.B) {
 				source = openStore(b, streamtest.Serve(b, cfg))
 			}
 			benchmarkSource(b, "stream", cold, &source, id)
-			cold(b)
-			must(b, source.(*history.Store).MoveBookmark(b.Context()))
-			measure(b, "stream/postmortem latest, bookmarked", cold, func(b *testing.B) {
-				b.Helper()
-				must(b, postmortem.WriteHTML(io.Discard, story(b, source, "")))
-			})
-
 			kept, err := os.Create(filepath.Join(b.TempDir(), "kept.jsonl"))
 			must(b, err)
 			cold(b)
@@ -144,7 +137,7 @@ func benchmarkSource(b *testing.B, name string, open func(*testing.B), source *h
 	for which, id := range map[string]string{"by ID": id, "latest": ""} {
 		measure(b, name+"/postmortem "+which, open, func(b *testing.B) {
 			b.Helper()
-			must(b, postmortem.WriteHTML(io.Discard, story(b, *source, id)))
+			must(b, postmortem.WriteHTML(io.Discard, readIncident(b, *source, id)))
 		})
 	}
 }

@@ -44,6 +44,7 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 	for name, text := range map[string]string{
 		"no last newline": strings.TrimSpace(clean),
 		"BOM and CRLF":    "\ufeff" + strings.ReplaceAll(clean, "\n", "\r\n\r\n"),
+		"joined by copy":  string(eventtest.Lines(t, events[:2]...)) + "\x1a\ufeff" + strings.TrimSpace(clean) + "\ufeff" + clean + "\x1a",
 		"UTF-16":          powerShell,
 		"UTF-16 twice":    powerShell + powerShell,
 		"indented":        indented.String(),
@@ -64,21 +65,23 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 	}
 }
 
-func TestFilesJoinedInTheWrongOrderTellTheSameStory(t *testing.T) {
+func TestFilesJoinedInTheWrongOrderGiveTheSameIncident(t *testing.T) {
 	t.Parallel()
 	events, _ := keptEvents(t)
 	file := openText(t, eventtest.Lines(t, slices.Concat(events[3:], events[:5])...), unexpected(t))
-	wantEvents(t, played(t, file, history.Replay{Incident: story(t, file, "").ID}), events...)
+	wantEvents(t, played(t, file, history.Replay{Incident: readIncident(t, file, "").ID}), events...)
 }
 
 func TestACutOffLastEventIsLeftOutWithOneWarning(t *testing.T) {
 	t.Parallel()
 	events, clean := keptEvents(t)
-	var warnings []string
-	file := openText(t, []byte(clean[:len(clean)-30]), func(text string) { warnings = append(warnings, text) })
-	wantEvents(t, played(t, file, history.Replay{Incident: story(t, file, "").ID}), events[:5]...)
-	if len(warnings) != 1 || !strings.Contains(warnings[0], "input:6: ") {
-		t.Errorf("warnings: %q", warnings)
+	for _, text := range []string{clean[:len(clean)-30], clean[:len(clean)-2], clean[:len(clean)-13] + "\r\n"} {
+		var warnings []string
+		file := openText(t, []byte(text), func(text string) { warnings = append(warnings, text) })
+		wantEvents(t, played(t, file, history.Replay{Incident: readIncident(t, file, "").ID}), events[:5]...)
+		if len(warnings) != 1 || !strings.Contains(warnings[0], "input:6: ") {
+			t.Errorf("warnings: %q", warnings)
+		}
 	}
 }
 
@@ -86,18 +89,20 @@ func TestBadFilesAreRefusedByLine(t *testing.T) {
 	t.Parallel()
 	_, clean := keptEvents(t)
 	for text, want := range map[string]string{
-		"2026-03-09 (Monday), UTC\n":                        ":1: not a JSON object",
-		`{"queue":"jobs","state":"idle"}`:                   ":1: not an event",
-		clean[:40]:                                          ":1: the event is cut off",
-		clean + "\n\n" + clean[:40] + clean:                 ":9: ",
-		clean + clean[:41] + "\n" + clean:                   ":7: ",
-		strings.Replace(clean, "ö", "\xf6", 1):              ":1: the text is neither UTF-8",
-		strings.Replace(clean, `"seq":2`, `"seq":"two"`, 1): ":4: data of",
-		clean + `{"a":"` + strings.Repeat("x", 17<<20):      ":7: the event is longer than 16 MiB",
+		"2026-03-09 (Monday), UTC\n":        ":1: not a JSON object",
+		`{"queue":"jobs","state":"idle"}`:   ":1: not an event",
+		clean[:40]:                          ":1: the event is cut off",
+		clean + "\n\n" + clean[:40] + clean: ":9: ",
+		clean + `{"specversion":` + clean[:strings.Index(clean, "\n")]: ":7: not valid JSON",
+		"\ufeff" + clean + "\ufeff[\n{\n}]":                            ":8: not an event",
+		clean + clean[:41] + "\n" + clean:                              ":7: ",
+		strings.Replace(clean, "ö", "\xf6", 1):                         ":1: the text is neither UTF-8",
+		strings.Replace(clean, `"seq":2`, `"seq":"two"`, 1):            ":4: data of",
+		clean + `{"a":"` + strings.Repeat("x", 17<<20):                 ":7: the event is longer than 16 MiB",
 	} {
 		file := openText(t, []byte(text), unexpected(t))
-		_, storyErr := history.ReadStory(t.Context(), file, "")
-		for _, err := range []error{storyErr, file.Read(t.Context(), history.Filter{}, history.JSONLines(io.Discard))} {
+		_, incidentErr := history.ReadIncident(t.Context(), file, "")
+		for _, err := range []error{incidentErr, file.Read(t.Context(), history.Filter{}, history.JSONLines(io.Discard))} {
 			if err == nil || !strings.Contains(err.Error(), want) {
 				t.Errorf("got %v, want %q", err, want)
 			}
@@ -110,11 +115,8 @@ func TestAnInterruptEndsAReadOfASilentPipe(t *testing.T) {
 	silent, _ := io.Pipe()
 	defer silent.Close()
 	ctx, interrupt := context.WithCancel(t.Context())
-	file, err := history.OpenFile(ctx, "-", silent, nil)
-	must(t, err)
-	defer file.Close()
 	go interrupt()
-	if err := file.Read(ctx, history.Filter{}, nil); !errors.Is(err, context.Canceled) {
+	if _, err := history.OpenFile(ctx, "-", silent, nil); !errors.Is(err, context.Canceled) {
 		t.Errorf("got %v", err)
 	}
 }
@@ -137,7 +139,7 @@ func TestReadingGivesWhatParseGives(outer *testing.T) {
 	})
 }
 
-func TestSkippingLinesHidesNoEventAndNoDamage(t *testing.T) {
+func TestAFilterHidesNoEventAndNoDamage(t *testing.T) {
 	t.Parallel()
 	jobs, mail := eventtest.NewScript("jobs"), eventtest.NewScript("mail")
 	jobs.Incident()
@@ -154,6 +156,6 @@ func TestSkippingLinesHidesNoEventAndNoDamage(t *testing.T) {
 	}
 	err := replay.Play(t.Context(), openText(t, []byte(other+other[:200]+wanted), unexpected(t)), nil)
 	if err == nil || !strings.Contains(err.Error(), "input:6: ") {
-		t.Errorf("a cut-off event among skipped lines gave %v", err)
+		t.Errorf("a cut-off event of another queue gave %v", err)
 	}
 }

@@ -4,7 +4,8 @@ import (
 	"bytes"
 	"slices"
 	"testing"
-	"time"
+
+	"go.uber.org/goleak"
 
 	"github.com/blindspot-pg/blindspot/cmd/blindspot/internal/history"
 	"github.com/blindspot-pg/blindspot/event"
@@ -12,6 +13,8 @@ import (
 	"github.com/blindspot-pg/blindspot/internal/testutil/eventtest"
 	"github.com/blindspot-pg/blindspot/internal/testutil/streamtest"
 )
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 func must(t testing.TB, err error) {
 	t.Helper()
@@ -47,7 +50,6 @@ func openWarning(t testing.TB, conn *stream.Conn, warn func(string)) *history.St
 	t.Helper()
 	store, err := history.OpenStore(streamtest.Patient(t), conn, warn)
 	must(t, err)
-	store.SetPatience(time.Minute)
 	return store
 }
 

@@ -1,5 +1,5 @@
-// Package history reads stored events, from the stream or from a kept file, and
-// tells them as a timeline or as incidents.
+// Package history reads stored events, from the stream or from an exported file,
+// and presents them as a timeline or as incidents.
 package history
 
 import (
@@ -8,18 +8,16 @@ import (
 	"slices"
 	"time"
 
-	"github.com/segmentio/encoding/json"
-
 	"github.com/blindspot-pg/blindspot/event"
 )
 
 // Record is one stored event.
 type Record struct {
 	event.Event
-	// JSON is the message as stored, with any fields of later releases.
+	// JSON is the message as stored, including fields that this release does not know.
 	JSON []byte
 
-	position uint64 // rises in the order of storing
+	position uint64 // increases in the order of storing
 }
 
 // incident returns the ID of the incident that the record belongs to, if any.
@@ -30,19 +28,19 @@ func (r Record) incident() string {
 	return r.State.Incident
 }
 
-// Source is the stream or a kept file.
+// Source is a Store or a File.
 type Source interface {
 	// Read calls visit for each event that the filter selects, in stored order.
 	Read(ctx context.Context, filter Filter, visit func(Record) error) error
-	// OnProgress has each later read say, many times a second, how far it has come.
-	OnProgress(tell func(step string))
+	// OnProgress sets a function that later reads call often, to say how far they have come.
+	OnProgress(report func(step string))
 
-	// find returns an event of an incident, or a sketch of one of the latest if id is empty.
-	// Where there is none, it returns the zero Record.
+	// find returns the first event of an incident, or of the latest incident if id
+	// is empty. It returns the zero Record if there is none.
 	find(ctx context.Context, id string) (Record, error)
-	// gather visits at least the events that the story of anchor's incident needs.
-	// States outside it may be sketches.
-	gather(ctx context.Context, anchor Record, visit func(Record) error) error
+	// readAround visits the events that ReadIncident needs for the incident that
+	// begins with first. It may visit other events of the same queue too.
+	readAround(ctx context.Context, first Record, visit func(Record) error) error
 }
 
 // Filter selects events. The zero Filter selects all.
@@ -51,11 +49,8 @@ type Filter struct {
 	Until  time.Time // exclusive
 	Queues []string
 
-	// containing is text that every wanted message holds. It spares decoding the others.
+	// containing is text that every wanted message holds, so that the others need not be parsed.
 	containing []byte
-	// sketched, if set, is offered a sketch of a selected event, and reports whether
-	// that was enough. Then the event is not decoded or visited.
-	sketched func(event.Event) bool
 }
 
 // Matches reports whether the filter selects an event.
@@ -66,7 +61,7 @@ func (f Filter) overlaps(queue string, from, to time.Time) bool {
 		!to.Before(f.Since) && (f.Until.IsZero() || from.Before(f.Until))
 }
 
-// ofIncident selects at least the events of an incident, or of all if id is empty.
+// ofIncident selects at least the events of an incident, or of all incidents if id is empty.
 func ofIncident(id string) Filter {
 	if id == "" {
 		id = `"incident"`
@@ -74,34 +69,12 @@ func ofIncident(id string) Filter {
 	return Filter{containing: []byte(id)}
 }
 
-// errEnough lets a visitor end a read early.
-var errEnough = errors.New("enough events")
+// errStop is returned by a visitor to end a read early.
+var errStop = errors.New("stop reading")
 
-func unlessEnough(err error) error {
-	if errors.Is(err, errEnough) {
+func ignoreStop(err error) error {
+	if errors.Is(err, errStop) {
 		return nil
 	}
 	return err
-}
-
-// decode gives what event.Parse gives, four times as fast: the event package is
-// bound to the standard library, whose decoder would be most of a replay's time.
-func decode(message []byte) (event.Event, error) {
-	var head struct {
-		SpecVersion string          `json:"specversion"`
-		ID          string          `json:"id"`
-		Source      string          `json:"source"`
-		Type        string          `json:"type"`
-		Subject     string          `json:"subject"`
-		Time        time.Time       `json:"time"`
-		Data        json.RawMessage `json:"data"`
-	}
-	if json.Unmarshal(message, &head) == nil && head.SpecVersion == event.SpecVersion && head.ID != "" {
-		e := event.Event{ID: head.ID, Source: head.Source, Type: head.Type, Queue: head.Subject, Time: head.Time}
-		if e.Type == event.TypeState && json.Unmarshal(head.Data, &e.State) == nil && e.State != nil ||
-			e.Type == event.TypeChange && json.Unmarshal(head.Data, &e.Change) == nil && e.Change != nil {
-			return e, nil
-		}
-	}
-	return event.Parse(message)
 }

@@ -14,17 +14,17 @@ import (
 	"github.com/blindspot-pg/blindspot/internal/humanize"
 )
 
-// Incident sums up the events of one incident.
+// Incident summarises the events of one incident.
 type Incident struct {
 	ID    string `json:"incident"`
 	Queue string `json:"queue"`
 	Table string `json:"table"`
 	Role  string `json:"role"`
-	// State is the worst that it reached, and Code and Summary the first cause of that.
+	// State is the worst state that it reached. Code and Summary are that state's first cause.
 	State    event.Status `json:"state"`
 	Code     event.Code   `json:"code,omitempty"`
 	Summary  string       `json:"summary,omitempty"`
-	Open     bool         `json:"open"` // no end is among the events
+	Open     bool         `json:"open"` // its end is not among the events
 	OpenedAt time.Time    `json:"opened_at"`
 	// EndedAt is when health began, or when the queue was taken out of the config.
 	EndedAt     time.Time `json:"ended_at,omitzero"`
@@ -60,7 +60,7 @@ func (i *Incident) add(r Record) {
 		if !state.Removed {
 			i.EndedAt = cmp.Or(state.Since, r.Time)
 		}
-		i.State = cmp.Or(i.State, state.Previous, event.Unknown) // all that is left of an expired incident
+		i.State = cmp.Or(i.State, state.Previous, event.Unknown) // in case the earlier events have expired
 		return
 	}
 	worse := slices.Index(worstLast, state.State) - slices.Index(worstLast, i.State)
@@ -71,7 +71,10 @@ func (i *Incident) add(r Record) {
 		}
 	}
 	i.PeakHidden, i.PeakPending = greater(i.PeakHidden, state.Hidden), greater(i.PeakPending, state.Pending)
-	i.Complete = i.Complete && (state.Complete || state.Pending == nil)
+	// If jobs were hidden and not counted, the true peak may be higher.
+	if !state.Complete && state.Pending != nil || state.State.Hiding() && state.Hidden == nil {
+		i.Complete = false
+	}
 }
 
 func greater(a, b *int64) *int64 {
@@ -81,9 +84,9 @@ func greater(a, b *int64) *int64 {
 	return a
 }
 
-// Within reports whether the incident is on one of the filter's queues and was
-// open at any of its time.
-func (i *Incident) Within(filter Filter) bool {
+// within reports whether the incident is on one of the filter's queues and was
+// open at any moment of its period.
+func (i *Incident) within(filter Filter) bool {
 	if i.Open {
 		filter.Since = time.Time{}
 	}
@@ -92,7 +95,7 @@ func (i *Incident) Within(filter Filter) bool {
 
 // Incidents lists, oldest first, the incidents within a filter.
 func Incidents(ctx context.Context, source Source, filter Filter) ([]*Incident, error) {
-	// An incident can be open all through the filter's time with no event in it.
+	// An incident can be open for the filter's whole period with no event in it.
 	events := ofIncident("")
 	events.Queues = filter.Queues
 	byID := map[string]*Incident{}
@@ -107,9 +110,21 @@ func Incidents(ctx context.Context, source Source, filter Filter) ([]*Incident, 
 		}
 		return nil
 	})
-	incidents = slices.DeleteFunc(incidents, func(i *Incident) bool { return !i.Within(filter) })
+	incidents = slices.DeleteFunc(incidents, func(i *Incident) bool { return !i.within(filter) })
 	slices.SortStableFunc(incidents, func(a, b *Incident) int { return a.OpenedAt.Compare(b.OpenedAt) })
 	return incidents, err
+}
+
+func (i *Incident) mostHidden() string {
+	if i.HiddenUnknown() {
+		return "?"
+	}
+	return humanize.Jobs(i.PeakHidden, i.Complete)
+}
+
+// HiddenUnknown reports whether the events say nothing of how many jobs were hidden.
+func (i *Incident) HiddenUnknown() bool {
+	return i.PeakHidden == nil || i.State.Hiding() && *i.PeakHidden == 0 && !i.Complete
 }
 
 // WriteIncidents prints incidents as a table.
@@ -128,7 +143,7 @@ func WriteIncidents(w io.Writer, incidents []*Incident, colour humanize.Colour) 
 		}
 		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\t%s\n", humanize.Line(i.ID), humanize.Line(i.Queue),
 			colour.Paint(i.State, humanize.Line(string(i.State))), i.OpenedAt.UTC().Format(time.DateTime),
-			lasted, humanize.Jobs(i.PeakHidden, i.Complete), humanize.Line(cause))
+			lasted, i.mostHidden(), humanize.Line(cause))
 	}
 	_ = table.Flush() // out keeps the error
 	return out.Flush()

@@ -41,17 +41,17 @@ func TestAnEmptyStreamAndAStrayMessage(t *testing.T) {
 	_, err := conn.JS.Publish(streamtest.Patient(t), conn.Subjects.State("jobs"), []byte("hello"))
 	must(t, err)
 	publish(t, conn, script.Events...)
+	deletions, err := conn.NATS.SubscribeSync("$JS.API.CONSUMER.DELETE.>")
+	must(t, err)
 	var warnings []string
 	store := openWarning(t, conn, func(text string) { warnings = append(warnings, text) })
 	wantEvents(t, played(t, store, history.Replay{}), script.Events...)
 	if len(warnings) != 1 || !strings.Contains(warnings[0], "message 1") {
 		t.Errorf("warnings: %q", warnings)
 	}
-	stored, err := conn.Stream(streamtest.Patient(t))
+	// The read asks for its consumer to be deleted, and does not leave it to expire.
+	_, err = deletions.NextMsg(time.Minute)
 	must(t, err)
-	if left := stored.CachedInfo().State.Consumers; left != 0 {
-		t.Errorf("%d consumers were left behind", left)
-	}
 }
 
 func TestFollowingAnIncidentEndsWithIt(t *testing.T) {
@@ -78,7 +78,8 @@ func TestFollowingOutlastsARestartOfNATS(t *testing.T) {
 	var got []string
 	follow := history.Replay{CaughtUp: func() error { return conn.Publish(ctx, script.Events[0]) }}
 	must(t, follow.Play(ctx, openStore(t, conn), func(r history.Record) error {
-		switch got = append(got, r.ID); len(got) {
+		got = append(got, r.ID)
+		switch len(got) {
 		case 1:
 			server.Stop()
 			server.Start()
@@ -181,7 +182,7 @@ func TestParseTime(t *testing.T) {
 	}
 }
 
-func TestLongReadsTellTheirProgress(t *testing.T) {
+func TestLongReadsReportTheirProgress(t *testing.T) {
 	t.Parallel()
 	s := eventtest.NewScript("jobs")
 	for range 3000 {
@@ -193,7 +194,7 @@ func TestLongReadsTellTheirProgress(t *testing.T) {
 		source.OnProgress(func(step string) { last = step })
 		_, err := history.Incidents(streamtest.Patient(t), source, history.Filter{})
 		must(t, err)
-		want := "standard input: read 1 MB"
+		want := "standard input: read 3,000 events"
 		if _, ok := source.(*history.Store); ok {
 			want = "read 3,000 of 3,000 stored events"
 		}

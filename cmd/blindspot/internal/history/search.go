@@ -4,103 +4,124 @@ import (
 	"context"
 	"strings"
 	"time"
+
+	"github.com/blindspot-pg/blindspot/event"
 )
 
-// firstStride is how many messages a search reads before it doubles its stride.
-const firstStride = 1024
+// firstBatch is how many messages the search for the latest incident reads at first.
+const firstBatch = 1024
 
-// find searches outwards from where the incident should be, in ever longer
-// strides. The place is only a guess, so in the end it has read everything.
+// find starts from the time in the incident's ID. That is only a hint, so it goes
+// on to the rest of the stream if the incident is not there.
 func (s *Store) find(ctx context.Context, id string) (Record, error) {
 	if id == "" {
-		return s.latest(ctx, s.readBookmark(ctx))
+		return s.findLatest(ctx)
 	}
-	centre := s.last + 1
-	if opened, ok := openingTime(id); ok {
-		var err error
-		centre, _, err = s.seek(ctx, "", s.last, func(r Record, _ time.Time) bool { return !r.Time.Before(opened) })
+	hint := timeInID(id).Add(-clockSkew)
+	start, _, err := s.seek(ctx, "", s.last, func(r Record, _ time.Time) bool { return !r.Time.Before(hint) })
+	if err != nil {
+		return Record{}, err
+	}
+	var found Record
+	visit := func(r Record) error {
+		if r.incident() != id {
+			return nil
+		}
+		found = r
+		return errStop
+	}
+	err = s.scan(ctx, nil, start, s.last, ofIncident(id), visit)
+	if err == nil {
+		err = s.scan(ctx, nil, s.first, start-1, ofIncident(id), visit)
+	}
+	return found, ignoreStop(err)
+}
+
+// timeInID returns the time with which an incident's ID begins, or else the zero time.
+func timeInID(id string) time.Time {
+	opened, _ := time.Parse("20060102-150405", id[:max(strings.LastIndexByte(id, '-'), 0)])
+	return opened
+}
+
+// findLatest reads back from the end in batches of doubling size, until it has
+// seen a real incident open. Any incident before that one opened earlier.
+func (s *Store) findLatest(ctx context.Context) (Record, error) {
+	var found Record
+	sawOpening := false
+	for end, size := s.last+1, uint64(firstBatch); end > s.first && !sawOpening; size *= 2 {
+		start := end - min(size, end-s.first)
+		err := s.scan(ctx, nil, start, end-1, ofIncident(""), func(r Record) error {
+			found = preferred(found, r)
+			sawOpening = sawOpening || r.incident() != "" && r.State.Phase == event.Opened && !r.State.Drill
+			return nil
+		})
 		if err != nil {
 			return Record{}, err
 		}
+		end = start
 	}
-	found := finder{id: id}
-	low, high := centre, centre
-	for stride := uint64(firstStride); low > s.first || high <= s.last; stride *= 2 {
-		from, to := low-min(stride, low-s.first), min(high+stride, s.last+1)
-		err := s.scan(ctx, nil, high, to-1, ofIncident(id), found.visit)
-		if err == nil {
-			err = s.scan(ctx, nil, from, low-1, ofIncident(id), found.visit)
-		}
-		if err != nil {
-			return found.best, unlessEnough(err)
-		}
-		low, high = from, to
-	}
-	return found.best, nil
+	return found, nil
 }
 
-// latest reads back from the end, until an incident opens or the bookmark is reached.
-func (s *Store) latest(ctx context.Context, mark bookmark) (Record, error) {
-	found, floor := finder{}, s.first
-	if mark.Position > 0 {
-		if err := s.scan(ctx, nil, mark.Position, mark.Position, Filter{}, found.visit); err != nil {
-			return Record{}, err
-		}
-	}
-	if mark.Position == found.best.position { // or else it has expired, and says nothing
-		floor = max(floor, mark.Through+1)
-	}
-	found.settled = false
-	for low, stride := s.last+1, uint64(firstStride); low > floor && !found.settled; stride *= 2 {
-		from := low - min(stride, low-floor)
-		if err := s.scan(ctx, nil, from, low-1, ofIncident(""), found.visit); err != nil {
-			return Record{}, err
-		}
-		low = from
-	}
-	return found.best, nil
-}
-
-// openingTime reads the time with which an incident's ID begins.
-func openingTime(id string) (time.Time, bool) {
-	opened, err := time.Parse("20060102-150405", id[:max(strings.LastIndexByte(id, '-'), 0)])
-	return opened, err == nil
-}
-
-// gather reads the queue's states from the one before the incident to its end,
-// and the changes of that time and any earlier ones that its cause names.
-func (s *Store) gather(ctx context.Context, anchor Record, visit func(Record) error) error {
-	id, opened := anchor.incident(), openedAt(anchor)
-	states, changes := s.conn.Subjects.State(anchor.Queue), s.conn.Subjects.Change(anchor.Queue)
-	from, before, err := s.seek(ctx, states, anchor.position, func(r Record, _ time.Time) bool {
-		return r.incident() == id || !r.Time.Before(opened)
+// readAround reads the queue's events from the last state before the lead-up to
+// the incident's end, and then any earlier changes that a cause names.
+func (s *Store) readAround(ctx context.Context, first Record, visit func(Record) error) error {
+	id, leadUp := first.incident(), leadUpStart(first)
+	states, changes := s.conn.Subjects.State(first.Queue), s.conn.Subjects.Change(first.Queue)
+	start, previous, err := s.seek(ctx, states, first.position, func(r Record, _ time.Time) bool {
+		return r.incident() == id || !r.Time.Before(leadUp)
 	})
 	if err != nil {
 		return err
 	}
-	if before.State != nil {
-		from = before.position
+	if previous.State != nil {
+		start = previous.position
 	}
 
-	named := opened
-	err = s.scan(ctx, []string{states, changes}, from, s.last, Filter{}, func(r Record) error {
+	since := previous.Time
+	err = s.scan(ctx, []string{states, changes}, start, s.last, Filter{}, func(r Record) error {
 		if r.incident() == id {
-			named = earliest(named, NamedChanges(r.State))
+			since = includingNamed(since, r.State)
 		}
 		if err := visit(r); err != nil {
 			return err
 		}
-		if r.position >= anchor.position && ends(r, id) {
-			return errEnough
+		if r.position >= first.position && ends(r, id) {
+			return errStop
 		}
 		return nil
 	})
-	if err = unlessEnough(err); err != nil || before.State == nil || named.After(before.Time) {
+	if err := ignoreStop(err); err != nil || previous.State == nil {
 		return err
 	}
-	first, _, err := s.seek(ctx, changes, from, func(r Record, _ time.Time) bool { return !r.Time.Before(named.Add(-sameLook)) })
+	earlier, _, err := s.seek(ctx, changes, start, func(r Record, _ time.Time) bool { return !r.Time.Before(since) })
 	if err != nil {
 		return err
 	}
-	return s.scan(ctx, []string{changes}, first, from, Filter{}, visit)
+	return s.scan(ctx, []string{changes}, earlier, start-1, Filter{}, visit)
+}
+
+// seek makes a binary search, up to position last, for where a subject's events
+// reach some point. It returns that position, and the event before it.
+func (s *Store) seek(ctx context.Context, subject string, last uint64, reached func(r Record, storedAt time.Time) bool) (uint64, Record, error) {
+	var previous Record
+	low, high := s.first, last+1
+	for low < high {
+		middle := low + (high-low)/2
+		message, err := s.next(ctx, subject, middle)
+		if err != nil {
+			return 0, previous, err
+		}
+		if message != nil && message.Sequence < high {
+			// A message that is not an event counts as reached, since starting early loses nothing.
+			e, err := event.Parse(message.Data)
+			r := Record{e, message.Data, message.Sequence}
+			if err == nil && !reached(r, message.Time) {
+				low, previous = message.Sequence+1, r
+				continue
+			}
+		}
+		high = middle
+	}
+	return low, previous, nil
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/blindspot-pg/blindspot/event"
 	"github.com/blindspot-pg/blindspot/internal/humanize"
 	"github.com/blindspot-pg/blindspot/internal/stream"
 )
@@ -22,8 +23,8 @@ const (
 	clockSkew = time.Hour
 	// prefetch bounds the messages held in memory.
 	prefetch = 2048
-	// quiet is the silence after which a read asks whether anything is left.
-	quiet = time.Second
+	// idleTimeout is how long a read waits for a message before it asks whether any is left.
+	idleTimeout = time.Second
 	// progressEvery is how many messages a read takes between two reports.
 	progressEvery = 1000
 	// forever, as the end of a read, waits for new events.
@@ -36,30 +37,28 @@ type Store struct {
 	stream      jetstream.Stream
 	first, last uint64
 	warn        func(string)
-	// patience is the wait for a request that a read can do without.
-	patience time.Duration
-
-	progress func(string)
-	read     int64 // messages, by all reads but Follow
+	progress    func(string)
+	read        int64 // messages so far, for progress
 }
 
-// OpenStore reads from a connection's stream. It tells warn of each stored
-// message that it skips as not being an event.
+// OpenStore reads from a connection's stream. warn is called for each stored
+// message that is skipped because it is not an event.
 func OpenStore(ctx context.Context, conn *stream.Conn, warn func(string)) (*Store, error) {
 	stored, err := conn.Stream(ctx)
 	if err != nil {
 		return nil, err
 	}
 	state := stored.CachedInfo().State
-	return &Store{conn: conn, stream: stored, first: max(state.FirstSeq, 1), last: state.LastSeq, warn: warn, patience: time.Second}, nil
+	return &Store{conn: conn, stream: stored, first: max(state.FirstSeq, 1), last: state.LastSeq, warn: warn}, nil
 }
 
 // OnProgress implements Source.
-func (s *Store) OnProgress(tell func(step string)) { s.progress = tell }
+func (s *Store) OnProgress(report func(step string)) { s.progress = report }
 
 func (s *Store) countMessage() {
-	if s.read++; s.progress != nil && s.read%progressEvery == 0 {
-		// A search can come by a message twice.
+	s.read++
+	if s.progress != nil && s.read%progressEvery == 0 {
+		// A search can read a message twice.
 		stored := int64(s.stream.CachedInfo().State.Msgs)
 		s.progress("read " + humanize.Number(min(s.read, stored)) + " of " + humanize.Count(stored, "stored event"))
 	}
@@ -69,8 +68,8 @@ func (s *Store) countMessage() {
 func (s *Store) Read(ctx context.Context, filter Filter, visit func(Record) error) error {
 	from := s.first
 	if !filter.Since.IsZero() {
-		// An event can be stored long after its time, but not before it. So the
-		// time of storing tells where to begin, though never where to end.
+		// An event can be stored long after its own time, but not before it. So the
+		// time of storing shows where to start, but not where to stop.
 		var err error
 		from, _, err = s.seek(ctx, "", s.last, func(r Record, storedAt time.Time) bool {
 			return !storedAt.Add(clockSkew).Before(filter.Since) || !r.Time.Before(filter.Since)
@@ -80,11 +79,6 @@ func (s *Store) Read(ctx context.Context, filter Filter, visit func(Record) erro
 		}
 	}
 	return s.scan(ctx, s.subjects(filter.Queues), from, s.last, filter, visit)
-}
-
-// Follow visits the events stored since the Store was opened, until ctx ends.
-func (s *Store) Follow(ctx context.Context, filter Filter, visit func(Record) error) error {
-	return s.scan(ctx, s.subjects(filter.Queues), s.last+1, forever, filter, visit)
 }
 
 func (s *Store) subjects(queues []string) []string {
@@ -107,7 +101,7 @@ func (s *Store) scan(ctx context.Context, subjects []string, from, to uint64, fi
 	if err != nil {
 		return s.unreadable(err)
 	}
-	defer s.discard(ctx, consumer)
+	defer s.deleteConsumer(ctx, consumer)
 	if to != forever && consumer.CachedInfo().NumPending == 0 {
 		return nil
 	}
@@ -118,14 +112,14 @@ func (s *Store) scan(ctx context.Context, subjects []string, from, to uint64, fi
 	defer messages.Stop()
 	defer context.AfterFunc(ctx, messages.Stop)()
 
-	var patience []jetstream.NextOpt
+	var waitLimit []jetstream.NextOpt
 	if to != forever {
-		patience = append(patience, jetstream.NextMaxWait(quiet))
+		waitLimit = append(waitLimit, jetstream.NextMaxWait(idleTimeout))
 	}
 	for from <= to {
-		message, err := messages.Next(patience...)
+		message, err := messages.Next(waitLimit...)
 		if errors.Is(err, nats.ErrTimeout) {
-			// What was pending may have expired meanwhile.
+			// The remaining messages may have expired meanwhile.
 			if left, err := s.anyLeft(ctx, subjects, from, to); !left {
 				return err
 			}
@@ -134,40 +128,50 @@ func (s *Store) scan(ctx context.Context, subjects []string, from, to uint64, fi
 		if err != nil {
 			return errors.Join(ctx.Err(), s.unreadable(err))
 		}
-		place, err := message.Metadata()
-		if err != nil || place.Sequence.Stream > to {
+		metadata, err := message.Metadata()
+		if err != nil || metadata.Sequence.Stream > to {
 			return err
 		}
-		if from = place.Sequence.Stream + 1; to != forever {
+		if err := s.deliver(message, metadata.Sequence.Stream, filter, visit); err != nil {
+			return err
+		}
+		from = metadata.Sequence.Stream + 1
+		if to != forever {
 			s.countMessage()
-		}
-		if bytes.Contains(message.Data(), filter.containing) && s.owns(message.Subject()) {
-			e, err := decode(message.Data())
-			if err != nil {
-				s.warn(fmt.Sprintf("skipped message %d of the stream: %v", place.Sequence.Stream, err))
-			} else if filter.Matches(e) {
-				if err := visit(Record{e, message.Data(), place.Sequence.Stream}); err != nil {
-					return err
-				}
+			if metadata.NumPending == 0 {
+				break
 			}
-		}
-		if to != forever && place.NumPending == 0 {
-			break
 		}
 	}
 	return nil
 }
 
-// owns leaves out what else a stream made beforehand may hold.
+// deliver visits a message if it is an event that the filter selects.
+func (s *Store) deliver(message jetstream.Msg, position uint64, filter Filter, visit func(Record) error) error {
+	if !bytes.Contains(message.Data(), filter.containing) || !s.owns(message.Subject()) {
+		return nil
+	}
+	e, err := event.Parse(message.Data())
+	if err != nil {
+		s.warn(fmt.Sprintf("skipped message %d of the stream: %v", position, err))
+		return nil
+	}
+	if !filter.Matches(e) {
+		return nil
+	}
+	return visit(Record{e, message.Data(), position})
+}
+
+// owns reports whether a subject is blindspot's. A stream that an operator created may hold others.
 func (s *Store) owns(subject string) bool {
 	rest, ok := strings.CutPrefix(subject, s.conn.Subjects.Prefix)
 	return ok && (strings.HasPrefix(rest, ".state.") || strings.HasPrefix(rest, ".change."))
 }
 
-// discard frees the consumer now, as hosted accounts limit their number.
-func (s *Store) discard(ctx context.Context, consumer jetstream.Consumer) {
+// deleteConsumer does not wait for the consumer to expire, because hosted accounts limit their number.
+func (s *Store) deleteConsumer(ctx context.Context, consumer jetstream.Consumer) {
 	if info := consumer.CachedInfo(); info != nil {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), s.patience)
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
 		defer cancel()
 		_ = s.stream.DeleteConsumer(ctx, info.Name)
 	}
@@ -178,8 +182,12 @@ func (s *Store) anyLeft(ctx context.Context, subjects []string, from, to uint64)
 		subjects = []string{""}
 	}
 	for _, subject := range subjects {
-		if message, err := s.next(ctx, subject, from); err != nil || message != nil && message.Sequence <= to {
-			return err == nil, err
+		message, err := s.next(ctx, subject, from)
+		if err != nil {
+			return false, err
+		}
+		if message != nil && message.Sequence <= to {
+			return true, nil
 		}
 	}
 	return false, nil
@@ -196,30 +204,6 @@ func (s *Store) next(ctx context.Context, subject string, from uint64) (*jetstre
 		return nil, s.unreadable(err)
 	}
 	return message, nil
-}
-
-// seek searches, by halving, for the first position up to last from which a
-// subject's events have reached some point. It also returns the event before that.
-func (s *Store) seek(ctx context.Context, subject string, last uint64, reached func(Record, time.Time) bool) (uint64, Record, error) {
-	var before Record
-	low, high := s.first, last+1
-	for low < high {
-		middle := low + (high-low)/2
-		message, err := s.next(ctx, subject, middle)
-		if err != nil {
-			return 0, before, err
-		}
-		if message != nil && message.Sequence < high {
-			// A message that is no event counts as reached: beginning early loses nothing.
-			e, err := decode(message.Data)
-			if r := (Record{e, message.Data, message.Sequence}); err == nil && !reached(r, message.Time) {
-				low, before = message.Sequence+1, r
-				continue
-			}
-		}
-		high = middle
-	}
-	return low, before, nil
 }
 
 func (s *Store) unreadable(err error) error {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/json"
+	"fmt"
 	"io"
 	"strings"
 	"time"
@@ -13,15 +14,16 @@ import (
 )
 
 const (
-	clockLayout = "15:04:05.000"
-	labelWidth  = len("working")
+	clockLayout   = "15:04:05.000"
+	maxQueueWidth = 32
+	labelWidth    = len("working")
 )
 
 // Timeline prints events for people: a line each, with details below it.
 type Timeline struct {
 	out    io.Writer
 	colour humanize.Colour
-	text   []byte // of the event being printed
+	text   bytes.Buffer // of the event being printed
 
 	day        time.Time
 	queueWidth int
@@ -35,13 +37,13 @@ func NewTimeline(out io.Writer, colour humanize.Colour) *Timeline {
 
 // Write prints one event.
 func (t *Timeline) Write(r Record) error {
-	t.text = t.text[:0]
+	t.text.Reset()
 	if day := r.Time.UTC().Truncate(24 * time.Hour); !day.Equal(t.day) {
 		if !t.day.IsZero() {
-			t.text = append(t.text, '\n')
+			t.text.WriteByte('\n')
 		}
 		t.day = day
-		t.text = day.AppendFormat(t.text, "2006-01-02 (Monday), UTC\n")
+		t.text.WriteString(day.Format("2006-01-02 (Monday), UTC\n"))
 	}
 	switch {
 	case r.State != nil:
@@ -51,7 +53,7 @@ func (t *Timeline) Write(r Record) error {
 	default:
 		t.line(r.Event, "", "other", r.Type)
 	}
-	_, err := t.out.Write(t.text)
+	_, err := t.text.WriteTo(t.out)
 	return err
 }
 
@@ -60,11 +62,11 @@ func (t *Timeline) state(e event.Event) {
 	if state.Gap != nil {
 		t.line(e, event.Unknown, "gap", humanize.Unwatched(state.Gap))
 	}
-	facts := make([]string, 0, 4)
+	var facts []string
 	if state.Drill {
 		facts = append(facts, "DRILL")
 	}
-	if counts := humanize.Counts(state); counts != "" && !state.Removed {
+	if counts := Counts(state); counts != "" && !state.Removed {
 		facts = append(facts, counts)
 	}
 	if state.Canary == event.Unproven && state.State.Healthy() {
@@ -95,6 +97,19 @@ func (t *Timeline) state(e event.Event) {
 	}
 }
 
+// Counts describes the jobs of a state event. It is empty if the state already
+// implies that they could not be counted.
+func Counts(state *event.State) string {
+	switch {
+	case state.State.Hiding() && state.Pending == nil:
+		return "the number of hidden jobs is not known"
+	case state.State.Hiding() && state.Hidden == nil && *state.Pending > 0:
+		return humanize.Counts(state) + ", of which an unknown number are hidden"
+	default:
+		return humanize.Counts(state)
+	}
+}
+
 func (t *Timeline) change(e event.Event) {
 	t.line(e, "", "change", e.Change.Summary)
 	for _, difference := range e.Change.Changes {
@@ -106,42 +121,23 @@ func (t *Timeline) change(e event.Event) {
 	}
 }
 
-func (t *Timeline) line(e event.Event, tint event.Status, label, text string) {
-	queue, label := oneLine(e.Queue), oneLine(label)
-	t.queueWidth = max(t.queueWidth, min(len(queue), 32))
-	t.text = e.Time.UTC().AppendFormat(t.text, clockLayout)
-	t.pad(2, queue)
-	t.pad(max(t.queueWidth-len(queue), 0)+2, t.colour.Paint(tint, label))
+func (t *Timeline) line(e event.Event, colour event.Status, label, text string) {
+	queue := humanize.Line(e.Queue)
+	t.queueWidth = max(t.queueWidth, min(len(queue), maxQueueWidth))
 	if text != "" {
-		t.pad(max(labelWidth-len(label), 0)+2, oneLine(text))
+		text = strings.Repeat(" ", max(labelWidth-len(label), 0)+2) + humanize.Line(text)
 	}
-	t.text = append(t.text, '\n')
+	fmt.Fprintf(&t.text, "%s  %-*s  %s%s\n", e.Time.UTC().Format(clockLayout), t.queueWidth, queue, t.colour.Paint(colour, humanize.Line(label)), text)
 }
 
+// detail prints text below an event's line. It keeps line breaks, which end comments in SQL.
 func (t *Timeline) detail(label, text string) {
-	t.pad(len(clockLayout)+t.queueWidth+labelWidth+6, "")
 	if label != "" {
-		t.text = append(append(t.text, label...), ':')
-		t.pad(len("before")-len(label)+1, "")
+		label = fmt.Sprintf("%-8s", label+":")
 	}
-	t.text = append(append(t.text, oneLine(text)...), '\n')
-}
-
-func (t *Timeline) pad(spaces int, text string) {
-	for range spaces {
-		t.text = append(t.text, ' ')
-	}
-	t.text = append(t.text, text...)
-}
-
-// oneLine is humanize.Line, skipped for the printable ASCII that nearly all text is.
-func oneLine(text string) string {
-	for i := range len(text) {
-		if text[i] < ' ' || text[i] > '~' {
-			return humanize.Line(text)
-		}
-	}
-	return text
+	indent := strings.Repeat(" ", len(clockLayout)+t.queueWidth+labelWidth+6)
+	text = strings.ReplaceAll(humanize.Lines(strings.TrimSpace(text)), "\n", "\n"+indent+strings.Repeat(" ", len(label)))
+	fmt.Fprintf(&t.text, "%s%s%s\n", indent, label, text)
 }
 
 // JSONLines returns a visitor that prints each whole event on a line.
@@ -149,9 +145,7 @@ func JSONLines(out io.Writer) func(Record) error {
 	var line bytes.Buffer
 	return func(r Record) error {
 		line.Reset()
-		if bytes.HasPrefix(r.JSON, []byte(ownStart)) && bytes.IndexByte(r.JSON, '\n') < 0 {
-			line.Write(r.JSON) // as blindspot wrote it
-		} else if err := json.Compact(&line, r.JSON); err != nil {
+		if err := json.Compact(&line, r.JSON); err != nil {
 			return err
 		}
 		line.WriteByte('\n')

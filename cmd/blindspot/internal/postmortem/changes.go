@@ -3,11 +3,21 @@ package postmortem
 import (
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/blindspot-pg/blindspot/cmd/blindspot/internal/history"
 	"github.com/blindspot-pg/blindspot/event"
 	"github.com/blindspot-pg/blindspot/internal/humanize"
 )
+
+// sameProbe is how far apart a verdict and a change may be stamped when one probe found both.
+const sameProbe = 5 * time.Second
+
+type changeSection struct {
+	Heading string
+	Intro   string
+	Changes []event.RecentChange
+}
 
 func differences(record history.Record) []event.RecentChange {
 	var changes []event.RecentChange
@@ -17,44 +27,61 @@ func differences(record history.Record) []event.RecentChange {
 	return changes
 }
 
-// changesBefore blames only the changes that the detector named in a cause, up
-// to the incident's worst state. Others are shown as no more than earlier.
-func (r *report) changesBefore() changeSection {
-	var named, earlier []event.RecentChange
-	for _, record := range r.Records {
-		if record.Change != nil {
-			earlier = append(earlier, differences(record)...)
-			continue
+// addNew appends those of more that changes does not hold yet.
+func addNew(changes, more []event.RecentChange) []event.RecentChange {
+	for _, change := range more {
+		if !slices.ContainsFunc(changes, func(c event.RecentChange) bool { return c.Difference == change.Difference }) {
+			changes = append(changes, change)
 		}
-		for _, change := range history.NamedChanges(record.State) {
-			if !slices.ContainsFunc(named, func(c event.RecentChange) bool { return c.Difference == change.Difference }) {
-				named = append(named, change)
-			}
+	}
+	return changes
+}
+
+// changesBefore lists the changes up to the incident's worst state. It blames only
+// those that a cause names. A stall's cause names recent changes without blaming them.
+func (r *report) changesBefore() changeSection {
+	var blamed, earlier []event.RecentChange
+	for _, record := range r.Records {
+		switch {
+		case record.Change != nil:
+			earlier = append(earlier, differences(record)...)
+		case record.State.State == event.Stalled:
+			earlier = addNew(earlier, history.NamedChanges(record.State))
+		default:
+			blamed = addNew(blamed, history.NamedChanges(record.State))
 		}
 		if record.ID == r.worst.ID {
 			break
 		}
 	}
 	if r.opening == nil {
-		// What is left of the record may well begin after attempts at a mend.
-		late := func(c event.RecentChange) bool { return c.Time.After(r.OpenedAt.Add(sameLook)) }
-		named, earlier = slices.DeleteFunc(named, late), slices.DeleteFunc(earlier, late)
+		// The remaining events may begin after attempts at a fix.
+		late := func(c event.RecentChange) bool { return c.Time.After(r.OpenedAt.Add(sameProbe)) }
+		blamed, earlier = slices.DeleteFunc(blamed, late), slices.DeleteFunc(earlier, late)
 	}
+	slices.SortStableFunc(earlier, func(a, b event.RecentChange) int { return a.Time.Compare(b.Time) })
+
+	section := changeSection{Heading: "What changed before it"}
 	switch {
-	case len(named) == 1:
-		return changeSection{Heading: "The change that caused it", Changes: named}
-	case len(named) > 1:
-		return changeSection{Heading: "The changes that led to it", Changes: named}
+	case len(blamed) == 1:
+		return changeSection{Heading: "The change that caused it", Changes: blamed}
+	case len(blamed) > 1:
+		return changeSection{Heading: "The changes that led to it", Changes: blamed}
 	case len(earlier) > 0:
-		return changeSection{"What changed before it", "These changes came before the fault. The events do not show that they caused it.", earlier}
+		section.Intro = fmt.Sprintf("These changes came before the queue was found %s. The events do not show that they caused it.", r.State)
+		section.Changes = earlier
+	case r.opening == nil:
+		section.Intro = "This is not known, because the start of the incident is not among the events."
 	default:
-		return changeSection{Heading: "What changed before it", Intro: "No change to a policy, grant or role is recorded before the fault."}
+		section.Intro = fmt.Sprintf("No change to a policy, grant or role is recorded in the %s before the fault began. Older changes may exist: blindspot replay lists them.",
+			humanize.Duration(history.LookBack))
 	}
+	return section
 }
 
-// mend credits the changes after which the canary never failed again.
-func (r *report) mend() changeSection {
-	section := changeSection{Heading: "What mended it"}
+// whatFixedIt lists the changes that the recovery followed.
+func (r *report) whatFixedIt() changeSection {
+	section := changeSection{Heading: "What fixed it"}
 	switch {
 	case r.Open:
 		section.Intro = "Nothing yet: no recovery is recorded."
@@ -63,31 +90,46 @@ func (r *report) mend() changeSection {
 		section.Intro = "Nothing that blindspot saw: the queue was taken out of the config, and the fault may still be there."
 		return section
 	}
-	hiding := r.opening == nil && r.State.Hiding()
-	for _, record := range r.Records {
-		switch recovering := record.Time.After(r.EndedAt); {
-		case record.State != nil:
-			hiding = hiding || record.State.State.Hiding()
-			if record.State.Open() && record.State.Canary == event.Failed && !recovering {
-				section.Changes = nil
-			}
-		case !hiding || record.Time.Before(r.OpenedAt):
-		case recovering && (len(section.Changes) > 0 || record.Time.Sub(r.EndedAt) > sameLook):
-		case record.Change.Canary == event.Failed:
-			section.Changes = nil
-		default:
-			section.Changes = append(section.Changes, differences(record)...)
-		}
-	}
-	if len(section.Changes) == 0 {
-		section.Intro = "No recorded change explains the recovery. blindspot does not see a deploy, a worker's restart, or edits to rows."
-	} else if after := r.EndedAt.Sub(section.Changes[len(section.Changes)-1].Time); after < sameLook {
+
+	const unseen = " blindspot does not see a deploy, a worker's restart, or edits to rows."
+	changes := r.lastChanges()
+	section.Changes = changes
+	switch {
+	case len(changes) == 0:
+		section.Intro = "No recorded change explains the recovery." + unseen
+	case !r.State.Hiding(): // the canary was not failing, so its passing proves nothing
+		section.Intro = "These changes came before the recovery. The events do not show that they brought it about." + unseen
+	case r.EndedAt.Sub(changes[len(changes)-1].Time) < sameProbe:
 		section.Intro = "The queue was healthy from the time of this change."
-	} else {
-		section.Intro = fmt.Sprintf("The queue was healthy from %s after this change.", humanize.Duration(after))
+	default:
+		section.Intro = fmt.Sprintf("The queue was healthy from %s after this change.", humanize.Duration(r.EndedAt.Sub(changes[len(changes)-1].Time)))
 	}
 	if r.states[len(r.states)-1].State.Canary == event.Unproven {
-		section.Intro += " The canary was unproven at the end, so no job has shown the mend to work."
+		section.Intro += " The canary was unproven at the end, so no job has shown that the fix works."
 	}
 	return section
+}
+
+// lastChanges returns the changes between the worst state, or the canary's last
+// failure, and the recovery.
+func (r *report) lastChanges() []event.RecentChange {
+	var changes []event.RecentChange
+	begun := r.opening == nil
+	for _, record := range r.Records {
+		recovering := record.Time.After(r.EndedAt)
+		switch {
+		case record.State != nil:
+			begun = begun || record.ID == r.worst.ID || record.State.State.Hiding()
+			if record.State.Open() && record.State.Canary == event.Failed && !recovering {
+				changes = nil
+			}
+		case !begun || record.Time.Before(r.OpenedAt):
+		case recovering && (len(changes) > 0 || record.Time.Sub(r.EndedAt) > sameProbe):
+		case record.Change.Canary == event.Failed:
+			changes = nil
+		default:
+			changes = append(changes, differences(record)...)
+		}
+	}
+	return changes
 }

@@ -36,16 +36,16 @@ type label struct {
 }
 
 type marker struct {
-	X, Badge float64 // badges step aside where they would overlap
+	X, Badge float64 // the badge moves right where it would overlap another
 	Number   int
 	Text     string
-	Earlier  bool // than the chart's time
+	Earlier  bool // it came before the chart's first moment
 }
 
 type span struct{ X, Width float64 }
 
-// series is a step line: a count stands until the next event, and breaks off
-// where it is not known.
+// series is a step line: a count holds until the next event, and the line
+// breaks where the count is not known.
 type series struct {
 	Line, Area string
 	Points     []point
@@ -63,7 +63,7 @@ func (r *report) Chart() *chart {
 	}
 	c := &chart{Left: plotLeft, Right: plotRight, Top: plotTop, Bottom: plotBottom, Height: plotBottom - plotTop}
 	// A change long before the incident must not squeeze it into a sliver.
-	begin := r.states[0].Time
+	begin := r.states[0].Time.Add(-r.waited)
 	length := max(r.LastEventAt.Sub(begin), time.Second)
 	c.from = begin.Add(-min(max(begin.Sub(r.Records[0].Time), 0), length/3) - length/25)
 	c.to = begin.Add(length + length/25)

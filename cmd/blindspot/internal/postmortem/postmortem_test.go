@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"go.uber.org/goleak"
 	"pgregory.net/rapid"
 
 	"github.com/blindspot-pg/blindspot/cmd/blindspot/internal/history"
@@ -19,6 +20,8 @@ import (
 )
 
 var update = flag.Bool("update", false, "rewrite the files in testdata")
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 func must(t *testing.T, err error) {
 	t.Helper()
@@ -32,11 +35,11 @@ func write(t *testing.T, events []event.Event) (markdown, page string) {
 	file, err := history.OpenFile(t.Context(), "-", bytes.NewReader(eventtest.Lines(t, events...)), nil)
 	must(t, err)
 	defer file.Close()
-	story, err := history.ReadStory(t.Context(), file, "")
+	incident, err := history.ReadIncident(t.Context(), file, "")
 	must(t, err)
-	render := func(format func(io.Writer, *history.Story) error) string {
+	render := func(format func(io.Writer, *history.IncidentEvents) error) string {
 		var text strings.Builder
-		must(t, format(&text, story))
+		must(t, format(&text, incident))
 		return text.String()
 	}
 	return render(postmortem.WriteMarkdown), render(postmortem.WriteHTML)
@@ -107,17 +110,66 @@ func TestOnlyWhatTheEventsProveIsClaimed(t *testing.T) {
 	s := eventtest.NewScript("jobs")
 	s.Change("A grant was added.", "", "SELECT", event.Passed)
 	s.State(event.Blind, 3, 3).Gap = &event.Gap{From: s.Now.Add(-time.Hour), To: s.Now}
-	s.After(time.Minute).Change("A mend was tried.", "a", "b", event.Unproven)
+	s.After(time.Minute).Change("A fix was tried.", "a", "b", event.Unproven)
 	s.After(time.Minute).State(event.Blind, 4, 4)
 	s.After(time.Hour).State(event.Idle, 0, 0).Canary = event.Unproven
 	says(t, s.Events, "do not show that they caused it", "!The change that caused it",
-		"may have begun at any moment of that gap", "No recorded change explains the recovery", "no job has shown the mend to work")
+		"may have begun at any moment of that gap", "No recorded change explains the recovery", "no job has shown that the fix works")
 
 	s = eventtest.NewScript("jobs")
 	s.State(event.Stalled, 9, 0)
 	s.After(time.Minute).Change("A grant was added.", "", "SELECT", event.Passed)
 	s.After(time.Minute).State(event.Working, 2, 0)
-	says(t, s.Events, "none was being taken", "Pending jobs reached 9", "No recorded change explains the recovery")
+	says(t, s.Events, "none was being taken", "Pending jobs reached 9", "do not show that they brought it about", "!healthy from")
+}
+
+func TestAStallShowsItsChangesAndItsWait(t *testing.T) {
+	for _, causeNamesIt := range []bool{false, true} {
+		s := eventtest.NewScript("jobs")
+		change := s.Change("Policy tenant_jobs was narrowed.", "open", "closed", event.Passed)
+		named := event.RecentChange{Difference: change.Changes[0], Time: s.Now}
+		s.After(time.Minute).State(event.Idle, 0, 0)
+		s.After(time.Minute).State(event.Working, 1, 0)
+		stall := s.After(10*time.Minute+eventtest.Settle).State(event.Stalled, 9, 0)
+		if causeNamesIt {
+			stall.Cause.Changes = []event.RecentChange{named}
+		}
+		s.After(2*time.Minute).Change("Policy tenant_jobs was restored.", "closed", "open", event.Passed)
+		s.After(eventtest.RecoverAfter).State(event.Working, 2, 0)
+
+		says(t, s.Events, "These changes came before the queue was found stalled", "was narrowed", "!No change to a policy", "!The change that caused it",
+			"These changes came before the recovery", "was restored", "!No recorded change",
+			"was stalled for 12 min", "No job had been taken since 2026-03-09 14:02:00 UTC", "12 min after the first sign", "including stalled_after (10 min)")
+		markdown, _ := write(t, s.Events)
+		if !strings.Contains(markdown, "| Time to detect | 10 min |") || strings.Count(markdown, "**Noticed at") != 2 {
+			t.Errorf("got:\n%s", markdown)
+		}
+	}
+}
+
+func TestAnyIncidentShowsAChangeThatAHealthyStateFollowed(t *testing.T) {
+	for _, status := range []event.Status{event.Blind, event.Unknown} {
+		s := eventtest.NewScript("jobs")
+		s.Change("A grant was revoked.", "SELECT", "", event.Passed)
+		s.After(time.Minute).State(event.Working, 1, 0)
+		s.After(time.Minute).State(status, 1, 1)
+		says(t, s.Events, "A grant was revoked", "!No change to a policy")
+		says(t, s.Events[1:], "No change to a policy, grant or role is recorded in the 1 h before")
+	}
+}
+
+func TestJobsThatWereNotCountedAreNotShownAsNone(t *testing.T) {
+	s := eventtest.NewScript("jobs")
+	s.Uncounted()
+	says(t, s.Events, "The number of jobs affected is not known", "The number of hidden jobs is not known")
+	s.After(time.Minute).State(event.Blind, 0, 0)
+	says(t, s.Events, "The number of jobs affected is not known", "no stored event has a count", "!shows a job waiting", "!0+", "!0 of 0")
+	s.After(time.Minute).State(event.Blind, 4, 4)
+	says(t, s.Events, "4 of 4 jobs hidden", "are lower bounds")
+
+	s = eventtest.NewScript("jobs")
+	s.State(event.Blind, 0, 0).Cause.Policies[0].Using = ""
+	says(t, s.Events, "No stored event shows a job waiting", "No job pending", "!0 of 0", "no USING clause", "!USING ()")
 }
 
 func TestALongIncidentHasAShortTimeline(t *testing.T) {
@@ -150,11 +202,15 @@ func TestAnyPartOfAnyIncidentCanBeDrawn(outer *testing.T) {
 	rapid.Check(outer, func(t *rapid.T) {
 		s := eventtest.NewScript("jobs")
 		for range rapid.IntRange(1, 6).Draw(t, "states") {
-			if s.After(time.Duration(rapid.Int64Range(0, 1e10).Draw(t, "ms")) * time.Millisecond); rapid.Bool().Draw(t, "change") {
+			s.After(time.Duration(rapid.Int64Range(0, 1e10).Draw(t, "ms")) * time.Millisecond)
+			if rapid.Bool().Draw(t, "change") {
 				s.Change("Changed.", "a", "b", event.Failed)
 			}
 			pending := rapid.Int64Range(0, 1e9).Draw(t, "pending")
 			state := s.State(rapid.SampledFrom(faults).Draw(t, "state"), pending, rapid.Int64Range(0, pending).Draw(t, "hidden"))
+			if rapid.Bool().Draw(t, "uncounted") {
+				state.Pending, state.Hidden, state.Complete = nil, nil, false
+			}
 			if rapid.Bool().Draw(t, "gap") {
 				state.Gap = &event.Gap{From: s.Now.Add(-time.Minute), To: s.Now}
 			}
@@ -163,7 +219,7 @@ func TestAnyPartOfAnyIncidentCanBeDrawn(outer *testing.T) {
 			s.After(time.Minute).State(event.Idle, 0, 0)
 		}
 		markdown, page := write(outer, s.Events[rapid.IntRange(0, len(s.Events)-1).Draw(t, "expired"):])
-		if bad := regexp.MustCompile(`NaN|Inf\b|%!|0001-01-01|ZgotmplZ| c?[xy]="-|width="-`).FindString(markdown + page); bad != "" {
+		if bad := regexp.MustCompile(`NaN|\b0 of 0|Inf\b|%!|0001-01-01|ZgotmplZ| c?[xy]="-|width="-`).FindString(markdown + page); bad != "" {
 			t.Fatalf("%s in:\n%s", bad, page)
 		}
 	})

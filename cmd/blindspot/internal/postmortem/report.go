@@ -14,12 +14,9 @@ import (
 	"github.com/blindspot-pg/blindspot/internal/humanize"
 )
 
-// sameLook is how long after a look's verdict the change that it found may be stamped.
-const sameLook = 5 * time.Second
-
 // report is what both formats print. Its text is plain, and escaped by the format.
 type report struct {
-	*history.Story
+	*history.IncidentEvents
 	Title    string
 	Overview string
 	Caveats  []string
@@ -27,26 +24,21 @@ type report struct {
 	Impact   []string
 	Cause    *event.Cause
 	Before   changeSection
-	Mend     changeSection
+	Fix      changeSection
 	Timeline []row
 	LeftOut  int // count updates that the timeline leaves out
 
 	states  []history.Record
 	opening *history.Record // nil if it has expired
 	worst   history.Record  // the first event in the worst state
+	// waited is stalled_after if the incident opened as a stall. The fault began
+	// that long before OpenedAt.
+	waited time.Duration
 }
 
-type figure struct{ Name, Value, Note string }
-
-type changeSection struct {
-	Heading string
-	Intro   string
-	Changes []event.RecentChange
-}
-
-func newReport(story *history.Story) *report {
-	r := &report{Story: story}
-	for _, record := range story.Records {
+func newReport(incident *history.IncidentEvents) *report {
+	r := &report{IncidentEvents: incident}
+	for _, record := range r.Records {
 		if record.State != nil {
 			r.states = append(r.states, record)
 		}
@@ -54,25 +46,31 @@ func newReport(story *history.Story) *report {
 	if r.states[0].State.Phase == event.Opened {
 		r.opening = &r.states[0]
 	}
-	r.worst = r.states[max(slices.IndexFunc(r.states, func(s history.Record) bool { return s.State.State == story.State }), 0)]
+	r.worst = r.states[max(slices.IndexFunc(r.states, func(s history.Record) bool { return s.State.State == r.State }), 0)]
+	if first := r.states[0].State; !first.Since.After(r.OpenedAt) {
+		r.waited = history.StalledAfter(first)
+	}
 	r.Cause = r.worst.State.Cause
-	r.Before, r.Mend = r.changesBefore(), r.mend()
+	r.Before, r.Fix = r.changesBefore(), r.whatFixedIt()
 	r.Title, r.Overview = r.summary()
 	r.Caveats, r.Impact = r.caveats(), r.impact()
 	r.Figures = []figure{r.peak(), r.foundBy(), r.timeToDetect(), r.timeToRecover()}
-	r.Timeline, r.LeftOut = timeline(story)
+	r.Timeline, r.LeftOut = r.timeline()
 	return r
 }
 
 func stamp(t time.Time) string { return t.UTC().Format(time.DateTime) + " UTC" }
 
+// start is the first sign of the fault.
+func (r *report) start() time.Time { return r.OpenedAt.Add(-r.waited) }
+
 func (r *report) end() time.Time { return cmp.Or(r.EndedAt, r.LastEventAt) }
 
 func (r *report) summary() (title, overview string) {
-	lasted := humanize.Duration(r.end().Sub(r.OpenedAt))
+	lasted := humanize.Duration(r.end().Sub(r.start()))
 	title = fmt.Sprintf("Queue %s was %s for %s", r.Queue, r.State, lasted)
 	if r.Open || r.Removed || len(r.timeByState()) > 1 {
-		title = fmt.Sprintf("Queue %s went %s on %s", r.Queue, r.State, r.OpenedAt.UTC().Format("2 January 2006"))
+		title = fmt.Sprintf("Queue %s went %s on %s", r.Queue, r.State, r.start().UTC().Format("2 January 2006"))
 	}
 	if r.Drill {
 		title = "Drill: " + title
@@ -88,6 +86,9 @@ func (r *report) summary() (title, overview string) {
 		seen = cmp.Or(r.worst.State.Since, seen)
 	}
 	overview = fmt.Sprintf("At %s blindspot found that %s. ", stamp(seen), what)
+	if r.waited > 0 {
+		overview += fmt.Sprintf("No job had been taken since %s. ", stamp(r.start()))
+	}
 	switch {
 	case r.Open:
 		overview += fmt.Sprintf("The incident was still open at its last stored event, at %s, after %s.", stamp(r.LastEventAt), lasted)
@@ -105,7 +106,7 @@ func (r *report) caveats() []string {
 		caveats = append(caveats, "This was a drill. No real queue was affected.")
 	}
 	if r.opening == nil {
-		caveats = append(caveats, fmt.Sprintf("The opening of this incident has expired, or is not in the file. The record begins at %s.", stamp(r.states[0].Time)))
+		caveats = append(caveats, fmt.Sprintf("The opening of this incident has expired, or is not in the file. The events begin at %s.", stamp(r.states[0].Time)))
 	}
 	for _, s := range r.states {
 		if gap := s.State.Gap; gap != nil {
@@ -121,62 +122,6 @@ func (r *report) caveats() []string {
 	return caveats
 }
 
-func (r *report) foundBy() figure {
-	const name = "Found by"
-	switch {
-	case r.opening == nil:
-		return figure{name, "not known", "the opening event is missing"}
-	case r.opening.State.FoundBy == event.ByNotice:
-		return figure{name, "a notice", "sent by the trigger when a job was inserted"}
-	case r.opening.State.FoundBy == event.ByWorker:
-		return figure{name, "the worker", "whose own canary missed"}
-	default:
-		return figure{name, "a sweep", "one of the regular looks at the queue"}
-	}
-}
-
-func (r *report) peak() figure {
-	name, peak := "Jobs hidden", r.PeakHidden
-	if r.State == event.Stalled {
-		name, peak = "Jobs pending", r.PeakPending
-	}
-	if peak == nil {
-		return figure{name, "not known", "no stored event has a count"}
-	}
-	return figure{name, humanize.Jobs(peak, r.Complete), "the most in any stored event"}
-}
-
-func (r *report) timeToDetect() figure {
-	const name = "Time to detect"
-	if r.opening == nil {
-		return figure{name, "not known", "the opening event is missing"}
-	}
-	note := "from first observation to confirmation"
-	if named := history.NamedChanges(r.opening.State); len(named) > 0 {
-		if noticed := named[len(named)-1].Time; r.OpenedAt.Sub(noticed) >= time.Second {
-			note += "; " + humanize.Duration(r.opening.Time.Sub(noticed)) + " from the noticed change"
-		}
-	}
-	if r.opening.State.Gap != nil {
-		note += "; a gap came before it"
-	}
-	return figure{name, humanize.Duration(r.opening.Time.Sub(r.OpenedAt)), note}
-}
-
-func (r *report) timeToRecover() figure {
-	const name = "Time to recover"
-	switch {
-	case r.Open:
-		return figure{name, "still open", "no recovery is recorded"}
-	case r.Removed:
-		return figure{name, "not known", "the queue was taken out of the config"}
-	case r.opening == nil:
-		return figure{name, humanize.Duration(r.EndedAt.Sub(r.OpenedAt)), "from first observation until health began"}
-	default:
-		return figure{name, humanize.Duration(r.EndedAt.Sub(r.opening.Time)), "from confirmation until health began"}
-	}
-}
-
 func (r *report) impact() []string {
 	var impact []string
 	at := slices.IndexFunc(r.states, func(s history.Record) bool {
@@ -185,15 +130,15 @@ func (r *report) impact() []string {
 	switch {
 	case at >= 0:
 		impact = append(impact, fmt.Sprintf("At the worst, at %s: %s from the worker.", stamp(r.states[at].Time), humanize.Counts(r.states[at].State)))
-	case r.PeakPending == nil:
+	case r.PeakPending == nil || r.State.Hiding() && r.HiddenUnknown():
 		impact = append(impact, "The number of jobs affected is not known.")
 	case *r.PeakPending == 0:
 		impact = append(impact, "No stored event shows a job waiting.")
 	default:
 		impact = append(impact, fmt.Sprintf("Pending jobs reached %s; no stored event shows one hidden.", humanize.Jobs(r.PeakPending, r.Complete)))
 	}
-	if !r.Complete {
-		impact = append(impact, "Counts marked + are lower bounds, as counting stopped early.")
+	if !r.Complete && !r.HiddenUnknown() {
+		impact = append(impact, "Counts marked + are lower bounds, because not every job could be counted.")
 	}
 	if spans := r.timeByState(); len(spans) > 1 {
 		impact = append(impact, "The queue was "+humanize.List(spans)+".")
@@ -203,12 +148,12 @@ func (r *report) impact() []string {
 		if r.Open {
 			when = "At the last stored event"
 		}
-		impact = append(impact, when+": "+humanize.Counts(last)+".")
+		impact = append(impact, when+": "+history.Counts(last)+".")
 	}
 	return impact
 }
 
-// timeByState spells how long the queue was in each state, and not watched.
+// timeByState says how long the queue was in each state, and how long it was not watched.
 func (r *report) timeByState() []string {
 	var order []string
 	spent := map[string]time.Duration{}
@@ -218,7 +163,7 @@ func (r *report) timeByState() []string {
 		}
 		spent[state] += max(to.Sub(from), 0)
 	}
-	state, from := "", r.OpenedAt
+	state, from := "", r.start()
 	for _, s := range r.states {
 		if gap := s.State.Gap; gap != nil && state != "" {
 			add(state, from, gap.From)
@@ -229,7 +174,10 @@ func (r *report) timeByState() []string {
 			if state != "" {
 				add(state, from, s.State.Since)
 			}
-			state, from = now, cmp.Or(s.State.Since, from)
+			if s.State.Since.After(r.OpenedAt) {
+				from = s.State.Since
+			}
+			state = now
 		}
 	}
 	if state != "" {
@@ -241,7 +189,7 @@ func (r *report) timeByState() []string {
 	return order
 }
 
-// CauseReads spells what the blamed policies depend on.
+// CauseReads lists what the blamed policies depend on.
 func (r *report) CauseReads() string {
 	var reads []string
 	for _, setting := range r.Cause.Settings {

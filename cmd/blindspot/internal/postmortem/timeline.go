@@ -11,22 +11,22 @@ import (
 	"github.com/blindspot-pg/blindspot/internal/humanize"
 )
 
-// mostCountRows bounds the rows that bring nothing but new counts.
-const mostCountRows = 20
+// maxCountRows limits the rows that only update the counts.
+const maxCountRows = 20
 
 type row struct {
 	Time   time.Time
-	Label  string // a state, "change" or "gap"
+	Label  string // a state, or a word such as "change" or "gap"
 	Change int    // its number in the chart
 	Text   string
 
 	countsOnly bool
 }
 
-func timeline(story *history.Story) (rows []row, leftOut int) {
+func (r *report) timeline() (rows []row, leftOut int) {
 	var previous *event.State
 	changes, countRows := 0, 0
-	for _, record := range story.Records {
+	for _, record := range r.Records {
 		if record.Change != nil {
 			changes++
 			rows = append(rows, row{Time: record.Time, Label: "change", Change: changes, Text: sentence(record.Change.Summary)})
@@ -37,8 +37,11 @@ func timeline(story *history.Story) (rows []row, leftOut int) {
 			text := fmt.Sprintf("Not watched for %s, until %s.", humanize.Duration(gap.To.Sub(gap.From)), stamp(gap.To))
 			rows = insertByTime(rows, row{Time: gap.From, Label: "gap", Text: text})
 		}
-		if state.Phase == event.Resolved && !state.Removed && story.EndedAt.Before(record.Time) {
-			rows = insertByTime(rows, row{Time: story.EndedAt, Label: "healthy", Text: "Health began."})
+		if state.Phase == event.Resolved && !state.Removed && r.EndedAt.Before(record.Time) {
+			rows = insertByTime(rows, row{Time: r.EndedAt, Label: "healthy", Text: "Health began."})
+		}
+		if previous == nil && r.waited > 0 {
+			rows = insertByTime(rows, row{Time: r.start(), Label: "waiting", Text: "Jobs were pending from this time on, and none was taken."})
 		}
 		next := stateRow(record, previous)
 		if next.countsOnly {
@@ -47,14 +50,22 @@ func timeline(story *history.Story) (rows []row, leftOut int) {
 		rows, previous = append(rows, next), state
 	}
 
-	all, keepEvery, n := len(rows), (countRows+mostCountRows-1)/mostCountRows, 0
-	rows = slices.DeleteFunc(rows, func(r row) bool {
+	kept := thin(rows, countRows)
+	return kept, len(rows) - len(kept)
+}
+
+// thin keeps an even spread of the rows that only update the counts, including the last.
+func thin(rows []row, countRows int) (kept []row) {
+	keepEvery := (countRows + maxCountRows - 1) / maxCountRows
+	for _, r := range rows {
 		if r.countsOnly {
-			n++
+			countRows--
 		}
-		return r.countsOnly && (countRows-n)%keepEvery != 0
-	})
-	return rows, all - len(rows)
+		if !r.countsOnly || countRows%keepEvery == 0 {
+			kept = append(kept, r)
+		}
+	}
+	return kept
 }
 
 func insertByTime(rows []row, r row) []row {
@@ -76,7 +87,7 @@ func stateRow(record history.Record, previous *event.State) row {
 	case state.Phase == event.Resolved:
 		text = append(text, "Incident resolved.")
 	}
-	if counts := humanize.Counts(state); counts != "" {
+	if counts := history.Counts(state); counts != "" {
 		text = append(text, sentence(strings.ToUpper(counts[:1])+counts[1:]))
 	}
 	newCause := state.Cause != nil && (previous == nil || previous.Cause == nil || previous.Cause.Summary != state.Cause.Summary)

@@ -25,18 +25,18 @@ var (
 func clock(t time.Time) string { return t.UTC().Format("2006-01-02 15:04:05.000") }
 
 // WriteMarkdown writes the report to paste into a document or a ticket.
-func WriteMarkdown(w io.Writer, story *history.Story) error {
+func WriteMarkdown(w io.Writer, incident *history.IncidentEvents) error {
 	functions := template.FuncMap{"stamp": stamp, "clock": clock, "sentence": sentence, "text": markdownText, "fence": markdownBlock}
-	return template.Must(template.New("").Funcs(functions).Parse(markdownTemplate)).Execute(w, newReport(story))
+	return template.Must(template.New("").Funcs(functions).Parse(markdownTemplate)).Execute(w, newReport(incident))
 }
 
 // WriteHTML writes the report as one page that loads nothing and runs no script.
-func WriteHTML(w io.Writer, story *history.Story) error {
+func WriteHTML(w io.Writer, incident *history.IncidentEvents) error {
 	functions := template.FuncMap{
 		"stamp": stamp, "clock": clock, "sentence": sentence, "text": humanize.Line, "lines": humanize.Lines,
 		"style": func() htmltemplate.CSS { return htmltemplate.CSS(pageStyle) }, //nolint:gosec // our own file
 	}
-	return htmltemplate.Must(htmltemplate.New("").Funcs(functions).Parse(pageTemplate)).Execute(w, newReport(story))
+	return htmltemplate.Must(htmltemplate.New("").Funcs(functions).Parse(pageTemplate)).Execute(w, newReport(incident))
 }
 
 var (
@@ -56,7 +56,7 @@ func markdownText(text string) string {
 			continue
 		}
 		word = markup.ReplaceAllStringFunc(word, func(marks string) string { return `\` + strings.Join(strings.Split(marks, ""), `\`) })
-		// A word that no code span can hold is parted by an invisible word joiner.
+		// A word that cannot go in a code span is split with an invisible word joiner.
 		words[i] = autolink.ReplaceAllStringFunc(word, func(link string) string { return link[:1] + "&#8288;" + link[1:] })
 	}
 	return strings.Join(words, " ")

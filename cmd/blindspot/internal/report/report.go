@@ -12,7 +12,7 @@ import (
 	"github.com/blindspot-pg/blindspot/internal/humanize"
 )
 
-// page collects lines. Whatever goes through it is harmless on a terminal.
+// page collects lines, escaping any control characters in them.
 type page struct {
 	strings.Builder
 	colour humanize.Colour
@@ -42,7 +42,7 @@ func Check(w io.Writer, colour humanize.Colour, checked detector.Checked) error 
 		p.line(1, "Not tested: %s, which cannot be tried safely here.", strings.ToUpper(string(command)))
 	}
 	if checked.CanaryRowMissing {
-		p.line(1, "canary_row matches no row, so it proves nothing.")
+		p.line(1, "canary_row matches no row, so it tests nothing. Insert that row, or correct the condition.")
 	}
 	if _, err := io.WriteString(w, p.String()); err != nil {
 		return err
@@ -52,17 +52,24 @@ func Check(w io.Writer, colour humanize.Colour, checked detector.Checked) error 
 
 func headline(state event.State) string {
 	who := fmt.Sprintf("%s in %s", state.Role, state.Table)
+	uncounted := state.Pending == nil || state.Hidden == nil
 	switch {
-	case state.Pending == nil:
+	case uncounted && state.State == event.Blind:
+		return "every job is hidden from " + who + "; the jobs could not be counted"
+	case uncounted && state.State == event.Partial:
+		return "some jobs are hidden from " + who + "; they could not be counted"
+	case uncounted:
 		return "cannot tell what is hidden from " + who
 	case *state.Hidden > 0:
 		return fmt.Sprintf("%s of %s hidden from %s", humanize.Jobs(state.Hidden, state.Complete), humanize.Count(*state.Pending, "pending job"), who)
+	case *state.Pending > 0 && state.State.Hiding():
+		return fmt.Sprintf("%s, and the canary fails for %s", humanize.Count(*state.Pending, "pending job"), who)
 	case *state.Pending > 0:
 		return fmt.Sprintf("%s, none hidden from %s", humanize.Count(*state.Pending, "pending job"), who)
-	case state.Canary == event.Failed:
+	case state.State.Hiding():
 		return "no job is pending, but the next will be hidden from " + who
 	case state.Canary == event.Unproven:
-		return "no job is pending, so there is none to try the rules on for " + who
+		return "no job is pending, so the policies could not be tested for " + who
 	default:
 		return "no job is pending, and nothing would hide one from " + who
 	}
@@ -70,15 +77,20 @@ func headline(state event.State) string {
 
 func (p *page) cause(indent int, c *event.Cause) {
 	for _, policy := range c.Policies {
-		p.line(indent, "Policy %s: USING (%s)", policy.Name, humanize.Line(policy.Using))
+		if policy.Using == "" {
+			p.line(indent, "Policy %s: no USING clause", policy.Name)
+		} else {
+			p.line(indent, "Policy %s: USING (%s)", policy.Name, humanize.Line(policy.Using))
+		}
 	}
-	reads := slices.Concat(c.Functions, c.Tables)
-	for _, setting := range slices.Backward(c.Settings) {
+	var reads []string
+	for _, setting := range c.Settings {
 		if setting.Unset {
 			setting.Name += " (unset)"
 		}
-		reads = slices.Insert(reads, 0, setting.Name)
+		reads = append(reads, setting.Name)
 	}
+	reads = slices.Concat(reads, c.Functions, c.Tables)
 	if len(reads) > 0 {
 		p.line(indent, "Reads: %s", strings.Join(reads, ", "))
 	}
@@ -102,8 +114,8 @@ func Keys(w io.Writer, checked detector.Checked) error {
 	for _, key := range checked.HiddenKeys {
 		p.line(3, "%s", humanize.Line(strings.Join(key, ", ")))
 	}
-	if more := *checked.State.Hidden - int64(len(checked.HiddenKeys)); more > 0 {
-		p.line(3, "and %s more", humanize.Number(more))
+	if hidden, listed := checked.State.Hidden, int64(len(checked.HiddenKeys)); hidden != nil && *hidden > listed {
+		p.line(3, "and %s more", humanize.Number(*hidden-listed))
 	}
 	_, err := io.WriteString(w, p.String())
 	return err
@@ -128,7 +140,7 @@ func Audit(w io.Writer, colour humanize.Colour, r *detector.Report) error {
 		p.line(1, "Row-level security does not apply: %s", r.Reason)
 	}
 	for _, command := range r.Commands {
-		p.line(1, "%-6s  %s", strings.ToUpper(string(command.Command)), meets(command, r.RLSApplies))
+		p.line(1, "%-6s  %s", strings.ToUpper(string(command.Command)), describeCommand(command, r.RLSApplies))
 	}
 	for _, finding := range r.Findings {
 		p.heading(1, severityColour[finding.Severity], string(finding.Severity)+":", "%s", finding.Summary)
@@ -138,7 +150,7 @@ func Audit(w io.Writer, colour humanize.Colour, r *detector.Report) error {
 	return err
 }
 
-func meets(command detector.CommandReport, bound bool) string {
+func describeCommand(command detector.CommandReport, rlsApplies bool) string {
 	text := map[string]string{"all": "every row passes", "some": "depends on the row", "none": "no row passes"}[command.Passes]
 	if !command.Privileged {
 		text = "privilege missing"
@@ -153,7 +165,7 @@ func meets(command detector.CommandReport, bound bool) string {
 	switch {
 	case len(names) > 0:
 		return text + "; meets " + humanize.List(names)
-	case bound:
+	case rlsApplies:
 		return text + "; meets no policy"
 	}
 	return text

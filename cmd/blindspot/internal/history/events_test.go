@@ -13,13 +13,14 @@ import (
 
 	"github.com/blindspot-pg/blindspot/cmd/blindspot/internal/history"
 	"github.com/blindspot-pg/blindspot/event"
+	"github.com/blindspot-pg/blindspot/internal/humanize"
 	"github.com/blindspot-pg/blindspot/internal/testutil/eventtest"
 	"github.com/blindspot-pg/blindspot/internal/testutil/streamtest"
 )
 
-func story(t testing.TB, source history.Source, id string) *history.Story {
+func readIncident(t testing.TB, source history.Source, id string) *history.IncidentEvents {
 	t.Helper()
-	found, err := history.ReadStory(streamtest.Patient(t), source, id)
+	found, err := history.ReadIncident(streamtest.Patient(t), source, id)
 	must(t, err)
 	return found
 }
@@ -50,10 +51,10 @@ func TestAnIncidentBringsTheChangesThatLedToIt(t *testing.T) {
 		wantEvents(t, played(t, source, history.Replay{Incident: first}), e[:5]...)
 		wantEvents(t, played(t, source, history.Replay{Incident: second}), e[6], e[8], e[9], e[10])
 		wantEvents(t, played(t, source, history.Replay{Incident: second, Filter: history.Filter{Since: e[9].Time}}), e[9], e[10])
-		if latest := story(t, source, "").ID; latest != second {
+		if latest := readIncident(t, source, "").ID; latest != second {
 			t.Errorf("the latest is %s, want %s rather than the drill", latest, second)
 		}
-		if _, err := history.ReadStory(streamtest.Patient(t), source, second[:12]); !errors.Is(err, history.ErrNoIncident) {
+		if _, err := history.ReadIncident(streamtest.Patient(t), source, second[:12]); !errors.Is(err, history.ErrNoIncident) {
 			t.Errorf("part of an ID gave %v", err)
 		}
 	})
@@ -63,7 +64,7 @@ func TestADrillIsTheLatestWhereThereIsNoOther(t *testing.T) {
 	t.Parallel()
 	bothSources(t, drill(time.Now()), func(t *testing.T, source history.Source) {
 		t.Helper()
-		if found := story(t, source, ""); !found.Drill || len(found.Records) != 2 {
+		if found := readIncident(t, source, ""); !found.Drill || len(found.Records) != 2 {
 			t.Errorf("got %+v", found)
 		}
 	})
@@ -85,48 +86,68 @@ func TestSearchReachesAnIncidentFarFromItsGuess(t *testing.T) {
 	conn := newConn(t)
 	publish(t, conn, s.Events...)
 	store := openStore(t, conn)
-	wantEvents(t, played(t, store, history.Replay{Incident: story(t, store, "").ID}), s.Events[:5]...)
+	wantEvents(t, played(t, store, history.Replay{Incident: readIncident(t, store, "").ID}), s.Events[:5]...)
 }
 
-func TestTheBookmarkSparesReadingAndNeverMisleads(t *testing.T) {
+func TestABookmarkBucketOfAnEarlierReleaseIsIgnored(t *testing.T) {
 	t.Parallel()
 	conn := newConn(t)
 	s := eventtest.NewScript("jobs")
-	first := s.Incident()
-	for range 50 {
-		s.After(time.Minute).State(event.Idle, 0, 0)
-	}
-	publish(t, conn, s.Events...)
-	must(t, openStore(t, conn).MoveBookmark(streamtest.Patient(t)))
-	stored, err := conn.Stream(streamtest.Patient(t))
-	must(t, err)
-	// A message that would draw a warning if it were read.
-	_, err = conn.JS.Publish(streamtest.Patient(t), conn.Subjects.State("other"), []byte(`"incident"`))
-	must(t, err)
-	must(t, openWarning(t, conn, func(string) {}).MoveBookmark(streamtest.Patient(t)))
-	if got := story(t, openStore(t, conn), "").ID; got != first {
-		t.Errorf("got %s, want %s", got, first)
-	}
-
-	s.Events = nil
-	second := s.Incident()
-	publish(t, conn, s.Events...)
-	if got := story(t, openStore(t, conn), "").ID; got != second {
-		t.Errorf("after the bookmark: got %s, want %s", got, second)
-	}
-
-	must(t, conn.JS.DeleteStream(streamtest.Patient(t), stored.CachedInfo().Config.Name))
-	_, err = conn.Stream(streamtest.Patient(t))
-	must(t, err)
-	s.Events = nil
 	s.Incident()
-	third := s.Incident()
-	for range 50 {
-		s.After(time.Minute).State(event.Idle, 0, 0)
-	}
+	latest := s.Incident()
 	publish(t, conn, s.Events...)
-	if got := story(t, openStore(t, conn), "").ID; got != third {
-		t.Errorf("in a new stream: got %s, want %s", got, third)
+	bucket, err := conn.JS.CreateKeyValue(streamtest.Patient(t), jetstream.KeyValueConfig{Bucket: "BLINDSPOT_bookmark"})
+	must(t, err)
+	_, err = bucket.PutString(streamtest.Patient(t), "latest-incident-v1", `{"through":10,"position":2}`)
+	must(t, err)
+	if got := readIncident(t, openStore(t, conn), "").ID; got != latest {
+		t.Errorf("got %s, want %s", got, latest)
+	}
+}
+
+func TestAStallBringsTheChangesBeforeItsWait(t *testing.T) {
+	t.Parallel()
+	s := eventtest.NewScript("jobs")
+	s.Change("Before the queue was last seen healthy.", "a", "b", event.Passed)
+	s.After(time.Hour).State(event.Idle, 0, 0)
+	s.After(time.Hour).Change("While the queue was empty.", "b", "c", event.Passed)
+	s.After(5*time.Hour).State(event.Working, 1, 0)
+	s.After(time.Hour).Change("During the wait.", "c", "d", event.Passed)
+	stall := s.After(2*time.Hour).State(event.Stalled, 9, 0)
+	stall.Cause.Summary = "worker can obtain the pending jobs in public.jobs, but none has been taken for 3 h."
+	s.After(time.Minute).State(event.Idle, 0, 0)
+	e := s.Events
+	bothSources(t, e, func(t *testing.T, source history.Source) {
+		t.Helper()
+		wantEvents(t, played(t, source, history.Replay{Incident: stall.Incident}), e[2], e[4], e[5], e[6])
+	})
+}
+
+func TestStalledAfterIsReadFromTheSummary(t *testing.T) {
+	t.Parallel()
+	for _, want := range []time.Duration{250 * time.Millisecond, 3 * time.Second, 90 * time.Second, 10 * time.Minute, 150 * time.Minute, 36 * time.Hour} {
+		summary := `worker can obtain the pending jobs in "taken for 1 s", but none has been taken for ` + humanize.Duration(want) + "."
+		if got := history.StalledAfter(&event.State{State: event.Stalled, Cause: &event.Cause{Summary: summary}}); got != want {
+			t.Errorf("%q gave %v", summary, got)
+		}
+	}
+}
+
+func TestJobsThatWereNotCountedAreNotShownAsNone(t *testing.T) {
+	t.Parallel()
+	s := eventtest.NewScript("jobs")
+	s.Uncounted()
+	s.After(time.Minute).State(event.Blind, 0, 0)
+	file := openText(t, eventtest.Lines(t, s.Events...), nil)
+	var got strings.Builder
+	must(t, file.Read(t.Context(), history.Filter{}, history.NewTimeline(&got, false).Write))
+	incidents, err := history.Incidents(t.Context(), file, history.Filter{})
+	must(t, err)
+	must(t, history.WriteIncidents(&got, incidents, false))
+	for _, want := range []string{"blind    the number of hidden jobs is not known; incident", "blind    no job pending\n", "open    ?  "} {
+		if !strings.Contains(got.String(), want) {
+			t.Errorf("want %q in:\n%s", want, &got)
+		}
 	}
 }
 
@@ -141,18 +162,18 @@ func TestAnIncidentWhoseOpeningHasExpired(t *testing.T) {
 	must(t, stored.Purge(streamtest.Patient(t), jetstream.WithPurgeSequence(3)))
 	store := openStore(t, conn)
 	wantEvents(t, played(t, store, history.Replay{Incident: id}), s.Events[2:]...)
-	if found := story(t, store, ""); !found.OpenedAt.Equal(s.Events[1].State.OpenedAt) || found.State != event.Blind {
+	if found := readIncident(t, store, ""); !found.OpenedAt.Equal(s.Events[1].State.OpenedAt) || found.State != event.Blind {
 		t.Errorf("got %+v", found.Incident)
 	}
 }
 
 // The stream's searches must give what reading a whole file gives.
-func TestStreamAndFileTellTheSameStories(outer *testing.T) {
+func TestStreamAndFileGiveTheSameIncidents(outer *testing.T) {
 	outer.Parallel()
 	conn := newConn(outer)
 	stored, err := conn.Stream(streamtest.Patient(outer))
 	must(outer, err)
-	states := []event.Status{event.Idle, event.Working, event.Blind, event.Partial, event.Unknown}
+	states := []event.Status{event.Idle, event.Working, event.Blind, event.Partial, event.Stalled, event.Unknown}
 	rapid.Check(outer, func(t *rapid.T) {
 		scripts := []*eventtest.Script{eventtest.NewScript("q1"), eventtest.NewScript("q2")}
 		var events []event.Event
@@ -171,7 +192,7 @@ func TestStreamAndFileTellTheSameStories(outer *testing.T) {
 		store, file := openStore(outer, conn), openText(outer, eventtest.Lines(outer, events...), nil)
 		for id, count := range want {
 			fromStore, fromFile := played(outer, store, history.Replay{Incident: id}), played(outer, file, history.Replay{Incident: id})
-			own := slices.DeleteFunc(story(outer, store, id).Records, func(r history.Record) bool { return r.State == nil })
+			own := slices.DeleteFunc(readIncident(outer, store, id).Records, func(r history.Record) bool { return r.State == nil })
 			if !slices.Equal(fromStore, fromFile) || len(own) != count {
 				t.Fatalf("%s has %d states; the stream gave %v and the file %v", id, count, fromStore, fromFile)
 			}

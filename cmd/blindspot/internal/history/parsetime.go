@@ -8,11 +8,11 @@ import (
 	"github.com/blindspot-pg/blindspot/internal/config"
 )
 
-var errWhen = errors.New("write a duration (90m, 7d), a date (2027-01-02), a UTC time (2027-01-02 03:04) or RFC 3339 (2027-01-02T03:04:05+01:00)")
+var errNotTime = errors.New("write a duration (90m, 7d), a date (2027-01-02), a UTC time (2027-01-02 03:04) or RFC 3339 (2027-01-02T03:04:05+01:00)")
 
-// ParseTime reads a duration before now, a date or a time. Without a zone it is
-// UTC, as timelines print it. A date stands for its first instant, and next is
-// the first instant after what the text names.
+// ParseTime reads a duration before now, a date or a time. A time without a zone
+// is UTC, as timelines print it. It returns the first instant that the text names
+// and the first instant after it, which for a date is a day later.
 func ParseTime(text string, now time.Time) (first, next time.Time, err error) {
 	text = strings.TrimSpace(text)
 	if day, err := time.Parse(time.DateOnly, text); err == nil {
@@ -26,7 +26,7 @@ func ParseTime(text string, now time.Time) (first, next time.Time, err error) {
 	}
 	ago, err := config.ParseDuration(strings.TrimPrefix(text, "-"))
 	if err != nil {
-		return first, next, errWhen
+		return first, next, errNotTime
 	}
 	at := now.Add(-ago)
 	return at, at.Add(time.Nanosecond), nil
