@@ -45,6 +45,7 @@ type Queue struct {
 	StalledAfter time.Duration // 0 is off
 	Notify       bool
 	Slack        QueueSlack
+	Library      Library // empty without a preset
 
 	// places maps a key such as "table" or "worker.role" to its "file:line";
 	// the empty key is the queue's own block.

@@ -2,6 +2,7 @@ package config
 
 import (
 	_ "embed"
+	"maps"
 	"regexp"
 	"slices"
 	"strings"
@@ -26,6 +27,25 @@ type Preset struct {
 	Conditions   `yaml:",inline"`
 	Signature    Signature `yaml:"signature"`
 	Variants     []Variant `yaml:"variants"`
+
+	// These make a queue's Library. presets.yaml describes them.
+	Requires string                     `yaml:"requires"`
+	Required []string                   `yaml:"required"`
+	Access   map[string][]event.Command `yaml:"access"`
+}
+
+// Library is what a preset says of a queue's worker, beyond the keys that a user can write.
+// Its other tables are in the job table's schema, and their names are unquoted.
+type Library struct {
+	// Requires is a SQL condition in parentheses, or empty. It is true of every job
+	// unless rows of the Required tables are hidden. Only the worker evaluates it.
+	Requires string
+	Required []string
+	// Commands are all that the worker runs on the job table.
+	Commands []event.Command
+	// Tables are the library's other tables, with the commands that the worker
+	// runs on each. Some exist only in some versions.
+	Tables map[string][]event.Command
 }
 
 // Conditions say which of a library's jobs are ready, and which wait on purpose.
@@ -102,6 +122,19 @@ func (p Preset) conditions(table relation, columns []string) Conditions {
 		filled.Consults = append(filled.Consults, table.qualifier()+sibling)
 	}
 	return filled
+}
+
+// library returns what the preset says of the worker of a queue with the given pending condition.
+func (p Preset) library(table relation, pending string) Library {
+	l := Library{Commands: p.Access["{table}"], Tables: maps.Clone(p.Access)}
+	delete(l.Tables, "{table}")
+	delete(l.Tables, table.catalogName())
+	// A user who writes `pending` decides alone which tables it reads.
+	if p.Requires != "" && pending == p.conditions(table, nil).Pending {
+		l.Requires = "(" + strings.ReplaceAll(p.Requires, "{schema}", table.qualifier()) + ")"
+		l.Required = p.Required
+	}
+	return l
 }
 
 var separators = strings.NewReplacer("-", "", "_", "", " ", "")

@@ -1,11 +1,18 @@
-# The queue libraries. In a condition {table} is the job table's own name, and
-# {schema} is its schema with a dot, or nothing where it was named without one.
+# The queue libraries. In a condition, {table} is the job table's own name, and
+# {schema} is its schema with a dot, or nothing if the table was named without one.
 #
-# The worker evaluates `pending` too, so it reads only what the worker must see and, in
-# one snapshot, never turns false as time passes. The rest goes in `paused`.
+#   claim     the commands without which a job is never taken or never finished
+#   pending   true of a job that is ready. The worker evaluates it too, so it must read only
+#             what the worker has to see, and in one snapshot must not turn false as time passes.
+#   paused    true of a pending job that waits on purpose; only the watcher evaluates it
+#   consults  the other tables that those two read, on which the watcher needs SELECT
+#   requires  true of every job, unless the worker cannot see the tables in `required`.
+#             Only the worker evaluates it, so the watcher needs no privilege on them.
+#   access    every command that a worker needs to start and to take, finish, retry and clear
+#             away jobs, by table. A suggested fix gives these and no others.
 #
-# A Rails application may keep times with or without a zone. Comparing epochs is
-# right for both under any TimeZone; the loose bound before it lets an index serve.
+# A Rails application may store times with or without a zone. Comparing epochs is right
+# for both under any TimeZone, and the loose bound before it lets the query use an index.
 
 - name: river
   table: river_job
@@ -17,6 +24,10 @@
   paused: >-
     {table}.queue in (select q.name from {schema}river_queue q where q.paused_at is not null)
   consults: [river_queue]
+  access:
+    "{table}": [select, update, delete]
+    river_leader: [select, insert, update, delete]
+    river_queue: [select, insert, update, delete]
   signature:
     table: river_job
     columns: [state, queue, scheduled_at]
@@ -33,6 +44,10 @@
     {table}.job_queue_id is not null
     and {table}.job_queue_id in (select q.id from {schema}_private_job_queues q where not q.is_available)
   consults: [_private_tasks, _private_job_queues]
+  access:
+    "{table}": [select, update, delete]
+    _private_job_queues: [select, update]
+    _private_tasks: [select, insert]
   signature:
     table: _private_jobs
     columns: [is_available, run_at, job_queue_id]
@@ -46,6 +61,12 @@
   paused: &pg-boss-paused >-
     {table}.name in (select q.name from {schema}queue q where to_jsonb(q) ->> 'paused_on' is not null)
   consults: [queue]
+  access:
+    "{table}": [select, insert, update, delete] # a retry deletes the job and inserts it again
+    job: [insert] # dead letters
+    archive: [insert] # version 10
+    queue: [select]
+    version: [select]
   signature:
     table: job|job_common|j[0-9a-f]{56}
     columns: [name, state, start_after]
@@ -68,9 +89,11 @@
 
 - name: pgmq
   table_example: pgmq.q_emails
-  claim: [update]
+  claim: [update, delete] # delete, archive and pop all DELETE the message
   key: [msg_id] # a partitioned queue has no primary key
   pending: vt <= now()
+  access:
+    "{table}": [select, update, delete]
   signature:
     table: q_.+
     columns: [msg_id, read_ct, vt]
@@ -83,6 +106,9 @@
   pending: >-
     (state = 'available' and attempt < max_attempts)
     or (state in ('scheduled', 'retryable') and scheduled_at <= (now() at time zone 'utc') - interval '1 minute')
+  access:
+    "{table}": [select, update, delete]
+    oban_peers: [select, insert, update, delete]
   signature:
     table: oban_jobs
     columns: [state, attempt, max_attempts, scheduled_at]
@@ -98,6 +124,11 @@
     s.value -> 'queues' ? {table}.queue_name or s.value -> 'job_classes' ? {table}.job_class
     or s.value -> 'labels' ?| {table}.labels))
   consults: [good_job_settings]
+  access:
+    "{table}": [select, update, delete]
+    good_job_executions: [select, insert, update, delete]
+    good_job_processes: [select, insert, update, delete]
+    good_job_settings: [select]
   signature:
     table: good_jobs
     columns: [finished_at, locked_by_id, scheduled_at, labels]
@@ -110,6 +141,18 @@
   paused: >-
     {table}.queue_name in (select p.queue_name from {schema}solid_queue_pauses p)
   consults: [solid_queue_pauses]
+  # An execution holds only the ID of its job, and a foreign key guarantees that the job exists.
+  requires: job_id in (select j.id from {schema}solid_queue_jobs j)
+  required: [solid_queue_jobs]
+  access:
+    "{table}": [select, insert, update, delete] # a retry is a new job
+    solid_queue_jobs: [select, insert, update, delete]
+    solid_queue_ready_executions: [select, insert, update, delete]
+    solid_queue_scheduled_executions: [select, insert, update, delete]
+    solid_queue_claimed_executions: [select, insert, update, delete]
+    solid_queue_processes: [select, insert, update, delete]
+    solid_queue_failed_executions: [select, insert]
+    solid_queue_pauses: [select]
   signature:
     table: solid_queue_(?:ready|scheduled)_executions
     columns: [job_id, queue_name]
@@ -131,6 +174,10 @@
     or ({table}.lock in (select o.lock from {schema}{table} o where o.status = 'todo' and o.lock is not null and o.scheduled_at > now())
     and exists (select from {schema}{table} o where o.lock = {table}.lock and o.status = 'todo' and o.scheduled_at > now()
     and (o.priority, -o.id) > ({table}.priority, -{table}.id))))
+  access:
+    "{table}": [select, update, delete]
+    procrastinate_events: [insert]
+    procrastinate_workers: [select, insert, update, delete]
   signature:
     table: procrastinate_jobs
     columns: [status, scheduled_at, lock, priority]
@@ -138,7 +185,7 @@
 
 - name: que
   table: public.que_jobs
-  claim: [select]
+  claim: [delete] # it takes a job with a plain SELECT, and finishes it by DELETE
   pending: finished_at is null and expired_at is null and job_schema_version = 2 and run_at <= now()
   # A worker holds a job by an advisory lock and writes nothing. Locks lie outside
   # the snapshot, so in `pending` a job just taken would look hidden.
@@ -146,6 +193,9 @@
     {table}.id in (select l.classid::bigint << 32 | l.objid::bigint from pg_catalog.pg_locks l
     join pg_catalog.pg_database d on d.oid = l.database and d.datname = current_database()
     where l.locktype = 'advisory' and l.objsubid = 1 and l.granted)
+  access:
+    "{table}": [select, update, delete]
+    que_lockers: [select, insert, delete]
   signature:
     table: que_jobs
     columns: [run_at, finished_at, expired_at, job_schema_version]
@@ -153,12 +203,14 @@
 
 - name: delayed_job
   table: delayed_jobs
-  claim: [update]
+  claim: [update, delete] # a finished job that cannot be deleted runs again when its lock lapses
   # A lock lapses after max_run_time, 4 hours unless the application says otherwise.
   pending: >-
     failed_at is null
     and run_at <= now() + interval '24 hours' and extract(epoch from run_at) <= extract(epoch from now())
     and (locked_at is null or extract(epoch from locked_at) < extract(epoch from now()) - 4 * 3600)
+  access:
+    "{table}": [select, update, delete]
   signature:
     table: .*delayed_jobs
     columns: [handler, run_at, locked_at, locked_by, failed_at]

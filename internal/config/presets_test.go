@@ -98,6 +98,9 @@ func checkConditions(t *testing.T, conn *pgx.Conn, preset config.Preset, name st
 		t.Fatal(err)
 	}
 	q := cfg.Queues[0]
+	if q.Library.Requires != "" {
+		equal(t, len(column(t, conn, "select want from "+table+" where "+q.Library.Requires+" is not true")), 0)
+	}
 	readable := strings.Join(append(preset.For(table, nil).Consults, table), ", ")
 	execute(t, conn, "grant usage on schema "+otherSchema+" to preset_watcher; grant select on "+readable+" to preset_watcher; set role preset_watcher")
 	defer execute(t, conn, "reset role")
@@ -151,4 +154,38 @@ func TestConditionsFollowTheColumns(t *testing.T) {
 	boss := presets[slices.IndexFunc(presets, func(p config.Preset) bool { return p.Name == "pg-boss" })]
 	equal(t, boss.For(boss.Table, []string{"state", "blocked"}), boss.For(boss.Table, nil))
 	equal(t, boss.For(boss.Table, []string{"state"}).Pending, "state < 'active' and start_after <= now()")
+}
+
+// A worker that cannot finish a job gets the same one for ever, which must not pass for working.
+func TestTheClaimCoversTheCommandThatFinishesAJob(t *testing.T) {
+	finishesByDelete := []string{"graphile-worker", "pgmq", "solid_queue", "que", "delayed_job"}
+	for _, p := range config.Presets() {
+		cfg, err := config.FromFlags(config.Flags{Preset: p.Name, Table: cmp.Or(p.Table, p.TableExample), WorkerRole: "w"})
+		if err != nil {
+			t.Fatal(err)
+		}
+		q, finish := cfg.Queues[0], event.Update
+		if slices.Contains(finishesByDelete, p.Name) {
+			finish = event.Delete
+		}
+		if !slices.Contains(q.Claim, finish) {
+			t.Errorf("%s claims by %v, without %s", p.Name, q.Claim, finish)
+		}
+		for _, command := range q.Claim {
+			if !slices.Contains(q.Library.Commands, command) {
+				t.Errorf("the access of %s leaves out %s", p.Name, command)
+			}
+		}
+	}
+}
+
+func TestOwnPendingReplacesWhatThePresetRequires(t *testing.T) {
+	queues := parse(t, `
+database: postgres://
+queues:
+  - {preset: solid_queue, worker: {role: w}, table: q.solid_queue_ready_executions}
+  - {preset: solid_queue, worker: {role: w}, table: ready, pending: priority = 0}
+`).Queues
+	equal(t, queues[0].Library.Requires, "(job_id in (select j.id from q.solid_queue_jobs j))")
+	equal(t, queues[1].Library.Requires, "")
 }

@@ -83,6 +83,7 @@ func readQueue(b block, file logins, slack Slack) Queue {
 	if q.Pending == "" {
 		b.get("pending").failf("is missing; give the SQL condition of a job that is ready, such as status = 'pending', or name a library with %s", b.spell("preset"))
 	}
+	q.Library = preset.library(table, q.Pending)
 	q.Worker = readWorker(worker)
 	if q.Database == "" {
 		b.get("database").failf("is missing; give the watcher's login at the top of the file, as in `database: ${DATABASE_URL}`, or `database: postgres://` to use the PG* variables")

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/blindspot-pg/blindspot/internal/config"
 	"github.com/blindspot-pg/blindspot/internal/pg"
 )
 
@@ -43,6 +44,7 @@ type Subject struct {
 	ReadsOID pg.OID
 	// WatcherAlsoReads are tables that the watcher's queries were seen to reach.
 	WatcherAlsoReads []pg.OID
+	Library          config.Library
 }
 
 // MissingError says that the subject names something that is not there.

@@ -1,8 +1,8 @@
-create table solid_queue_jobs ();
+create table solid_queue_jobs as select 1::bigint as id;
 create table solid_queue_pauses (queue_name text);
-create table solid_queue_ready_executions (id bigserial primary key, want text, job_id bigint, queue_name text);
+create table solid_queue_ready_executions (id bigserial primary key, want text, job_id bigint default 1, queue_name text);
 create table solid_queue_scheduled_executions (
-    id bigserial primary key, want text, job_id bigint, queue_name text, scheduled_at timestamp);
+    id bigserial primary key, want text, job_id bigint default 1, queue_name text, scheduled_at timestamp);
 create index due on solid_queue_scheduled_executions (scheduled_at);
 insert into solid_queue_pauses values ('held');
 insert into solid_queue_ready_executions (want, queue_name) values ('ready', 'open'), ('paused', 'held');
