@@ -15,35 +15,29 @@ import (
 	"github.com/blindspot-pg/blindspot/notifier/internal/ledger"
 )
 
-const (
-	maxUnacked = 1000
-	// clockSlack allows for a request in flight at a save, and for clocks that differ from Slack's.
-	clockSlack = 5 * time.Minute
-)
+const maxUnacked = 1000
 
-// errSkipped means that a delivery went astray, so reading must resume from the cursor.
-var errSkipped = errors.New("a delivery was skipped")
+// errSkipped means that a message was lost on its way, so reading must resume from the cursor.
+var errSkipped = errors.New("a message was skipped")
 
+// consume applies the stream's events to the ledger until ctx ends.
 func (t *term) consume(ctx context.Context) {
-	for {
+	for ctx.Err() == nil {
 		err := t.follow(ctx)
 		if ctx.Err() == nil && !errors.Is(err, errSkipped) {
-			t.reportStore(aboutEvents, fmt.Errorf("read events: %w", err))
-			timeutil.Sleep(ctx, t.timing.poll)
+			t.n.reportNATS(reading, fmt.Errorf("read events: %w", err))
+			timeutil.Sleep(ctx, t.n.timing.retry)
 		}
 		// A deposed leader must not take the consumer back.
-		for ctx.Err() == nil && t.confirm(ctx) != nil {
-			timeutil.Sleep(ctx, t.timing.poll)
-		}
-		if ctx.Err() != nil {
-			return
+		for ctx.Err() == nil && t.Confirm(ctx) != nil {
+			timeutil.Sleep(ctx, t.n.timing.retry)
 		}
 	}
 }
 
-// follow folds in events, in order, until something fails.
+// follow applies events, in order, until something fails.
 func (t *term) follow(ctx context.Context) error {
-	consumer, err := t.rewind(ctx)
+	consumer, err := t.newConsumer(ctx)
 	if err != nil {
 		return err
 	}
@@ -53,12 +47,13 @@ func (t *term) follow(ctx context.Context) error {
 	}
 	defer messages.Stop()
 	defer context.AfterFunc(ctx, messages.Stop)()
-	t.report(aboutEvents, "")
-	if info := consumer.CachedInfo(); info.NumPending == 0 {
-		t.change(t.goLive)
-	}
+	t.n.reportNATS(reading, nil)
 
-	for delivery := uint64(1); ; delivery++ {
+	pending := consumer.CachedInfo().NumPending
+	for count := uint64(1); ; count++ {
+		if pending == 0 && !t.caughtUp.Swap(true) {
+			t.startSending(ctx)
+		}
 		message, err := messages.Next()
 		if err != nil {
 			return err
@@ -67,95 +62,106 @@ func (t *term) follow(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		if place.Sequence.Consumer != delivery {
+		if place.Sequence.Consumer != count {
 			return errSkipped
 		}
-		t.take(message, place)
-		if delivery%(maxUnacked/2) == 0 {
-			t.reportStore(aboutSaving, t.save(ctx, false))
+		t.apply(message, place)
+		pending = place.NumPending
+		t.unacked.Store(&message)
+		if count%(maxUnacked/2) == 0 {
+			t.acknowledge()
 		}
 	}
 }
 
-func (t *term) take(message jetstream.Msg, place *jetstream.MsgMetadata) {
-	e, ok := t.parse(message.Subject(), message.Data(), place.Sequence.Stream)
-	t.change(func(l *ledger.Ledger) (changed bool) {
-		t.unacked = message
-		if place.Sequence.Stream > l.Cursor {
-			l.Cursor, l.Stored = place.Sequence.Stream, place.Timestamp
-			changed = ok && l.Fold(e)
+func (t *term) apply(message jetstream.Msg, place *jetstream.MsgMetadata) {
+	e, ok := t.n.parse(message.Subject(), message.Data(), place.Sequence.Stream)
+	t.dispatcher.Update(func(l *ledger.Ledger) bool {
+		if place.Sequence.Stream <= l.Cursor {
+			return false
 		}
-		return place.NumPending == 0 && t.goLive(l) || changed
+		l.Cursor, l.Stored = place.Sequence.Stream, place.Timestamp
+		return ok && l.Apply(e)
 	})
 }
 
-func (t *term) parse(subject string, data []byte, sequence uint64) (event.Event, bool) {
+// acknowledge acknowledges the messages applied so far, and reports whether there were
+// any. It need not wait for a save, because a new leader goes by the saved cursor.
+func (t *term) acknowledge() bool {
+	message := t.unacked.Swap(nil)
+	if message != nil {
+		_ = (*message).Ack()
+	}
+	return message != nil
+}
+
+func (t *term) startSending(ctx context.Context) {
+	t.dispatcher.Update(func(l *ledger.Ledger) bool {
+		if t.crashed {
+			l.MarkAllUnconfirmed(l.Running)
+		}
+		t.crashed = false
+		return true
+	})
+	t.dispatcher.Start(ctx)
+}
+
+func (n *Notifier) parse(subject string, data []byte, sequence uint64) (event.Event, bool) {
 	e, err := event.Parse(data)
 	switch {
 	case err != nil:
 	case e.State != nil && e.State.State == "":
 		err = errors.New(`its data has no "state"`)
-	case (e.State != nil || e.Change != nil) && (t.conn.Subjects.Of(e) != subject || e.Time.IsZero()):
+	case (e.State != nil || e.Change != nil) && (n.conn.Subjects.Of(e) != subject || e.Time.IsZero()):
 		err = errors.New(`it needs a "time", and the queue of its NATS subject as "subject"`)
 	}
 	if err != nil {
-		t.log.Warn("skipped a malformed event", "subject", subject, "sequence", sequence, "error", err)
+		n.log.Warn("skipped a malformed event", "subject", subject, "sequence", sequence, "error", err)
 	}
 	return e, err == nil
 }
 
-// goLive lets posting begin. Until now it could not be known which incidents are already over.
-func (t *term) goLive(l *ledger.Ledger) bool {
-	if t.live {
-		return false
-	}
-	if t.crashed {
-		l.DoubtAll(l.Running.Add(-clockSlack))
-	}
-	t.live, t.crashed = true, false
-	return true
-}
-
-// rewind makes the durable consumer anew, just after the ledger's cursor. That
-// gives back at once whatever a former leader had been handed.
-func (t *term) rewind(ctx context.Context) (jetstream.Consumer, error) {
-	events, err := t.conn.Stream(ctx)
+// newConsumer makes the durable consumer anew, just after the ledger's cursor,
+// so that whatever a former leader had been handed is delivered again at once.
+func (t *term) newConsumer(ctx context.Context) (jetstream.Consumer, error) {
+	n := t.n
+	events, err := n.conn.Stream(ctx)
 	if err != nil {
 		return nil, err
 	}
 	settings := jetstream.ConsumerConfig{
-		Durable: name, Description: "blindspot's Slack notifier",
-		AckPolicy: jetstream.AckAllPolicy, AckWait: 2*t.timing.tick + time.Second, MaxAckPending: maxUnacked,
-		DeliverPolicy:  jetstream.DeliverByStartSequencePolicy,
-		FilterSubjects: []string{t.conn.Subjects.State("*"), t.conn.Subjects.Change("*")},
+		Durable: consumerName + n.receiver.Suffix(), Description: "blindspot's " + n.receiver.Name() + " notifier",
+		AckPolicy: jetstream.AckAllPolicy, AckWait: 2*n.timing.tick + time.Second, MaxAckPending: maxUnacked,
+		FilterSubjects: []string{n.conn.Subjects.State("*"), n.conn.Subjects.Change("*")},
 	}
-	info := events.CachedInfo()
-	t.change(func(l *ledger.Ledger) bool {
-		if l.Cursor > info.State.LastSeq || l.Cursor > 0 && info.State.FirstSeq <= l.Cursor && info.State.FirstTime.After(l.Stored) {
-			t.log.Warn("the stream was made anew; reading it from its recent events")
+	stored := events.CachedInfo().State
+	t.dispatcher.View(func(l *ledger.Ledger) {
+		if l.Cursor > stored.LastSeq || l.Cursor > 0 && stored.FirstSeq <= l.Cursor && stored.FirstTime.After(l.Stored) {
+			n.log.Warn("the stream was made anew; reading it from its recent events")
 			l.Cursor, l.Horizon = 0, l.Stored
 		}
-		if settings.OptStartSeq = l.Cursor + 1; l.Cursor == 0 {
-			settings.DeliverPolicy, settings.OptStartSeq, settings.OptStartTime = jetstream.DeliverByStartTimePolicy, 0, new(l.Horizon)
+		if l.Cursor == 0 {
+			settings.DeliverPolicy, settings.OptStartTime = jetstream.DeliverByStartTimePolicy, new(l.Horizon)
+		} else {
+			settings.DeliverPolicy, settings.OptStartSeq = jetstream.DeliverByStartSequencePolicy, l.Cursor+1
 		}
-		t.unacked = nil
-		return false
 	})
 	if settings.OptStartTime != nil {
-		if err := t.seed(ctx, events, *settings.OptStartTime); err != nil {
+		if err := t.applyLastStates(ctx, events, *settings.OptStartTime); err != nil {
 			return nil, err
 		}
 	}
-	if err := events.DeleteConsumer(ctx, name); err != nil && !errors.Is(err, jetstream.ErrConsumerNotFound) {
+	t.unacked.Store(nil)
+	if err := events.DeleteConsumer(ctx, settings.Durable); err != nil && !errors.Is(err, jetstream.ErrConsumerNotFound) {
 		return nil, err
 	}
 	return events.CreateConsumer(ctx, settings)
 }
 
-// seed folds in the last state of each queue that has had none since the horizon,
-// which is all that a first start needs of history.
-func (t *term) seed(ctx context.Context, events jetstream.Stream, horizon time.Time) error {
-	info, err := events.Info(ctx, jetstream.WithSubjectFilter(t.conn.Subjects.State("*")))
+// applyLastStates applies the last state of each queue that has had none since
+// the horizon. A first start needs nothing else of the history.
+func (t *term) applyLastStates(ctx context.Context, events jetstream.Stream, horizon time.Time) error {
+	info, err := events.Info(ctx, jetstream.WithSubjectFilter(t.n.conn.Subjects.State("*")))
 	if err != nil {
 		return err
 	}
@@ -167,8 +173,8 @@ func (t *term) seed(ctx context.Context, events jetstream.Stream, horizon time.T
 		if err != nil {
 			return err
 		}
-		if e, ok := t.parse(subject, last.Data, last.Sequence); ok && e.State != nil && !e.State.Drill {
-			t.change(func(l *ledger.Ledger) bool { return l.Fold(e) })
+		if e, ok := t.n.parse(subject, last.Data, last.Sequence); ok && e.State != nil && !e.State.Drill {
+			t.dispatcher.Update(func(l *ledger.Ledger) bool { return l.Apply(e) })
 		}
 	}
 	return nil

@@ -1,6 +1,7 @@
 package notifier
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -19,89 +20,86 @@ import (
 	"github.com/blindspot-pg/blindspot/notifier/internal/ledger"
 )
 
+// drillPoll is the time between a drill's requests to the leader.
+const drillPoll = 100 * time.Millisecond
+
 // Drill is a test incident.
 type Drill struct {
-	// Like names the queue whose channel, mention and runbook to use. It may be empty.
+	// Like names the queue whose alert settings to use. It may be empty.
 	Like string
-	// Patience is how long Slack may take over the alert, and again over its end.
-	Patience time.Duration
+	// Timeout is how long the receiver may take over the alert, and again over its end.
+	Timeout time.Duration
 	// Progress is told of each step that has succeeded.
 	Progress func(step string)
 }
 
 // DrillResult says how far a drill got.
 type DrillResult struct {
-	Alerted, Recovered bool // Slack has taken the alert, and its end
-	// Alone is true when no notifier was running, so the drill did the posting itself.
+	Alerted, Recovered bool // the receiver has taken the alert, and its end
+	// Alone is true if no notifier was running, so that the drill did the sending itself.
 	Alone    bool
-	Problems []string // the posting notifier's
+	Problems []string // of the notifier that did the sending
 }
 
-// Run publishes the incident, waits for Slack to have it, and ends it.
-func (d Drill) Run(ctx context.Context, cfg *config.Config, conn *stream.Conn) (DrillResult, error) {
-	return d.run(ctx, New(cfg, conn, slog.New(slog.DiscardHandler)))
+// Run publishes the incident, waits for the receiver to have it, and ends it.
+// If ctx ends first, it still ends the incident, and returns ctx's error.
+func (d Drill) Run(ctx context.Context, cfg *config.Config, conn *stream.Conn, receiver Receiver) (DrillResult, error) {
+	return d.run(ctx, New(cfg, conn, slog.New(slog.DiscardHandler), receiver))
 }
 
-func (d Drill) run(ctx context.Context, standIn *Notifier) (result DrillResult, err error) {
-	cfg, conn := standIn.cfg, standIn.conn
-	queue, err := d.freeName(ctx, cfg, conn)
+func (d Drill) run(ctx context.Context, n *Notifier) (result DrillResult, err error) {
+	queue, err := d.freeName(ctx, n.cfg, n.conn)
 	if err != nil {
 		return result, err
 	}
-	bucket, err := conn.Bucket(ctx, name)
-	if err != nil {
-		return result, err
-	}
-	// It stands by if a notifier is running, and otherwise posts nothing but drills.
-	standIn.onlyDrills = true
+	// The drill's own notifier stands by if another is running, and otherwise sends nothing but drills.
+	n.onlyDrills = true
 	standing, stop := context.WithCancel(ctx)
 	var running sync.WaitGroup
-	running.Go(func() { _ = standIn.Run(standing) })
+	running.Go(func() { _ = n.Run(standing) })
 	defer running.Wait()
 	defer stop()
 
 	state := drillState(queue, time.Now())
-	await := func(end bool) (told bool) {
-		deadline := time.Now().Add(d.Patience)
-		// The last look begins after the deadline, so that a slow one never stands for all.
-		for late := false; !late && timeutil.Sleep(ctx, saveDelay); {
-			late = time.Now().After(deadline)
-			if holder, _, err := readLeader(ctx, bucket); err == nil {
-				if health, err := holder.ask(ctx, conn, "", standIn.timing.answer); err == nil {
-					result.Problems = health.Problems
-				}
-			}
-			if entry, err := bucket.Get(ctx, ledgerKey); err == nil {
-				if book, err := ledger.Unpack(cfg, entry.Value()); err == nil {
-					if opened, ended := book.Told(state.Incident); ended || opened && !end {
-						return true
-					}
-				}
-			}
-		}
-		return false
+	if err := n.conn.Publish(ctx, event.NewState(drillSource, state.Since, state)); err != nil {
+		return result, cmp.Or(ctx.Err(), err)
+	}
+	d.Progress("NATS took the test incident on " + n.conn.Subjects.State(queue) + ".")
+	answer := d.await(ctx, n, state.Incident, func(p progress) bool { return p.Opened })
+	result.Alerted = answer.Opened
+	if result.Alerted {
+		d.Progress(n.receiver.Name() + " took the alert.")
 	}
 
-	if err := conn.Publish(ctx, event.NewState(drillSource, state.Since, state)); err != nil {
-		return result, err
-	}
-	d.Progress("NATS took the test incident on " + conn.Subjects.State(queue) + ".")
-	if result.Alerted = await(false); result.Alerted {
-		d.Progress("Slack took the alert.")
-	}
-
-	// The incident is ended whatever happened, also on Ctrl-C.
 	state.State, state.Previous, state.Phase, state.Since = event.Working, event.Blind, event.Resolved, event.Timestamp(time.Now())
 	state.Hidden, state.Canary, state.Cause = new(int64(0)), event.Passed, nil
-	if err := conn.Publish(context.WithoutCancel(ctx), event.NewState(drillSource, state.Since, state)); err != nil {
+	if err := n.conn.Publish(context.WithoutCancel(ctx), event.NewState(drillSource, state.Since, state)); err != nil {
 		return result, fmt.Errorf("end the test incident: %w", err)
 	}
-	if result.Recovered = result.Alerted && await(true); result.Recovered {
-		d.Progress("Slack took the recovery.")
+	if result.Alerted {
+		answer = d.await(ctx, n, state.Incident, func(p progress) bool { return p.Ended })
 	}
-	own := standIn.Health()
-	result.Alone, result.Problems = own.Leading, slices.Compact(slices.Sorted(slices.Values(append(own.Problems, result.Problems...))))
+	result.Recovered = answer.Ended
+	if result.Recovered {
+		d.Progress(n.receiver.Name() + " took the recovery.")
+	}
+	own := n.Health()
+	result.Alone, result.Problems = own.Leading, slices.Compact(slices.Sorted(slices.Values(append(own.Problems, answer.Problems...))))
 	return result, ctx.Err()
+}
+
+// await asks the leader about an incident until done or the timeout, and returns its last answer.
+func (d Drill) await(ctx context.Context, n *Notifier, incident string, done func(progress) bool) (last progress) {
+	deadline, lease := time.Now().Add(d.Timeout), n.newLease()
+	// The last request begins after the deadline, so that one slow request is never the only one.
+	for late := false; !late && !done(last) && timeutil.Sleep(ctx, drillPoll); {
+		late = time.Now().After(deadline)
+		leader, _, _ := lease.Read(ctx) // the drill's notifier reports a failure of NATS
+		if answer, err := n.ask(ctx, leader, incident); err == nil {
+			last = answer
+		}
+	}
+	return last
 }
 
 var drillSource = event.Source("drill")

@@ -32,7 +32,7 @@ func TestSlackFaultsLoseAndRepeatNothing(t *testing.T) {
 			r.publish(blind("jobs"))
 			r.expect(p, "is blind")
 			r.slack.Inject(test.fault)
-			r.publish(mended("jobs"))
+			r.publish(fixed("jobs"))
 			r.expect(p, "is blind", "recovered")
 			r.await("Resolved")
 			if test.fault.LoseReply {
@@ -59,16 +59,17 @@ func TestHangingSlackIsGivenUpOnAndLosesNothing(t *testing.T) {
 				r.useWebhook()
 			}
 			working := r.cfg.Slack
-			if r.cfg.Slack.APIURL = hanging.APIURL(); webhook {
+			r.cfg.Slack.APIURL = hanging.APIURL()
+			if webhook {
 				r.cfg.Slack.WebhookURL = config.Secret(hanging.WebhookURL())
 			}
-			r.timing.request = 100 * time.Millisecond
+			r.timeout = 100 * time.Millisecond
 			p := r.lead()
 			r.publish(blind("jobs"))
 			r.awaitProblem(p, "Slack is failing")
 			p.stop()
 
-			r.cfg.Slack, r.timing = working, quick
+			r.cfg.Slack, r.timeout = working, time.Minute
 			r.expect(r.start(), "is blind")
 		})
 	}
@@ -93,7 +94,7 @@ func TestRefusedTokenKeepsAlertsInOrder(t *testing.T) {
 	r.slack.Inject(slackfake.Fault{Error: "token_revoked"})
 	p := r.lead()
 	r.awaitProblem(p, "slack.token")
-	r.publish(blind("jobs"), mended("jobs"))
+	r.publish(blind("jobs"), fixed("jobs"))
 	wait.For(t, "two to be waiting", func() bool { return p.Health().Waiting == 2 })
 	p.stop()
 	r.slack.Heal()
@@ -104,7 +105,7 @@ func TestRefusedTokenKeepsAlertsInOrder(t *testing.T) {
 	}
 }
 
-func TestBadChannelHoldsUpNoOtherAndIsMendedByConfig(t *testing.T) {
+func TestBadChannelHoldsUpNoOtherAndIsFixedByConfig(t *testing.T) {
 	r := newRig(t, slackfake.Options{})
 	r.cfg.Queues = []config.Queue{{Name: "mail", Slack: config.QueueSlack{Channel: "#typo"}}}
 	r.slack.Inject(slackfake.Fault{Channel: "#typo", Error: "channel_not_found"})
@@ -128,7 +129,7 @@ func TestDeletedAlertIsPostedAfresh(t *testing.T) {
 	r.publish(more)
 	r.expect(p, "3 of 4")
 	r.slack.Delete(r.await("3 of 4").TS)
-	r.publish(mended("jobs"))
+	r.publish(fixed("jobs"))
 	r.expect(p, "recovered")
 }
 
@@ -145,8 +146,9 @@ func TestKillBetweenPostAndSaveRepeatsNothing(t *testing.T) {
 	p := r.lead()
 	for i, words := range []string{"is blind", "recovered", "blind again"} {
 		victim.Store(p.Notifier)
-		if want = append(want, words); i == 1 {
-			r.publish(mended("jobs"))
+		want = append(want, words)
+		if i == 1 {
+			r.publish(fixed("jobs"))
 		} else {
 			r.publish(blind("jobs"))
 		}
@@ -166,27 +168,24 @@ func TestSeveralNotifiersPostOneThread(t *testing.T) {
 	r.publish(blind("jobs"))
 	r.expect(first, "is blind")
 	first.kill()
-	r.publish(mended("jobs"))
+	r.publish(fixed("jobs"))
 	r.expect(second, "is blind", "recovered")
 	if r.await("recovered").ThreadTS != r.await("is blind").TS {
 		t.Error("the standby began another thread")
 	}
 }
 
-func TestLeaderThatStopsAnsweringIsReplacedAndPostsNoMore(t *testing.T) {
+func TestLeaderThatStopsRenewingIsReplacedAndPostsNoMore(t *testing.T) {
 	r := newRig(t, slackfake.Options{})
-	r.timing.tick = time.Hour
+	r.timing.tick, r.timing.lease.Renew = time.Hour, time.Hour
 	first := r.lead()
 	// Having read an event, it is sure to notice that its consumer is taken away.
 	r.publish(blind("earlier"))
 	r.expect(first, "earlier is blind")
 	r.timing = quick
-	r.timing.answer = 200 * time.Millisecond
-	// Health answers the pings, so holding its lock makes the leader look frozen.
-	first.mu.Lock()
+	r.timing.lease.Takeover = 200 * time.Millisecond
 	second := r.lead()
 	r.publish(blind("jobs"))
-	first.mu.Unlock()
 	wait.For(t, "the old leader to step down", func() bool { return !first.Health().Leading })
 	r.expect(second, "earlier is blind", "jobs is blind")
 }
@@ -203,7 +202,7 @@ func TestNATSOutageIsOutlasted(t *testing.T) {
 	r.server.Stop()
 	r.awaitProblem(p, "NATS")
 	r.server.Start()
-	r.publish(mended("jobs"))
+	r.publish(fixed("jobs"))
 	r.expect(p, "is blind", "recovered")
 	wait.For(t, "the problems to clear", func() bool { return len(p.Health().Problems) == 0 })
 }
@@ -217,8 +216,8 @@ func TestClusterLosingTheBucketsLeaderKeepsOneThread(t *testing.T) {
 	p := r.lead()
 	r.publish(blind("jobs"))
 	r.expect(p, "is blind")
-	cluster.Leader(t, "KV_"+r.cfg.NATS.Stream+"_"+name).Stop()
-	r.publish(mended("jobs"))
+	cluster.Leader(t, "KV_"+r.cfg.NATS.Stream+"_"+bucketName).Stop()
+	r.publish(fixed("jobs"))
 	r.expect(p, "is blind", "recovered")
 }
 
@@ -240,14 +239,14 @@ func TestLostStreamAndBucketAreMadeAnew(t *testing.T) {
 	wait.For(t, "a new term", func() bool { return strings.Count(r.logged.String(), "notifier is leading") > 1 })
 	r.publish(blind("three"))
 	r.expect(p, "one is blind", "two is blind", "three is blind")
-	r.publish(mended("one"))
+	r.publish(fixed("one"))
 	r.expect(p, "one is blind", "two is blind", "three is blind", "one recovered")
 	if reply := r.slack.Messages()[3]; reply.ThreadTS != r.slack.Messages()[0].TS {
 		t.Error("the incident's end is not in its thread")
 	}
 }
 
-func TestADoubtOutlastsARefusedChannel(t *testing.T) {
+func TestAnUnconfirmedPostOutlastsARefusedChannel(t *testing.T) {
 	r := newRig(t, slackfake.Options{})
 	p := r.lead()
 	r.publish(blind("one"))

@@ -2,9 +2,12 @@ package notifier
 
 import (
 	"encoding/json"
+	"fmt"
 	"os"
 	"testing"
 	"time"
+
+	"github.com/blindspot-pg/blindspot/internal/lease"
 
 	"github.com/nats-io/nats.go/jetstream"
 
@@ -38,18 +41,40 @@ func TestBucketInFormat1IsCarriedOn(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if holder, _, err := readLeader(streamtest.Patient(r), r.store(values)); err != nil || holder.Subject == "" {
-		t.Errorf("the leader is %+v, %v", holder, err)
-	}
+	r.store(values)
 	r.publish(blind("silenced"))
 	r.expect(r.start(), "already over: queue waiting was blind", "waiting recovered")
 }
 
+// openInFormat1 is the first release's ledger after it has posted one alert and been killed.
+const openInFormat1 = `{"cursor":1,"stored":%[1]q,"horizon":%[1]q,"running":%[1]q,
+"stories":[{"key":"k","queue":"jobs","incident":"of-jobs","thread":"k","hid":"blind","alerted":%[1]q,
+"now":{"queue":"jobs","role":"worker","state":"blind","pending":7,"hidden":7,"opened":%[1]q,"since":%[1]q,"peak":{"hidden":7}}}],
+"threads":{"k":{"channel":"#ops","ts":%[2]q,"revision":0,"shown":0}},"channels":{"#ops":{"id":%[3]q,"posted":%[1]q}},"queues":{"jobs":true}}`
+
+func TestIncidentOpenInFormat1EndsInItsThread(t *testing.T) {
+	r := newRig(t, slackfake.Options{})
+	p := r.lead()
+	r.publish(blind("jobs"))
+	alert := r.await("is blind")
+	p.stop()
+	value, err := ledger.Pack(fmt.Appendf(nil, openInFormat1, time.Now().Format(time.RFC3339Nano), alert.TS, r.slack.ChannelID("#ops")))
+	if err != nil {
+		t.Fatal(err)
+	}
+	r.store(map[string]string{ledgerKey: string(value), leaderKey: `{"format":1,"subject":"blindspot-notifier.GONE"}`})
+	r.publish(fixed("jobs"))
+	r.expect(r.start(), "is blind", "recovered")
+	if r.await("recovered").ThreadTS != alert.TS || r.await("was blind (7 jobs hidden").TS != alert.TS {
+		t.Error("the end is not in the alert and its thread")
+	}
+}
+
 func TestNewerStateIsRefusedAndLeftAlone(t *testing.T) {
-	for _, key := range []string{ledgerKey, leaderKey, silencesKey} {
+	for key, format := range map[string]int{ledgerKey: ledger.Format, leaderKey: lease.Format, silencesKey: ledger.Format} {
 		t.Run(key, func(t *testing.T) {
 			r := newRig(t, slackfake.Options{})
-			newer, _ := json.Marshal(map[string]int{"format": ledger.Format + 1})
+			newer, _ := json.Marshal(map[string]int{"format": format + 1})
 			bucket := r.store(map[string]string{key: string(newer)})
 			p := r.start()
 			r.awaitProblem(p, "newer blindspot")

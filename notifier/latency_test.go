@@ -9,6 +9,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/blindspot-pg/blindspot/notifier/slack"
+
 	"github.com/blindspot-pg/blindspot/event"
 	"github.com/blindspot-pg/blindspot/internal/config"
 	"github.com/blindspot-pg/blindspot/internal/sandbox/slackfake"
@@ -20,15 +22,16 @@ import (
 // an opening to its arrival in Slack. Run it with -benchtime 100x.
 func BenchmarkStoredToSlack(b *testing.B) {
 	arrived := make(chan time.Time, 1)
-	slack, err := slackfake.Start(slackfake.Options{Pace: quick.pace, OnMessage: func(m slackfake.Message) { arrived <- m.At }})
+	fake, err := slackfake.Start(slackfake.Options{Pace: quickPace, OnMessage: func(m slackfake.Message) { arrived <- m.At }})
 	if err != nil {
 		b.Fatal(err)
 	}
-	defer slack.Close()
+	defer fake.Close()
 	cfg := streamtest.Config(b)
-	cfg.Slack = config.Slack{Token: slackfake.Token, APIURL: slack.APIURL(), QueueSlack: config.QueueSlack{Channel: "#ops"}}
-	n := New(cfg, streamtest.Serve(b, cfg), slog.New(slog.DiscardHandler))
-	n.timing.pace, n.timing.unheard = quick.pace, time.Hour
+	cfg.Slack = config.Slack{Token: slackfake.Token, APIURL: fake.APIURL(), QueueSlack: config.QueueSlack{Channel: "#ops"}}
+	log := slog.New(slog.DiscardHandler)
+	n := New(cfg, streamtest.Serve(b, cfg), log, slack.NewWithTiming(cfg, log, quickPace, time.Minute))
+	n.timing.unwatched = time.Hour
 	ctx, stop := context.WithCancel(b.Context())
 	var running sync.WaitGroup
 	running.Go(func() { _ = n.Run(ctx) })

@@ -1,104 +1,112 @@
-// Package notifier carries stored events from JetStream to Slack.
+// Package notifier turns the events in JetStream into alerts for a receiver, such as Slack.
 //
-// Of the notifiers on one stream, one leads. It folds each event into a ledger
-// in memory, posts what the ledger says is due, and only then saves the ledger,
-// so that no write delays an alert. A post that a crash or a lost reply leaves
-// in doubt is looked for in the channel's history before it is made again.
+// Of the notifiers for one receiver and one stream, the one that holds a lease
+// leads. It applies each event to a ledger in memory, sends what the ledger says
+// is due, and only then saves the ledger, so that no write delays an alert. After
+// a crash an alert may therefore be sent again, but it is never lost.
 package notifier
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
-	"maps"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/blindspot-pg/blindspot/event"
 	"github.com/blindspot-pg/blindspot/internal/config"
+	"github.com/blindspot-pg/blindspot/internal/lease"
 	"github.com/blindspot-pg/blindspot/internal/stream"
 	"github.com/blindspot-pg/blindspot/internal/timeutil"
-	"github.com/blindspot-pg/blindspot/notifier/internal/slackapi"
+	"github.com/blindspot-pg/blindspot/notifier/internal/delivery"
+	"github.com/blindspot-pg/blindspot/notifier/slack"
 )
 
-// name is that of the bucket and of the durable consumer.
-const name = "notifier"
+// Names in NATS. The receiver's suffix is added to the consumer's name, and to the first two keys.
+const (
+	bucketName   = "notifier"
+	consumerName = "notifier"
+	leaderKey    = "leader"
+	ledgerKey    = "ledger"
+	silencesKey  = "silences"
+)
+
+// Receiver is a service to which alerts are sent. Each is a package below this one.
+type Receiver = delivery.Receiver
 
 // timing holds the waits that tests change.
 type timing struct {
-	pace     time.Duration // Slack's, between posts to a channel; other waits on Slack are multiples of it
-	request  time.Duration // limit on one request to Slack
-	poll     time.Duration // between a standby's pings, and between tries to reach NATS
-	answer   time.Duration // limit on the leader's answer to a ping
-	grace    time.Duration // what a request in flight, and then the last save, may take of a shutdown
-	tick     time.Duration // between looks at the clock and the silences
-	unheard  time.Duration // without a heartbeat, before an alert
-	lookBack time.Duration // how far before its very first start the notifier's duty begins
+	lease     lease.Timing
+	retry     time.Duration // between tries to reach NATS
+	answer    time.Duration // the limit on a leader's answer to a request
+	tick      time.Duration // between checks of reminders, heartbeats and silences
+	unwatched time.Duration // without a heartbeat, before an alert
+	lookBack  time.Duration // at the very first start, an incident that ended this recently is still sent
 }
 
-// Notifier posts incidents to Slack.
+// Notifier sends alerts to one receiver. Each receiver has a notifier of its own,
+// with its own lease and position in the stream, so one that is down delays no other.
 type Notifier struct {
 	cfg        *config.Config
 	conn       *stream.Conn
+	kv         *stream.KV
 	log        *slog.Logger
+	receiver   Receiver
+	client     *delivery.Client
 	timing     timing
 	onlyDrills bool
 
-	leading atomic.Bool
-	waiting atomic.Int64
-	posted  atomic.Uint64
-
-	mu       sync.Mutex
-	problems map[any]string // by what has the problem
+	term atomic.Pointer[term] // nil unless this notifier leads
 }
 
 // Health is a notifier's report on itself.
 type Health struct {
-	Leading  bool     `json:"leading"`  // false for a standby
-	Waiting  int      `json:"waiting"`  // alerts and replies not yet posted
-	Posted   uint64   `json:"posted"`   // messages, since the start
-	Problems []string `json:"problems"` // whole sentences, with the mend; free of secrets
+	Leading  bool     // false for a standby
+	Waiting  int      // openings and replies not yet delivered
+	Posted   uint64   // deliveries since the start
+	Problems []string // whole sentences that name the fix and hold no secret
 }
 
-// New returns a notifier that has yet to be run.
-func New(cfg *config.Config, conn *stream.Conn, log *slog.Logger) *Notifier {
-	return &Notifier{
-		cfg: cfg, conn: conn, log: log, problems: map[any]string{},
+// New returns a notifier. It does nothing until Run.
+func New(cfg *config.Config, conn *stream.Conn, log *slog.Logger, receivers ...Receiver) *Notifier {
+	receiver := append(receivers, slack.New(cfg, log))[0]
+	n := &Notifier{
+		cfg: cfg, conn: conn, kv: conn.KV(bucketName), log: log, receiver: receiver, client: delivery.NewClient(receiver, log),
 		timing: timing{
-			pace: time.Second, request: 10 * time.Second, poll: time.Second, answer: time.Second, grace: 2 * time.Second,
-			tick: 5 * time.Second, unheard: 3 * event.HeartbeatEvery, lookBack: 5 * time.Minute,
+			lease: lease.Timing{Renew: time.Second, Valid: 3 * time.Second, Takeover: 4 * time.Second, Poll: 250 * time.Millisecond, Request: 2 * time.Second},
+			retry: time.Second, answer: 500 * time.Millisecond, tick: 5 * time.Second, unwatched: 3 * event.HeartbeatEvery, lookBack: 5 * time.Minute,
 		},
 	}
+	if cfg.NATS.URL == "" {
+		n.timing.lease = lease.Embedded
+	}
+	return n
 }
 
-// Run posts until ctx ends, and then returns nil. It outlasts any trouble with
-// NATS or Slack, which shows in the log and in Health. With no Slack in the
-// config it does nothing. Close the connection only after Run has returned.
+// Run sends alerts until ctx ends, and then returns nil. It outlasts any failure
+// of NATS or of the receiver, which shows in the log and in Health. Close the
+// connection only after Run has returned.
 func (n *Notifier) Run(ctx context.Context) error {
-	if !n.cfg.Slack.Enabled() {
-		<-ctx.Done()
-		return nil
-	}
 	horizon := time.Now().Add(-n.timing.lookBack)
-	slack := slackapi.New(n.cfg.Slack, n.timing.request)
 	var checking sync.WaitGroup
 	defer checking.Wait()
-	checking.Go(func() { n.checkToken(ctx, slack) })
+	checking.Go(func() { n.client.Check(ctx) })
 
 	for {
-		err := n.serve(ctx, slack, horizon)
+		err := n.leadOnce(ctx, horizon)
 		switch {
 		case ctx.Err() != nil:
-		case errors.Is(err, errDeposed):
+		case errors.Is(err, lease.ErrDeposed):
 			n.log.Warn("another notifier has taken the lead")
-		case errors.Is(err, errWiped):
-			n.log.Warn("NATS has lost the notifier's bucket; its threads are kept, and its silences are gone")
+		case errors.Is(err, lease.ErrMissing):
+			n.log.Warn("NATS has lost the notifier's bucket; open alerts are kept, and silences are gone")
 		default:
-			n.reportStore(aboutLead, err)
+			n.reportNATS(leasing, err)
 		}
-		if !timeutil.Sleep(ctx, n.timing.poll) {
+		if !timeutil.Sleep(ctx, n.timing.retry) {
 			return nil
 		}
 	}
@@ -106,30 +114,24 @@ func (n *Notifier) Run(ctx context.Context) error {
 
 // Health may be called at any time, from any goroutine.
 func (n *Notifier) Health() Health {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	return Health{
-		Leading: n.leading.Load(), Waiting: int(n.waiting.Load()), Posted: n.posted.Load(),
-		Problems: slices.Compact(slices.Sorted(maps.Values(n.problems))),
-	}
+	waiting, posted := n.client.Counts()
+	return Health{Leading: n.term.Load() != nil, Waiting: waiting, Posted: posted, Problems: n.client.Problems()}
 }
 
-// checkToken shows a refused token before there is an alert to be held up by it.
-func (n *Notifier) checkToken(ctx context.Context, slack *slackapi.Client) {
-	for n.cfg.Slack.Token != "" && n.posted.Load() == 0 {
-		err := slack.TestToken(ctx)
-		if err == nil {
-			n.report(aboutToken, "")
-			if !slack.MayRead() {
-				n.log.Warn("the Slack token has neither channels:history nor groups:history, so a lost reply can repeat an alert")
-			}
-			return
-		}
-		if slackapi.KindOf(err) == slackapi.TokenRefused {
-			n.report(aboutToken, n.explain("", err))
-		}
-		if !timeutil.Sleep(ctx, maxRetry*n.timing.pace) {
-			return
-		}
+// activity is a use of NATS that can have a problem.
+type activity int
+
+const (
+	leasing activity = iota
+	reading
+	saving
+)
+
+// reportNATS sets an activity's problem, or clears it if err is nil.
+func (n *Notifier) reportNATS(a activity, err error) {
+	problem := ""
+	if err != nil {
+		problem = fmt.Sprintf("The notifier cannot use NATS: %v.", cmp.Or(n.conn.Down(), err))
 	}
+	n.client.SetProblem(a, problem)
 }

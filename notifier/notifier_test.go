@@ -28,7 +28,7 @@ func TestIncidentIsOneMessageWithAThread(t *testing.T) {
 	if r.await("9 of 9").TS != alert.TS {
 		t.Error("new counts made a new message")
 	}
-	r.publish(mended("jobs"))
+	r.publish(fixed("jobs"))
 	if r.await("9 jobs hidden from role worker at the peak\n").ThreadTS != alert.TS || r.await("Resolved after").TS != alert.TS {
 		t.Error("the end is not in the alert and its thread")
 	}
@@ -48,7 +48,7 @@ func TestHundredQueuesMakeAFewMessages(t *testing.T) {
 	for _, step := range []struct {
 		state func(string) event.State
 		words string
-	}{{blind, "%s"}, {mended, "Queue %s recovered"}} {
+	}{{blind, "%s"}, {fixed, "Queue %s recovered"}} {
 		before, began := len(r.slack.Messages()), time.Now()
 		for i := range 100 {
 			r.publish(step.state(fmt.Sprintf("queue_%03d", i)))
@@ -77,21 +77,21 @@ func TestWebhookGetsOpeningAndEnd(t *testing.T) {
 	r.awaitProblem(p, "slack.webhook_url")
 	r.slack.Heal()
 	r.await("is blind")
-	r.publish(mended("jobs"))
+	r.publish(fixed("jobs"))
 	r.expect(p, "is blind", "recovered")
 }
 
 func TestFirstStartSkipsHistoryButNotRecentEvents(t *testing.T) {
 	r := newRig(t, slackfake.Options{})
-	opened, ended, open := blind("old"), mended("old"), blind("standing")
+	opened, ended, open := blind("old"), fixed("old"), blind("standing")
 	opened.Since, ended.Since, open.Since = time.Now().AddDate(0, -2, 0), time.Now().AddDate(0, -1, 0), time.Now().AddDate(0, -1, 0)
-	r.publish(opened, ended, open, blind("recent"), mended("recent"))
+	r.publish(opened, ended, open, blind("recent"), fixed("recent"))
 	r.expect(r.start(), "standing is blind", "already over: queue recent", "recent recovered")
 }
 
 func TestFirstStartTakesOnlyLastStatesFromBeforeItsHorizon(t *testing.T) {
 	r := newRig(t, slackfake.Options{})
-	r.publish(blind("old"), mended("old"), blind("standing"))
+	r.publish(blind("old"), fixed("old"), blind("standing"))
 	r.timing.lookBack = 0
 	r.expect(r.start(), "standing is blind")
 }
@@ -115,19 +115,19 @@ func TestMalformedEventsHoldUpNothing(t *testing.T) {
 func TestSilenceHoldsAnIncidentUntilLiftedOrOver(t *testing.T) {
 	r := newRig(t, slackfake.Options{})
 	p := r.lead()
-	hush := func(queue string, until time.Time) {
+	silenceUntil := func(queue string, until time.Time) {
 		if _, err := silence(streamtest.Patient(r), r.conn, queue, until, time.Minute); err != nil {
 			t.Fatal(err)
 		}
 	}
-	hush("lifted", time.Now().Add(time.Hour))
-	hush("expires", time.Now().Add(time.Hour))
-	r.publish(blind("lifted"), blind("expires"), blind("loud"))
-	r.expect(p, "loud is blind")
-	hush("lifted", time.Time{})
-	r.expect(p, "loud is blind", "lifted is blind")
-	hush("expires", time.Now().Add(200*time.Millisecond))
-	r.expect(p, "loud is blind", "lifted is blind", "expires is blind")
+	silenceUntil("lifted", time.Now().Add(time.Hour))
+	silenceUntil("expires", time.Now().Add(time.Hour))
+	r.publish(blind("lifted"), blind("expires"), blind("other"))
+	r.expect(p, "other is blind")
+	silenceUntil("lifted", time.Time{})
+	r.expect(p, "other is blind", "lifted is blind")
+	silenceUntil("expires", time.Now().Add(200*time.Millisecond))
+	r.expect(p, "other is blind", "lifted is blind", "expires is blind")
 	if left, err := Silences(streamtest.Patient(r), r.conn); err != nil || len(left) > 0 {
 		t.Errorf("silences left: %v, %v", left, err)
 	}
@@ -135,7 +135,7 @@ func TestSilenceHoldsAnIncidentUntilLiftedOrOver(t *testing.T) {
 
 func TestDeadDetectorIsReportedOnceAndItsReturnToo(t *testing.T) {
 	r := newRig(t, slackfake.Options{})
-	r.timing.unheard = time.Second
+	r.timing.unwatched = time.Second
 	r.cfg.Queues = []config.Queue{{Name: "listed"}, {Name: "removed"}}
 	idle := func(queue string) event.State { return event.State{Queue: queue, State: event.Idle, Since: time.Now()} }
 	removed := idle("removed")
@@ -161,7 +161,7 @@ func TestDrill(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t, slackfake.Options{})
 			r.cfg.Queues = []config.Queue{{Name: "drill-jobs"}, {Name: "jobs", Slack: config.QueueSlack{Channel: "#jobs", Mention: "<@U1>"}}}
-			drill := Drill{Like: "jobs", Patience: time.Minute, Progress: func(string) {}}
+			drill := Drill{Like: "jobs", Timeout: time.Minute, Progress: func(string) {}}
 			r.publish(blind("real"))
 			var running process
 			if test.running {
@@ -169,12 +169,12 @@ func TestDrill(t *testing.T) {
 				r.expect(running, "real is blind")
 			}
 			if test.refused {
-				drill.Patience = time.Second
+				drill.Timeout = time.Second
 				r.slack.Inject(slackfake.Fault{Error: "not_in_channel"})
 				r.publish(blind("jobs"))
 				r.awaitProblem(running, "#jobs")
 			}
-			result, err := drill.run(streamtest.Patient(r), r.notifier())
+			result, err := drill.run(streamtest.Patient(r), r.notifier(nil))
 			if err != nil || result.Alerted == test.refused || result.Recovered == test.refused || result.Alone == test.running {
 				t.Fatalf("result %+v, %v", result, err)
 			}

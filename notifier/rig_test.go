@@ -9,6 +9,12 @@ import (
 	"testing"
 	"time"
 
+	"go.uber.org/goleak"
+
+	"github.com/blindspot-pg/blindspot/internal/lease"
+	"github.com/blindspot-pg/blindspot/notifier/internal/delivery"
+	"github.com/blindspot-pg/blindspot/notifier/slack"
+
 	"github.com/blindspot-pg/blindspot/event"
 	"github.com/blindspot-pg/blindspot/internal/config"
 	"github.com/blindspot-pg/blindspot/internal/sandbox/slackfake"
@@ -18,32 +24,40 @@ import (
 	"github.com/blindspot-pg/blindspot/internal/testutil/wait"
 )
 
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+// quickPace is the stand-in's least time between two posts to a channel.
+const quickPace = 20 * time.Millisecond
+
+// quick has short waits, and limits so long that a busy machine cannot reach them.
 var quick = timing{
-	pace: 20 * time.Millisecond, request: time.Minute, poll: 500 * time.Millisecond, answer: 10 * time.Second, grace: 10 * time.Second,
-	tick: 50 * time.Millisecond, unheard: time.Hour, lookBack: time.Minute,
+	lease: lease.Timing{Renew: 500 * time.Millisecond, Valid: time.Minute, Takeover: 2 * time.Minute, Poll: 50 * time.Millisecond, Request: 10 * time.Second},
+	retry: 200 * time.Millisecond, answer: 10 * time.Second, tick: 50 * time.Millisecond, unwatched: time.Hour, lookBack: time.Minute,
 }
 
 // rig is a real NATS server, a Slack stand-in and a config for both.
 type rig struct {
 	*testing.T
-	server *streamtest.Server
-	conn   *stream.Conn
-	slack  *slackfake.Server
-	cfg    *config.Config
-	timing timing
-	logged logtest.Buffer
+	server        *streamtest.Server
+	conn          *stream.Conn
+	slack         *slackfake.Server
+	cfg           *config.Config
+	timing        timing
+	pace, timeout time.Duration // Slack's
+	logged        logtest.Buffer
 }
 
 func newRig(t *testing.T, options slackfake.Options) *rig {
 	t.Helper()
 	t.Parallel()
-	r := &rig{T: t, server: streamtest.NewServer(t), timing: quick}
+	r := &rig{T: t, server: streamtest.NewServer(t), timing: quick, timeout: time.Minute}
 	if options.Pace == 0 {
-		options.Pace = quick.pace
+		options.Pace = quickPace
 	}
-	r.timing.pace = options.Pace
+	r.pace = options.Pace
 	var err error
-	if r.slack, err = slackfake.Start(options); err != nil {
+	r.slack, err = slackfake.Start(options)
+	if err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() {
@@ -80,15 +94,20 @@ func (p process) kill() {
 	p.stop()
 }
 
-func (r *rig) notifier() *Notifier {
-	cfg := *r.cfg
-	n := New(&cfg, streamtest.Serve(r, &cfg), slog.New(slog.NewTextHandler(&r.logged, nil)))
-	n.timing = r.timing
+// notifier returns a notifier for a receiver, or for Slack if that is nil.
+func (r *rig) notifier(receiver Receiver) *Notifier {
+	cfg, log := *r.cfg, slog.New(slog.NewTextHandler(&r.logged, nil))
+	if receiver == nil {
+		receiver = slack.NewWithTiming(&cfg, log, r.pace, r.timeout)
+	}
+	n := New(&cfg, streamtest.Serve(r, &cfg), log, receiver)
+	n.timing, n.client.Timing = r.timing, delivery.Timing{FirstRetry: r.pace, MaxRetry: 15 * r.pace, Grace: 10 * time.Second}
 	return n
 }
 
-func (r *rig) start() process {
-	n := r.notifier()
+func (r *rig) start() process { return r.run(r.notifier(nil)) }
+
+func (r *rig) run(n *Notifier) process {
 	ctx, cancel := context.WithCancel(context.Background())
 	done := make(chan error)
 	go func() { done <- n.Run(ctx) }()
@@ -124,7 +143,7 @@ func blind(queue string) event.State {
 	}
 }
 
-func mended(queue string) event.State {
+func fixed(queue string) event.State {
 	state := blind(queue)
 	state.State, state.Previous, state.Phase, state.Cause = event.Working, event.Blind, event.Resolved, nil
 	return state

@@ -7,100 +7,101 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/blindspot-pg/blindspot/internal/stream"
 	"github.com/blindspot-pg/blindspot/notifier/internal/ledger"
 )
 
-const (
-	silencesKey = "silences"
-	// askPatience is how long Silence waits for the leader to take note.
-	askPatience = 2 * time.Second
-)
+// silenceTimeout is how long Silence waits for the leader to load a new silence.
+const silenceTimeout = 2 * time.Second
 
-// silences is the value of silencesKey.
+// silences is the value of silencesKey. It applies to every receiver.
 type silences struct {
 	Format int                  `json:"format"`
 	Until  map[string]time.Time `json:"until"`
 }
 
-func readSilences(ctx context.Context, bucket jetstream.KeyValue) (map[string]time.Time, uint64, error) {
-	var stored silences
-	revision, err := readKey(ctx, bucket, silencesKey, &stored)
-	if err != nil {
+// readSilences returns the silences that are in force. A missing or damaged value has none.
+func readSilences(ctx context.Context, kv *stream.KV) (until map[string]time.Time, revision uint64, err error) {
+	value, revision, err := kv.Get(ctx, silencesKey)
+	if err == nil {
+		err = ledger.CheckFormat(value)
+	}
+	if err != nil && !errors.Is(err, ledger.ErrDamaged) {
 		return nil, 0, fmt.Errorf("read the silences: %w", err)
 	}
-	inForce := map[string]time.Time{}
-	for queue, until := range stored.Until {
-		if until.After(time.Now()) {
-			inForce[queue] = until
+	var stored silences
+	_ = json.Unmarshal(value, &stored)
+	until = map[string]time.Time{}
+	for queue, end := range stored.Until {
+		if end.After(time.Now()) {
+			until[queue] = end
 		}
 	}
-	return inForce, revision, nil
+	return until, revision, nil
 }
 
-func (t *term) readSilences(ctx context.Context) error {
-	t.reading.Lock()
-	defer t.reading.Unlock()
-	until, _, err := readSilences(ctx, t.bucket)
-	if err != nil {
-		return err
+func (t *term) loadSilences(ctx context.Context) error {
+	t.readingSilences.Lock()
+	defer t.readingSilences.Unlock()
+	until, _, err := readSilences(ctx, t.n.kv)
+	if err == nil {
+		t.dispatcher.Update(func(l *ledger.Ledger) bool { return l.SetSilences(until) })
 	}
-	t.state.Lock()
-	defer t.state.Unlock()
-	if t.ledger != nil {
-		t.ledger.SetSilences(until)
-		t.dispatch()
-	}
-	return nil
+	return err
+}
+
+func (t *term) onSilence(ctx context.Context, request *nats.Msg) {
+	_ = t.loadSilences(ctx) // the next tick tries again
+	_ = request.Respond(nil)
 }
 
 // Silences returns, for each silenced queue, when its silence ends. It creates nothing in NATS.
 func Silences(ctx context.Context, conn *stream.Conn) (map[string]time.Time, error) {
-	bucket, err := conn.JS.KeyValue(ctx, conn.BucketName(name))
+	_, err := conn.JS.KeyValue(ctx, conn.BucketName(bucketName))
 	if errors.Is(err, jetstream.ErrBucketNotFound) {
 		return map[string]time.Time{}, nil
 	}
 	if err != nil {
 		return nil, fmt.Errorf("read the silences: %w", conn.Explain(err))
 	}
-	until, _, err := readSilences(ctx, bucket)
+	until, _, err := readSilences(ctx, conn.KV(bucketName))
 	return until, err
 }
 
-// Silence keeps a queue out of Slack until a time, in place of any silence that
-// it had; the zero time lifts it. It reports whether the queue was silenced before.
+// Silence holds back a queue's alerts until a time, in place of any silence that it
+// had. The zero time lifts the silence. It reports whether the queue was silenced before.
 func Silence(ctx context.Context, conn *stream.Conn, queue string, until time.Time) (was bool, err error) {
-	return silence(ctx, conn, queue, until, askPatience)
+	return silence(ctx, conn, queue, until, silenceTimeout)
 }
 
-func silence(ctx context.Context, conn *stream.Conn, queue string, until time.Time, patience time.Duration) (was bool, err error) {
-	bucket, err := conn.Bucket(ctx, name)
-	if err != nil {
-		return false, err
-	}
-	for raced := true; raced; {
-		all, revision, err := readSilences(ctx, bucket)
+func silence(ctx context.Context, conn *stream.Conn, queue string, until time.Time, timeout time.Duration) (was bool, err error) {
+	kv := conn.KV(bucketName)
+	for stored := false; !stored; {
+		all, revision, err := readSilences(ctx, kv)
 		if err != nil {
 			return false, err
 		}
 		_, was = all[queue]
-		if all[queue] = until; until.IsZero() {
-			delete(all, queue)
+		delete(all, queue)
+		if !until.IsZero() {
+			all[queue] = until
 		}
 		value, err := json.Marshal(silences{ledger.Format, all})
 		if err == nil {
-			_, err = swap(ctx, bucket, silencesKey, value, revision)
+			_, err = kv.Put(ctx, silencesKey, value, revision)
 		}
-		if raced = lostRace(err); err != nil && !raced {
-			return false, fmt.Errorf("store the silence: %w", conn.Explain(err))
+		if err != nil && !errors.Is(err, stream.ErrConflict) {
+			return false, fmt.Errorf("store the silence: %w", err)
 		}
+		stored = err == nil
 	}
-	// A leader that misses this reads the silences at its next tick.
-	if holder, _, err := readLeader(ctx, bucket); err == nil {
-		_, _ = holder.ask(ctx, conn, reloadRequest, patience)
-	}
+	// A leader that misses this request loads the silences at its next tick.
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	_, _ = conn.NATS.RequestWithContext(ctx, requestSubject(conn, silencesKey), nil)
 	return was, nil
 }
 

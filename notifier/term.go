@@ -2,217 +2,138 @@ package notifier
 
 import (
 	"context"
-	"encoding/json"
-	"errors"
-	"fmt"
+	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
-	"golang.org/x/time/rate"
 
+	"github.com/blindspot-pg/blindspot/internal/lease"
 	"github.com/blindspot-pg/blindspot/internal/timeutil"
+	"github.com/blindspot-pg/blindspot/notifier/internal/delivery"
 	"github.com/blindspot-pg/blindspot/notifier/internal/ledger"
-	"github.com/blindspot-pg/blindspot/notifier/internal/slackapi"
 )
 
-const (
-	ledgerKey = "ledger"
-	// saveDelay keeps a save from competing with the post that caused it, and
-	// lets one save cover a burst.
-	saveDelay = 100 * time.Millisecond
-)
-
-// term is one spell as the leader.
+// term is one period as the leader. It is the dispatcher's delivery.Store.
 type term struct {
-	*Notifier
-	slack        *slackapi.Client
-	bucket       jetstream.KeyValue
-	subject      string
-	posts, edits *rate.Limiter // Slack's limits for the whole workspace
-	end          context.CancelCauseFunc
-	workers      sync.WaitGroup
-	startLane    func(*lane)
-	saveSoon     chan struct{}
+	n     *Notifier
+	self  holder
+	lease *lease.Lease[holder]
+	held  *lease.Held[holder]
+	end   context.CancelCauseFunc
 
-	reading sync.Mutex // keeps an older read of the silences from replacing a newer
+	dispatcher *delivery.Dispatcher
+	// The dispatcher's lock guards these two.
+	heartbeats *ledger.HeartbeatMonitor
+	crashed    bool // the last leader did not stop cleanly, and what it may have sent is not yet marked unconfirmed
 
-	saving   sync.Mutex
-	revision uint64 // of ledgerKey
+	// caughtUp is set once the events from before this term are applied. Until then
+	// it is not known which incidents are over, so nothing is sent.
+	caughtUp atomic.Bool
+	unacked  atomic.Pointer[jetstream.Msg] // the last message applied
 
-	state   sync.Mutex // guards the rest
-	ledger  *ledger.Ledger
-	crashed bool          // the last leader did not stop cleanly, and its posts are not yet in doubt
-	live    bool          // the events stored before this term are folded in, so posting may begin
-	unacked jetstream.Msg // the last one taken since the last save
-	lanes   map[ledger.Lane]*lane
-	hearing hearing
+	readingSilences sync.Mutex // keeps an older read from replacing a newer one
+
+	saveSoon chan struct{}
+	saving   sync.Mutex // held over a save; guards revision
+	revision uint64     // of the stored ledger
 }
 
-func newTerm(n *Notifier, slack *slackapi.Client, bucket jetstream.KeyValue) *term {
-	// Rate and burst together stay below 300 posts and 50 edits a minute.
-	minute := 60 * n.timing.pace
-	posts, edits := rate.NewLimiter(rate.Every(minute/180), 100), rate.NewLimiter(rate.Every(minute/40), 8)
-	// The last leader may just have used the burst. Edits can wait for a new one, as alerts cannot.
-	edits.AllowN(time.Now(), edits.Burst())
-	return &term{
-		Notifier: n, slack: slack, bucket: bucket, saveSoon: make(chan struct{}, 1), posts: posts, edits: edits,
-		lanes: map[ledger.Lane]*lane{}, hearing: hearing{limit: n.timing.unheard, heard: map[string]time.Time{}},
-	}
-}
-
-func (t *term) lead(ctx context.Context, horizon time.Time) error {
+// run leads until ctx ends or the lease is lost, and returns the reason.
+func (t *term) run(ctx context.Context, horizon time.Time) error {
+	n := t.n
 	ctx, t.end = context.WithCancelCause(ctx)
 	defer t.end(nil)
-	t.startLane = func(l *lane) { t.workers.Go(func() { l.drain(ctx) }) }
+	defer t.keepLease(context.WithoutCancel(ctx))()
+
 	if err := t.load(ctx, horizon); err != nil {
 		return err
 	}
-	if err := t.readSilences(ctx); err != nil {
+	for subject, handle := range map[string]nats.MsgHandler{
+		n.conn.Subjects.Heartbeat("*"):      t.onHeartbeat,
+		requestSubject(n.conn, silencesKey): func(m *nats.Msg) { t.onSilence(ctx, m) },
+	} {
+		subscription, err := n.conn.NATS.Subscribe(subject, handle)
+		if err != nil {
+			return err
+		}
+		defer func() { _ = subscription.Unsubscribe() }()
+	}
+	if err := t.loadSilences(ctx); err != nil {
 		return err
 	}
-	// This save also makes any by a former leader fail.
+	// This save also makes any later one by a former leader fail.
 	if err := t.save(ctx, false); err != nil {
 		return err
 	}
-	heartbeats, err := t.conn.NATS.Subscribe(t.conn.Subjects.Heartbeat("*"), t.hear)
-	if err != nil {
-		return err
-	}
-	t.report(aboutLead, "")
-	t.leading.Store(true)
-	t.log.Info("notifier is leading")
+	n.reportNATS(leasing, nil)
+	n.term.Store(t)
+	n.log.Info("notifier is leading")
 
-	t.workers.Go(func() { t.consume(ctx) })
-	t.workers.Go(func() { t.keepSaved(ctx) })
-	t.keepTime(ctx)
-	_ = heartbeats.Unsubscribe()
-	t.state.Lock()
-	t.startLane = func(*lane) {}
-	t.state.Unlock()
-	t.workers.Wait()
-
-	if !errors.Is(context.Cause(ctx), errDeposed) {
-		last, cancel := context.WithTimeout(context.WithoutCancel(ctx), t.timing.grace)
-		defer cancel()
-		if err := t.save(last, true); err != nil {
-			t.log.Warn("cannot save the notifier's state; the next start checks what was posted", "error", err)
-		}
+	var running sync.WaitGroup
+	running.Go(func() { t.consume(ctx) })
+	running.Go(func() { t.keepSaved(ctx) })
+	for timeutil.Sleep(ctx, n.timing.tick) {
+		t.tick(ctx)
 	}
-	t.leading.Store(false)
-	t.waiting.Store(0)
-	t.dropTermProblems()
+	running.Wait()
+	t.dispatcher.Wait()
+	t.saveLast(ctx)
+	n.term.Store(nil)
 	return context.Cause(ctx)
 }
 
-func (t *term) load(ctx context.Context, horizon time.Time) error {
-	l := ledger.New(t.cfg, horizon)
-	entry, err := t.bucket.Get(ctx, ledgerKey)
-	if err == nil {
-		t.revision = entry.Revision()
-		var stored *ledger.Ledger
-		if stored, err = ledger.Unpack(t.cfg, entry.Value()); err == nil {
-			l = stored
-		}
-	}
-	if errors.Is(err, ledger.ErrDamaged) {
-		t.log.Error("starting afresh: open incidents are posted again", "error", err)
-	} else if err != nil && !errors.Is(err, jetstream.ErrKeyNotFound) {
-		return err
-	}
-	l.OnlyDrills = t.onlyDrills
-	t.state.Lock()
-	defer t.state.Unlock()
-	t.ledger, t.crashed = l, !l.Running.IsZero()
-	return nil
-}
-
-// change lets do alter the ledger. If do reports a change, the ledger is saved
-// soon and any lane with something to send is set going.
-func (t *term) change(do func(l *ledger.Ledger) bool) {
-	t.state.Lock()
-	defer t.state.Unlock()
-	if do(t.ledger) {
-		t.wantSave()
-		t.dispatch()
+// keepLease renews the lease in the background. The function that it returns stops that and releases the lease.
+func (t *term) keepLease(ctx context.Context) (release func()) {
+	renewing, stop := context.WithCancel(ctx)
+	var running sync.WaitGroup
+	running.Go(func() { t.end(t.held.Keep(renewing, func(err error) { t.n.reportNATS(leasing, err) })) })
+	return func() {
+		stop()
+		running.Wait()
+		t.n.client.DropLeaderProblems()
+		ctx, cancel := context.WithTimeout(ctx, t.n.client.Timing.Grace)
+		defer cancel()
+		_ = t.held.Release(ctx) // otherwise a standby finds that nobody answers for it
 	}
 }
 
-func (t *term) wantSave() {
-	select {
-	case t.saveSoon <- struct{}{}:
-	default:
+// Confirm proves that NATS is in reach and the lease still held. If the lease is
+// lost, it ends the term. It reads the lease, since a standby does not wait for a
+// lease to run out once the leader's connection has dropped.
+func (t *term) Confirm(ctx context.Context) error {
+	leader, held, err := t.lease.Read(ctx)
+	if err == nil && (!held || leader != t.self || !t.held.Valid()) {
+		err = t.held.Renew(ctx)
 	}
-}
-
-func (t *term) keepSaved(ctx context.Context) {
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-t.saveSoon:
-		}
-		if !timeutil.Sleep(ctx, saveDelay) {
-			return
-		}
-		err := t.save(ctx, false)
-		if ctx.Err() != nil {
-			return
-		}
-		t.reportStore(aboutSaving, err)
-		if err != nil && timeutil.Sleep(ctx, t.timing.poll) {
-			t.wantSave()
-		}
-	}
-}
-
-func (t *term) save(ctx context.Context, stopping bool) error {
-	t.saving.Lock()
-	defer t.saving.Unlock()
-
-	t.state.Lock()
-	switch {
-	case t.crashed:
-	case stopping:
-		t.ledger.Running = time.Time{}
-	default:
-		t.ledger.Running = time.Now()
-	}
-	value, err := json.Marshal(t.ledger)
-	taken := t.unacked
-	t.unacked = nil
-	t.state.Unlock()
-
-	if err == nil {
-		value, err = ledger.Pack(value)
-	}
-	if err == nil {
-		err = t.store(ctx, value)
-	}
-	// A restart goes by the saved cursor, so acknowledging is safe even after a
-	// failed save, and keeps alerts flowing.
-	if taken != nil {
-		_ = taken.Ack()
-	}
-	if err != nil {
-		return fmt.Errorf("save its state: %w", t.conn.Explain(err))
-	}
-	return nil
-}
-
-func (t *term) store(ctx context.Context, value []byte) error {
-	revision, err := swap(ctx, t.bucket, ledgerKey, value, t.revision)
-	if lostRace(err) {
-		// Either the lead is lost, or a save of ours that timed out has landed.
-		if revision, err = readKey(ctx, t.bucket, ledgerKey, new(struct{})); err == nil {
-			err = t.confirm(ctx)
-		}
-		if err == nil {
-			revision, err = swap(ctx, t.bucket, ledgerKey, value, revision)
-		}
-	}
-	if err == nil {
-		t.revision = revision
+	if lease.Lost(err) {
+		t.end(err)
+	} else if ctx.Err() == nil {
+		t.n.reportNATS(leasing, err)
 	}
 	return err
+}
+
+// tick does what falls due by the clock.
+func (t *term) tick(ctx context.Context) {
+	now := time.Now()
+	if t.acknowledge() {
+		t.SaveSoon()
+	}
+	connected := t.Confirm(ctx) == nil && t.loadSilences(ctx) == nil
+	reconnects := t.n.conn.NATS.Stats().Reconnects
+	if !t.caughtUp.Load() || t.n.onlyDrills {
+		return
+	}
+	t.dispatcher.Update(func(l *ledger.Ledger) bool {
+		unwatched := t.heartbeats.Check(now, connected, reconnects)
+		return l.Tick(now) || unwatched
+	})
+}
+
+func (t *term) onHeartbeat(m *nats.Msg) {
+	queue, now := strings.TrimPrefix(m.Subject, t.n.conn.Subjects.Heartbeat("")), time.Now()
+	t.dispatcher.Update(func(*ledger.Ledger) bool { return t.heartbeats.Heartbeat(queue, now) })
 }

@@ -9,12 +9,14 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/blindspot-pg/blindspot/internal/config"
 	"github.com/blindspot-pg/blindspot/internal/stream"
 	"github.com/blindspot-pg/blindspot/notifier"
+	"github.com/blindspot-pg/blindspot/notifier/slack"
 )
 
 func newDrillCommand(g *globals) *cobra.Command {
-	drill := notifier.Drill{Patience: 15 * time.Second}
+	drill := notifier.Drill{Timeout: 15 * time.Second}
 	cmd := &cobra.Command{
 		Use:   "drill [QUEUE]",
 		Short: "Send a marked test incident through NATS to Slack",
@@ -30,14 +32,14 @@ Exit status: 0 it reached Slack, 1 it did not, 2 could not tell or bad usage.`,
 		Args:              cobra.MaximumNArgs(1),
 		ValidArgsFunction: g.completeQueues,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			cfg, err := g.load()
+			cfg, err := g.loadFor(config.Store | config.Alerts)
 			if err != nil {
 				return err
 			}
 			if !cfg.Slack.Enabled() {
 				return errors.New("the config has no Slack to drill: set slack.token and slack.channel, or slack.webhook_url")
 			}
-			if drill.Patience < time.Second {
+			if drill.Timeout < time.Second {
 				return errors.New("--timeout must be at least 1s")
 			}
 			if len(args) == 1 {
@@ -47,37 +49,39 @@ Exit status: 0 it reached Slack, 1 it did not, 2 could not tell or bad usage.`,
 				}
 			}
 			drill.Progress = func(step string) { _, _ = fmt.Fprintln(cmd.OutOrStdout(), step) }
+			quiet := slog.New(slog.DiscardHandler)
 			conn, err := stream.Open(cmd.Context(), cfg)
 			if errors.Is(err, stream.ErrNoStore) {
 				drill.Progress("`blindspot run` has made no store yet, so this drill uses a temporary NATS and its events are not kept.")
-				if cfg.DataDir, err = os.MkdirTemp("", "blindspot-drill-"); err != nil {
+				cfg.DataDir, err = os.MkdirTemp("", "blindspot-drill-")
+				if err != nil {
 					return err
 				}
 				defer func() { _ = os.RemoveAll(cfg.DataDir) }()
-				conn, err = stream.Serve(cmd.Context(), cfg, slog.New(slog.DiscardHandler))
+				conn, err = stream.Serve(cmd.Context(), cfg, quiet)
 			}
 			if err != nil {
 				return err
 			}
 			defer conn.Close()
 
-			result, err := drill.Run(cmd.Context(), cfg, conn)
+			result, err := drill.Run(cmd.Context(), cfg, conn, slack.New(cfg, quiet))
 			if err != nil {
 				return err
 			}
 			return reportDrill(drill, result)
 		},
 	}
-	cmd.Flags().Var((*durationFlag)(&drill.Patience), "timeout", "how long to wait for Slack to take each message")
+	cmd.Flags().Var((*durationFlag)(&drill.Timeout), "timeout", "how long to wait for Slack to take each message")
 	return cmd
 }
 
 func reportDrill(drill notifier.Drill, result notifier.DrillResult) error {
 	switch {
 	case !result.Alerted:
-		drill.Progress(fmt.Sprintf("The alert did not reach Slack within %s.", drill.Patience))
+		drill.Progress(fmt.Sprintf("The alert did not reach Slack within %s.", drill.Timeout))
 	case !result.Recovered:
-		drill.Progress(fmt.Sprintf("The recovery did not reach Slack within %s.", drill.Patience))
+		drill.Progress(fmt.Sprintf("The recovery did not reach Slack within %s.", drill.Timeout))
 	}
 	for _, problem := range result.Problems {
 		drill.Progress(problem)

@@ -29,7 +29,7 @@ func newSilenceCommand(g *globals) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "silence QUEUE",
 		Short: "Keep a queue out of Slack for a while",
-		Long: `Keep a queue out of Slack for a while. Its events are stored and published as ever.
+		Long: `Keep a queue out of Slack for a while. Its events are stored and published as usual.
 
 An incident that is still open when the silence ends, or is lifted, is posted then.
 A new silence replaces the queue's old one.`,
@@ -49,7 +49,7 @@ A new silence replaces the queue's old one.`,
 		},
 		ValidArgsFunction: g.completeQueues,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			cfg, err := g.load()
+			cfg, err := g.loadFor(config.Store)
 			if err != nil {
 				return err
 			}

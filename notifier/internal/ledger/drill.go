@@ -2,8 +2,8 @@ package ledger
 
 import "strings"
 
-// DrillQueue returns the nth name under which a drill can be published. It
-// carries the name of the queue whose channel, mention and runbook to use, if any.
+// DrillQueue returns the nth name under which a drill can be published. The name
+// ends in that of the queue whose alert settings the drill uses, if there is one.
 func DrillQueue(like string, n int) string {
 	name := "drill" + strings.Repeat("_", n)
 	if like != "" {
@@ -12,17 +12,20 @@ func DrillQueue(like string, n int) string {
 	return name
 }
 
-func drilled(drillQueue string) string {
-	_, like, _ := strings.Cut(drillQueue, "-")
+// SettingsQueue returns the name of the queue whose alert settings apply to the alert.
+func (a *Alert) SettingsQueue() string {
+	if !a.Now.Drill {
+		return a.Queue
+	}
+	_, like, _ := strings.Cut(a.Queue, "-")
 	return like
 }
 
-// Told reports whether Slack has an incident's opening, and whether its end too.
-func (l *Ledger) Told(incident string) (opening, end bool) {
-	for _, s := range l.Stories {
-		if s.Incident == incident && s.Opening == nil {
-			thread := l.Threads[s.Thread]
-			return true, !s.open() && s.waiting() == 0 && (thread == nil || !l.stale(thread))
+// Progress reports whether the receiver has an incident's opening, and whether it has its end too.
+func (l *Ledger) Progress(incident string) (opened, ended bool) {
+	for _, a := range l.Alerts {
+		if a.Incident == incident && a.Opening == nil {
+			return true, !a.Open() && a.waiting() == 0 && !l.Tracker.Place(a).Stale
 		}
 	}
 	return false, false

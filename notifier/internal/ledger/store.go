@@ -7,9 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"time"
-
-	"github.com/blindspot-pg/blindspot/internal/config"
 )
 
 // Format is the version of everything that the notifier stores. A field may be
@@ -35,7 +32,7 @@ func CheckFormat(stored []byte) error {
 var ErrDamaged = errors.New("the notifier's stored state is damaged")
 
 // stored is the ledger in its bucket. It is one value, so that a save is atomic,
-// and compressed, so that thousands of stories fit into a NATS message.
+// and compressed, so that thousands of alerts fit into a NATS message.
 type stored struct {
 	Format int    `json:"format"`
 	Gzip   []byte `json:"gzip"`
@@ -45,34 +42,36 @@ type stored struct {
 func Pack(marshalled []byte) ([]byte, error) {
 	var packed bytes.Buffer
 	w := gzip.NewWriter(&packed)
-	_, err := w.Write(marshalled)
-	if err = errors.Join(err, w.Close()); err != nil {
+	_, writeErr := w.Write(marshalled)
+	if err := errors.Join(writeErr, w.Close()); err != nil {
 		return nil, err
 	}
 	return json.Marshal(stored{Format, packed.Bytes()})
 }
 
-// Unpack reads the stored form.
-func Unpack(cfg *config.Config, value []byte) (*Ledger, error) {
+// Unpack fills an empty ledger and its tracker from the stored form. After an error, discard both.
+func (l *Ledger) Unpack(value []byte) error {
 	if err := CheckFormat(value); err != nil {
-		return nil, err
+		return err
 	}
-	var s stored
-	var r io.Reader
-	var marshalled []byte
-	l := New(cfg, time.Time{})
-	err := json.Unmarshal(value, &s)
-	if err == nil {
-		r, err = gzip.NewReader(bytes.NewReader(s.Gzip))
-	}
-	if err == nil {
-		marshalled, err = io.ReadAll(r) // to its end, where the checksum is
-	}
+	marshalled, err := decompress(value)
 	if err == nil {
 		err = json.Unmarshal(marshalled, l)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("%w: %w", ErrDamaged, err)
+		return fmt.Errorf("%w: %w", ErrDamaged, err)
 	}
-	return l, nil
+	return nil
+}
+
+func decompress(value []byte) ([]byte, error) {
+	var s stored
+	if err := json.Unmarshal(value, &s); err != nil {
+		return nil, err
+	}
+	r, err := gzip.NewReader(bytes.NewReader(s.Gzip))
+	if err != nil {
+		return nil, err
+	}
+	return io.ReadAll(r) // to its end, where the checksum is
 }

@@ -1,8 +1,4 @@
-// Package wording turns facts into Slack messages. It does no I/O.
-//
-// Text from a database goes only into plain_text objects, a verbatim code block
-// or, escaped, the notification text, so it can neither mention nor link.
-package wording
+package ledger
 
 import (
 	"cmp"
@@ -19,8 +15,8 @@ const (
 	Unproven  event.Status = "unproven"  // row-level security began to apply, with no row to try it on
 )
 
-// Bounds on what is kept of an event, in bytes. With them one queue's whole
-// alert fits into a message.
+// Bounds on what is kept of an event, in bytes. They keep the ledger small, and
+// one queue's whole alert short enough for a chat message.
 const (
 	maxName    = 130
 	maxCause   = 700
@@ -30,7 +26,8 @@ const (
 	maxSQL     = 1500
 )
 
-// Facts is what messages say about one queue at one time. It is stored.
+// Facts is what an alert says about one queue at one time. Its text is on one
+// line and bounded, but comes from the database, so a receiver must escape it.
 type Facts struct {
 	Queue string       `json:"queue"`
 	Role  string       `json:"role,omitempty"`
@@ -60,12 +57,12 @@ type Peak struct {
 	State   event.Status `json:"state,omitempty"` // of the event that had these counts
 }
 
-// Detail is the part of Facts that follows the first line.
+// Detail holds the cause and the fix.
 type Detail struct {
 	Table    string     `json:"table,omitempty"`
 	Incident string     `json:"incident,omitempty"`
 	Code     event.Code `json:"code,omitempty"`
-	Blamed   string     `json:"blamed,omitempty"` // the command and policies, to tell a new cause from new words
+	Blamed   string     `json:"blamed,omitempty"` // the command and policies, to tell a new cause from a reworded one
 	Cause    string     `json:"cause,omitempty"`
 	Changes  []string   `json:"changes,omitempty"`
 	Fix      string     `json:"fix,omitempty"`
@@ -100,12 +97,13 @@ func OfState(e event.Event) Facts {
 	for _, change := range s.Cause.Changes {
 		changes = append(changes, change.Summary)
 	}
-	f.Changes = latest(changes)
+	f.Changes = latestChanges(changes)
 	f.setFixes(s.Cause.Fixes)
 	return f
 }
 
-// setFixes keeps the first fix, and the first that has SQL to paste.
+// setFixes keeps the first fix, and the first that has SQL to paste. A fix whose
+// SQL was withheld is only its summary.
 func (d *Detail) setFixes(fixes []event.Fix) {
 	for i, fix := range fixes {
 		summary, sql := clean(fix.Summary, maxFix), strings.TrimSpace(fix.SQL)
@@ -126,8 +124,7 @@ func (d *Detail) setFixes(fixes []event.Fix) {
 	}
 }
 
-// OfChange returns the facts of a change event.
-func OfChange(e event.Event) Facts {
+func ofChange(e event.Event) Facts {
 	var changes []string
 	for _, change := range e.Change.Changes {
 		changes = append(changes, change.Summary)
@@ -137,16 +134,11 @@ func OfChange(e event.Event) Facts {
 	}
 	return Facts{
 		Queue: clean(e.Queue, maxName), Role: clean(e.Change.Role, maxName), State: Unproven, Opened: e.Time, Since: e.Time,
-		Detail: Detail{Table: clean(e.Change.Table, 2*maxName), Changes: latest(changes)},
+		Detail: Detail{Table: clean(e.Change.Table, 2*maxName), Changes: latestChanges(changes)},
 	}
 }
 
-// OfUnwatched returns the facts of a queue whose heartbeats have stopped.
-func OfUnwatched(queue string, since time.Time) Facts {
-	return Facts{Queue: clean(queue, maxName), State: Unwatched, Opened: since, Since: since}
-}
-
-func latest(changes []string) (kept []string) {
+func latestChanges(changes []string) (kept []string) {
 	earlier := max(len(changes)-maxChanges, 0)
 	for _, change := range changes[earlier:] {
 		kept = append(kept, strings.TrimSuffix(clean(change, maxChange), "."))
@@ -157,10 +149,10 @@ func latest(changes []string) (kept []string) {
 	return kept
 }
 
-func clean(text string, limit int) string { return clip(humanize.Line(text), limit) }
+func clean(text string, limit int) string { return Clip(humanize.Line(text), limit) }
 
-// clip shortens text to at most limit bytes, between characters.
-func clip(text string, limit int) string {
+// Clip shortens text to at most limit bytes, between characters.
+func Clip(text string, limit int) string {
 	const mark = "…"
 	switch {
 	case len(text) <= limit:

@@ -1,6 +1,8 @@
 package wording
 
 import (
+	"github.com/blindspot-pg/blindspot/notifier/internal/ledger"
+
 	"slices"
 	"strings"
 
@@ -18,7 +20,7 @@ const (
 
 // Message is what is sent to Slack.
 type Message struct {
-	Text   string // for notifications and screen readers; it tells the story alone
+	Text   string // for notifications and screen readers; it is complete without the blocks
 	Blocks []slack.Block
 }
 
@@ -101,7 +103,7 @@ func fit(paragraphs []paragraph, room int) []paragraph {
 			if len(p.text) > limit && (p.style == markup || p.style == code) {
 				p.text = ""
 			}
-			p.text = clip(p.text, limit)
+			p.text = ledger.Clip(p.text, limit)
 			room -= len(p.text) + 1
 		}
 	}

@@ -1,6 +1,6 @@
-// Package slackapi makes single requests to Slack, and sorts their failures by
-// what to do next. It never retries, and no error of its holds a secret.
-package slackapi
+// Package api makes single requests to Slack, and classifies their failures by
+// what to do next. It never retries, and its errors hold no secret.
+package api
 
 import (
 	"bytes"
@@ -19,7 +19,7 @@ import (
 	"github.com/slack-go/slack"
 
 	"github.com/blindspot-pg/blindspot/internal/config"
-	"github.com/blindspot-pg/blindspot/notifier/internal/wording"
+	"github.com/blindspot-pg/blindspot/notifier/slack/internal/wording"
 )
 
 // Method is a kind of request with a rate limit of its own.
@@ -88,7 +88,7 @@ func (p Post) options() []slack.MsgOption {
 // Post posts a message and returns its channel's ID and its ts. A webhook gives neither.
 func (c *Client) Post(ctx context.Context, p Post) (channelID, ts string, err error) {
 	if c.settings.WebhookURL != "" {
-		return "", "", c.sort(Posting, c.hook(ctx, p))
+		return "", "", c.failure(Posting, c.hook(ctx, p))
 	}
 	options := append(p.options(), slack.MsgOptionDisableLinkUnfurl(), slack.MsgOptionDisableMediaUnfurl())
 	if p.TS != "" {
@@ -101,13 +101,13 @@ func (c *Client) Post(ctx context.Context, p Post) (channelID, ts string, err er
 	if err == nil && ts == "" {
 		err = errors.New("an answer without a ts")
 	}
-	return channelID, ts, c.sort(Posting, err)
+	return channelID, ts, c.failure(Posting, err)
 }
 
 // Edit replaces a message's content.
 func (c *Client) Edit(ctx context.Context, p Post) error {
 	_, _, _, err := c.api.UpdateMessageContext(ctx, p.Channel, p.TS, p.options()...)
-	return c.sort(Editing, err)
+	return c.failure(Editing, err)
 }
 
 // hook does without slack-go's webhook call, which discards Slack's error code.
@@ -148,7 +148,7 @@ func (c *Client) hook(ctx context.Context, p Post) error {
 func (c *Client) TestToken(ctx context.Context) error {
 	response, err := c.api.AuthTestContext(ctx)
 	if err != nil {
-		return c.sort(checking, err)
+		return c.failure(checking, err)
 	}
 	if scopes := response.Header.Get("X-OAuth-Scopes"); scopes != "" {
 		c.mu.Lock()

@@ -1,4 +1,4 @@
-package ledger
+package slack
 
 import (
 	"encoding/json"
@@ -6,9 +6,12 @@ import (
 	"os"
 	"slices"
 	"testing"
+	"time"
+
+	"github.com/blindspot-pg/blindspot/event"
 
 	"github.com/blindspot-pg/blindspot/internal/config"
-	"github.com/blindspot-pg/blindspot/notifier/internal/wording"
+	"github.com/blindspot-pg/blindspot/notifier/internal/ledger"
 )
 
 // packFormat1 reads a ledger with every field of the first release. The file must never change.
@@ -16,7 +19,7 @@ func packFormat1(t *testing.T) (text, value []byte) {
 	t.Helper()
 	text, err := os.ReadFile("testdata/format-1.json")
 	if err == nil {
-		value, err = Pack(text)
+		value, err = ledger.Pack(text)
 	}
 	if err != nil {
 		t.Fatal(err)
@@ -26,37 +29,41 @@ func packFormat1(t *testing.T) (text, value []byte) {
 
 func TestFormat1LosesNoFieldAndKeepsItsMeaning(t *testing.T) {
 	text, value := packFormat1(t)
-	l, err := Unpack(&config.Config{}, value)
-	if err != nil {
+	l := ledger.New(nil, newThreads(&config.Config{}), time.Time{})
+	if err := l.Unpack(value); err != nil {
 		t.Fatal(err)
 	}
 	if again, err := json.MarshalIndent(l, "", "  "); err != nil || string(again)+"\n" != string(text) {
 		t.Errorf("came back as %s, %v", again, err)
 	}
-	kinds := []wording.Kind{
-		wording.NewState, wording.NewCause, wording.RulesChanged, wording.Gap, wording.Reminder, wording.Returned, wording.Ended, wording.LeftOut,
+	kinds := []ledger.Kind{
+		ledger.NewState, ledger.NewCause, ledger.RulesChanged, ledger.Gap, ledger.Reminder, ledger.Returned, ledger.Ended, ledger.LeftOut,
 	}
-	if !slices.EqualFunc(l.Stories[0].Notes, kinds, func(n Note, kind wording.Kind) bool { return n.Kind == kind }) {
-		t.Error("a kind of note was renamed")
+	if !slices.EqualFunc(l.Alerts[0].Replies, kinds, func(n ledger.Reply, kind ledger.Kind) bool { return n.Kind == kind }) {
+		t.Error("a kind of reply was renamed")
 	}
-	if l.Stories[1].topic() != heartbeats || l.Stories[2].topic() != headsUps {
+	if l.Alerts[1].Topic() != ledger.Heartbeats || l.Alerts[2].Topic() != ledger.HeadsUps {
 		t.Error("a condition was renamed")
 	}
 	// Slack keeps keys too, and a later release must recognise the posts of this one.
-	if got := key("E0"); got != "qmXOFFPJhcjs" {
+	l.Apply(event.Event{ID: "E0", Queue: "new", State: &event.State{State: event.Blind, Incident: "i"}})
+	if got := l.Alerts[3].Key; got != "qmXOFFPJhcjs" {
 		t.Errorf("an event's key is now %s", got)
 	}
 }
 
 func TestAWrongChecksumIsDamage(t *testing.T) {
 	_, value := packFormat1(t)
-	var s stored
+	var s struct {
+		Format int    `json:"format"`
+		Gzip   []byte `json:"gzip"`
+	}
 	if err := json.Unmarshal(value, &s); err != nil {
 		t.Fatal(err)
 	}
 	s.Gzip[len(s.Gzip)-8]++
 	value, _ = json.Marshal(s)
-	if _, err := Unpack(&config.Config{}, value); !errors.Is(err, ErrDamaged) {
+	if err := ledger.New(nil, nil, time.Time{}).Unpack(value); !errors.Is(err, ledger.ErrDamaged) {
 		t.Errorf("got %v", err)
 	}
 }

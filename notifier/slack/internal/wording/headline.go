@@ -1,6 +1,8 @@
 package wording
 
 import (
+	"github.com/blindspot-pg/blindspot/notifier/internal/ledger"
+
 	"cmp"
 	"fmt"
 	"slices"
@@ -10,7 +12,7 @@ import (
 	"github.com/blindspot-pg/blindspot/internal/humanize"
 )
 
-// latestOfEach folds a reply's items into one for each queue, which says where that queue stands.
+// latestOfEach merges a reply's items into one for each queue, which says where that queue stands.
 func latestOfEach(items []Item) (latest []Item) {
 	for _, item := range items {
 		i := slices.IndexFunc(latest, func(other Item) bool { return other.Queue == item.Queue })
@@ -23,11 +25,12 @@ func latestOfEach(items []Item) (latest []Item) {
 	return latest
 }
 
-// then returns what two items of one queue come to: the later facts, told as the greater news.
+// then merges two items of one queue. The result has the later facts, state and counts
+// alike, and the more important kind.
 func (i Item) then(next Item) Item {
 	switch {
 	case !next.hasState():
-		if !i.hasState() && next.Kind == RulesChanged {
+		if !i.hasState() && next.Kind == ledger.RulesChanged {
 			return next
 		}
 		next = i
@@ -35,8 +38,8 @@ func (i Item) then(next Item) Item {
 		return next
 	case !i.hasState() || i.Over():
 	case i.State != next.State:
-		next.Kind = NewState
-	case i.Kind == NewState || i.Kind == Returned || i.Kind == Reopened || i.Kind == NewCause && next.Kind != NewState:
+		next.Kind = ledger.NewState
+	case i.Kind == ledger.NewState || i.Kind == ledger.Returned || i.Kind == ledger.Reopened || i.Kind == ledger.NewCause && next.Kind != ledger.NewState:
 		next.Kind = i.Kind
 	}
 	return next
@@ -44,7 +47,7 @@ func (i Item) then(next Item) Item {
 
 func (i Item) opens() bool { return i.Kind == Standing || i.Kind == Late }
 
-func (i Item) hasState() bool { return i.Kind != RulesChanged && i.Kind != LeftOut }
+func (i Item) hasState() bool { return i.Kind != ledger.RulesChanged && i.Kind != ledger.LeftOut }
 
 // headline is a message's first line, which is all that a notification may show.
 func headline(items, latest []Item) string {
@@ -62,10 +65,10 @@ func headline(items, latest []Item) string {
 // outcome says where one queue stands after several updates, which are listed below it.
 func outcome(now Item, items []Item) string {
 	switch now.Kind {
-	case Ended:
+	case ledger.Ended:
 		now.Kind = Standing
-	case Returned, Reopened:
-		now.Kind = NewState
+	case ledger.Returned, ledger.Reopened:
+		now.Kind = ledger.NewState
 	}
 	text := now.Sentence()
 	// People may be called for hidden jobs that the latest state no longer shows.
@@ -87,17 +90,17 @@ func openingSummary(items []Item) string {
 	switch {
 	case len(open) == 0:
 		return fmt.Sprintf("✅ Resolved: the alert for %s is over", queues)
-	case first.State == Unproven:
+	case first.State == ledger.Unproven:
 		return fmt.Sprintf("%s Heads-up: row-level security now applies to the workers of %s", first.icon(), queues)
 	case len(open) < len(items):
-		return fmt.Sprintf("%s Of %s, %s", gravest(open).icon(), queues, tally(open, false))
+		return fmt.Sprintf("%s Of %s, %s", gravest(open).icon(), queues, countStates(open, false))
 	case !slices.ContainsFunc(items, func(i Item) bool { return i.Kind != Late }):
 		return fmt.Sprintf("%s Late alert, already over for %s", gravest(open).icon(), queues)
 	}
-	return gravest(open).icon() + " " + tally(open, true)
+	return gravest(open).icon() + " " + countStates(open, true)
 }
 
-var leadIns = map[Kind]string{Reminder: "Still open: ", Returned: "Back again: ", NewState: "Now ", Reopened: "Now "}
+var leadIns = map[ledger.Kind]string{ledger.Reminder: "Still open: ", ledger.Returned: "Back again: ", ledger.NewState: "Now ", ledger.Reopened: "Now "}
 
 // replySummary counts the queues by where they stand, the open ones first.
 func replySummary(latest []Item) string {
@@ -110,7 +113,8 @@ func replySummary(latest []Item) string {
 			continue
 		}
 		fate := item.fate()
-		if counts[fate]++; counts[fate] == 1 {
+		counts[fate]++
+		if counts[fate] == 1 {
 			fates = append(fates, fate)
 		}
 	}
@@ -120,7 +124,7 @@ func replySummary(latest []Item) string {
 		if slices.ContainsFunc(open, func(i Item) bool { return leadIns[i.Kind] != news }) {
 			news = ""
 		}
-		icon, parts = gravest(open).icon(), append(parts, news+tally(open, true))
+		icon, parts = gravest(open).icon(), append(parts, news+countStates(open, true))
 	}
 	for _, fate := range fates {
 		parts = append(parts, humanize.Count(counts[fate], "queue")+" "+fate)
@@ -131,26 +135,27 @@ func replySummary(latest []Item) string {
 // fate says what became of a queue, in words that suit one or many.
 func (i Item) fate() string {
 	switch {
-	case i.Kind == RulesChanged:
+	case i.Kind == ledger.RulesChanged:
 		return "had a change of rules"
-	case i.Kind == LeftOut:
+	case i.Kind == ledger.LeftOut:
 		return "had updates left out"
 	case i.Removed:
 		return "left the config"
-	case i.State == Unwatched:
+	case i.State == ledger.Unwatched:
 		return "came back under watch"
 	}
 	return "recovered"
 }
 
-// tally spells "40 queues are blind and 2 are partial: 90 jobs hidden".
-func tally(items []Item, named bool) string {
+// countStates spells "40 queues are blind and 2 are partial: 90 jobs hidden".
+func countStates(items []Item, named bool) string {
 	counts := map[event.Status]int64{}
 	var states []event.Status
 	var hidden int64
 	atLeast := false
 	for _, item := range items {
-		if counts[item.State]++; counts[item.State] == 1 {
+		counts[item.State]++
+		if counts[item.State] == 1 {
 			states = append(states, item.State)
 		}
 		if item.State.Hiding() {

@@ -1,4 +1,4 @@
-package slackapi
+package api
 
 import (
 	"context"
@@ -40,10 +40,11 @@ func (c *Client) History(ctx context.Context, channelID string, since time.Time)
 	for range maxPages {
 		page, err := c.api.GetConversationHistoryContext(ctx, request)
 		if err != nil {
-			return nil, c.sort(Reading, err)
+			return nil, c.failure(Reading, err)
 		}
 		found = append(found, ours(page.Messages)...)
-		if request.Cursor = page.ResponseMetaData.NextCursor; request.Cursor == "" {
+		request.Cursor = page.ResponseMetaData.NextCursor
+		if request.Cursor == "" {
 			break
 		}
 	}
@@ -58,14 +59,15 @@ func (c *Client) Replies(ctx context.Context, channelID, ts, after string, tried
 	replies, _, _, err := c.api.GetConversationRepliesContext(ctx, &slack.GetConversationRepliesParameters{
 		ChannelID: channelID, Timestamp: ts, Oldest: after, Limit: pageSize, IncludeAllMetadata: true,
 	})
-	if err = c.sort(Reading, err); err == nil || KindOf(err).Passing() {
+	err = c.failure(Reading, err)
+	if err == nil || KindOf(err).Temporary() {
 		return ours(replies), err
 	}
 	page, err := c.api.GetConversationHistoryContext(ctx, &slack.GetConversationHistoryParameters{
 		ChannelID: channelID, Latest: ts, Inclusive: true, Limit: 1,
 	})
 	if err != nil {
-		return nil, c.sort(Reading, err)
+		return nil, c.failure(Reading, err)
 	}
 	for _, parent := range page.Messages {
 		if parent.Timestamp == ts && parent.LatestReply > after && slices.Equal(parent.ReplyUsers, []string{parent.User}) {

@@ -1,4 +1,4 @@
-package slackapi
+package api
 
 import (
 	"encoding/json"
@@ -20,11 +20,11 @@ type Kind int
 
 // The kinds of failure.
 const (
-	Unsure         Kind = iota // Slack may have done it: look before trying again
+	Unconfirmed    Kind = iota // Slack may have done it: search the history before trying again
 	Later                      // Slack did not do it: try again
 	Throttled                  // try again when Held allows
-	TokenRefused               // an operator must mend the token or webhook
-	ChannelRefused             // an operator must mend the channel
+	TokenRefused               // an operator must fix the token or webhook
+	ChannelRefused             // an operator must fix the channel
 	BadPayload                 // send something plainer
 	NoReplies                  // post outside the thread
 	Gone                       // the message cannot be edited: post afresh
@@ -46,7 +46,7 @@ func KindOf(err error) Kind {
 	if failure, ok := errors.AsType[*Failure](err); ok {
 		return failure.Kind
 	}
-	return Unsure
+	return Unconfirmed
 }
 
 var kinds = func() map[string]Kind {
@@ -70,9 +70,10 @@ var kinds = func() map[string]Kind {
 	return kinds
 }()
 
-func known(code string) bool { return kinds[code] != Unsure }
+func known(code string) bool { return kinds[code] != Unconfirmed }
 
-func (c *Client) sort(method Method, err error) error {
+// failure classifies an error, removes any secret from it, and records a Retry-After.
+func (c *Client) failure(method Method, err error) error {
 	if err == nil {
 		return nil
 	}
@@ -108,7 +109,7 @@ func classify(err error) *Failure {
 		return &Failure{kinds[refusal.Err], refusal.Err}
 	}
 	if status, ok := errors.AsType[slack.StatusCodeError](err); ok {
-		failure := &Failure{Unsure, fmt.Sprintf("HTTP status %d", status.Code)}
+		failure := &Failure{Unconfirmed, fmt.Sprintf("HTTP status %d", status.Code)}
 		switch {
 		case status.Code == http.StatusTooManyRequests:
 			failure.Kind = Throttled
@@ -120,7 +121,7 @@ func classify(err error) *Failure {
 		return failure
 	}
 	if _, ok := errors.AsType[*json.SyntaxError](err); ok {
-		return &Failure{Unsure, "an answer that is not JSON, perhaps from a proxy or a wrong slack.api_url"}
+		return &Failure{Unconfirmed, "an answer that is not JSON, perhaps from a proxy or a wrong slack.api_url"}
 	}
 	if transport, ok := errors.AsType[*url.Error](err); ok {
 		err = transport.Err // without the URL, which is a webhook's secret
@@ -128,8 +129,8 @@ func classify(err error) *Failure {
 	if network, ok := errors.AsType[*net.OpError](err); ok && (network.Op == "dial" || network.Op == "proxyconnect") {
 		return &Failure{Later, err.Error()}
 	}
-	return &Failure{Unsure, err.Error()}
+	return &Failure{Unconfirmed, err.Error()}
 }
 
-// Passing reports whether the same request may succeed later, with nothing mended.
-func (k Kind) Passing() bool { return k == Unsure || k == Later || k == Throttled }
+// Temporary reports whether the same request may succeed later, with nothing fixed.
+func (k Kind) Temporary() bool { return k == Unconfirmed || k == Later || k == Throttled }

@@ -1,6 +1,12 @@
+// Package wording turns facts into Slack messages. It does no I/O.
+//
+// Text from a database goes only into plain_text objects, a verbatim code block
+// or, escaped, the notification text, so it can neither mention nor link.
 package wording
 
 import (
+	"github.com/blindspot-pg/blindspot/notifier/internal/ledger"
+
 	"fmt"
 	"slices"
 	"strings"
@@ -17,6 +23,7 @@ const (
 	maxRunbooks    = 3
 	maxRunbook     = 500
 	maxOtherCauses = 2
+	maxOtherCause  = 250 // bytes
 )
 
 // Weight is the room that an item takes in a message beside others. A first
@@ -57,6 +64,11 @@ func Compose(items []Item) Message {
 	return m.message()
 }
 
+// Dropped words the message about ended incidents that did not fit into the backlog.
+func Dropped(count int64) Message {
+	return Message{Text: "⏩ " + humanize.Count(count, "incident") + " began and ended while Slack could not be reached, beyond what could be kept for it. blindspot incidents lists them."}
+}
+
 // brief is the list as the notification text has it: names alone, when it is long.
 func brief(items []Item, rows []string) string {
 	if all := strings.Join(rows, "\n"); len(all) <= maxText/2 {
@@ -84,7 +96,7 @@ func gravest(items []Item) Item {
 }
 
 func (i Item) explains() bool {
-	return !slices.Contains([]Kind{RulesChanged, LeftOut, Gap, Ended}, i.Kind)
+	return !slices.Contains([]ledger.Kind{ledger.RulesChanged, ledger.LeftOut, ledger.Gap, ledger.Ended}, i.Kind)
 }
 
 func when(i Item) string {
@@ -123,9 +135,9 @@ func explain(m *draft, lead Item, items []Item) {
 	switch {
 	case lead.Over():
 		return
-	case lead.State == Unwatched:
+	case lead.State == ledger.Unwatched:
 		m.add(prose, "Hidden jobs go unnoticed until heartbeats return. The detector has stopped, is stuck or cannot reach NATS. Check the log of blindspot run, and restart it if need be.")
-	case lead.State == Unproven:
+	case lead.State == ledger.Unproven:
 		m.add(prose, "No job is pending to try the policies on, so the worker's access is unproven. blindspot audit shows what can lock it out.")
 	case lead.Kind != Late:
 		m.labelled("Fix", lead.Fix)
@@ -136,7 +148,7 @@ func explain(m *draft, lead Item, items []Item) {
 	for _, item := range items {
 		if len(codes) <= maxOtherCauses && !item.Over() && item.Cause != "" && !slices.Contains(codes, item.Code) {
 			codes = append(codes, item.Code)
-			m.labelled("Another cause"+scope(item, items), clip(item.Cause, maxChange))
+			m.labelled("Another cause"+scope(item, items), ledger.Clip(item.Cause, maxOtherCause))
 		}
 	}
 	runbooks := distinct(items, func(i Item) string { return i.Runbook })

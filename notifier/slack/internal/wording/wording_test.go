@@ -1,6 +1,8 @@
 package wording
 
 import (
+	"github.com/blindspot-pg/blindspot/notifier/internal/ledger"
+
 	"cmp"
 	"encoding/json"
 	"net/http"
@@ -47,8 +49,8 @@ func show(t rapid.TB, slack *slackfake.Server, m Message) slackfake.Message {
 	return messages[len(messages)-1]
 }
 
-func TestAlertTellsTheWholeStoryInBothForms(t *testing.T) {
-	facts := OfState(event.NewState("/blindspot/app", noon, event.State{
+func TestAlertIsCompleteInBothForms(t *testing.T) {
+	facts := ledger.OfState(event.NewState("/blindspot/app", noon, event.State{
 		Queue: "jobs", Table: "public.jobs", Role: "worker", State: event.Blind, Since: noon, Incident: "K3QF",
 		Pending: new(int64(1200)), Hidden: new(int64(1200)), Complete: true,
 		Cause: &event.Cause{
@@ -75,7 +77,7 @@ Runbook: ` + runbook
 
 func TestCountsSayOnlyWhatIsKnown(t *testing.T) {
 	zero, one, five := new(int64(0)), new(int64(1)), new(int64(5))
-	for want, facts := range map[string]Facts{
+	for want, facts := range map[string]ledger.Facts{
 		"1 of 1 job hidden from role w":                                          {Pending: one, Hidden: one},
 		"at least 1 of 5 or more jobs hidden from role w":                        {Pending: five, Hidden: one, AtLeast: true},
 		"at least 5 jobs hidden from role w":                                     {Hidden: five, AtLeast: true},
@@ -86,10 +88,10 @@ func TestCountsSayOnlyWhatIsKnown(t *testing.T) {
 		"no job pending for role w":                                              {State: event.Stalled, Pending: zero},
 		"jobs hidden from role w (5 jobs pending, how many hidden is not known)": {Pending: five},
 		"no job pending, but any would be hidden from role w":                    {Pending: zero, Hidden: zero},
-		"no job pending, but the rules that hide jobs from role w still stand":   {Pending: zero, Hidden: zero, Detail: Detail{Code: event.PolicyFilter}},
+		"no job pending, but the rules that hide jobs from role w still stand":   {Pending: zero, Hidden: zero, Detail: ledger.Detail{Code: event.PolicyFilter}},
 	} {
 		facts.Role, facts.State = "w", cmp.Or(facts.State, event.Blind)
-		if got := facts.finding(); got != want {
+		if got := (Item{Facts: facts}).finding(); got != want {
 			t.Errorf("got %q, want %q", got, want)
 		}
 	}
@@ -101,14 +103,14 @@ func TestNoNameMentionsLinksOrBreaksALimit(t *testing.T) {
 	text := rapid.Custom(func(t *rapid.T) string {
 		return strings.Repeat(strings.Join(rapid.SliceOfN(rapid.SampledFrom(pieces), 0, 3).Draw(t, "pieces"), ""), rapid.SampledFrom([]int{1, 1, 30, 400}).Draw(t, "times"))
 	})
-	kinds := []Kind{Standing, Late, NewState, NewCause, RulesChanged, Gap, Reminder, Returned, Reopened, Ended, LeftOut}
-	states := []event.Status{event.Blind, event.Partial, event.Stalled, event.Unknown, Unwatched, Unproven}
+	kinds := []ledger.Kind{Standing, Late, ledger.NewState, ledger.NewCause, ledger.RulesChanged, ledger.Gap, ledger.Reminder, ledger.Returned, ledger.Reopened, ledger.Ended, ledger.LeftOut}
+	states := []event.Status{event.Blind, event.Partial, event.Stalled, event.Unknown, ledger.Unwatched, ledger.Unproven}
 	rapid.Check(t, func(t *rapid.T) {
 		var samples, items []Item
 		for range rapid.IntRange(1, 3).Draw(t, "samples") {
 			change := event.RecentChange{Difference: event.Difference{Summary: text.Draw(t, "change")}}
 			item := Item{Kind: rapid.SampledFrom(kinds).Draw(t, "kind"), Mention: "<@U1>", Runbook: runbook}
-			item.Facts = OfState(event.NewState("", noon, event.State{
+			item.Facts = ledger.OfState(event.NewState("", noon, event.State{
 				Queue: text.Draw(t, "queue"), Role: text.Draw(t, "role"), Table: text.Draw(t, "table"), Incident: text.Draw(t, "incident"),
 				State: rapid.SampledFrom(states).Draw(t, "state"), Hidden: rapid.Ptr(rapid.Int64Min(0), true).Draw(t, "hidden"),
 				Cause: &event.Cause{
@@ -116,7 +118,7 @@ func TestNoNameMentionsLinksOrBreaksALimit(t *testing.T) {
 					Fixes: []event.Fix{{Summary: text.Draw(t, "fix"), SQL: text.Draw(t, "sql")}, {Summary: text.Draw(t, "or"), SQL: text.Draw(t, "its sql")}},
 				},
 			}))
-			if item.Kind == Ended {
+			if item.Kind == ledger.Ended {
 				item.Ended = noon.Add(time.Minute)
 			}
 			samples = append(samples, item)
@@ -132,31 +134,32 @@ func TestNoNameMentionsLinksOrBreaksALimit(t *testing.T) {
 	})
 }
 
-func TestTheFirstLineOfPiledUpRepliesTellsTheStory(t *testing.T) {
-	item := func(queue string, kind Kind, state event.Status) Item {
-		i := Item{Kind: kind, Facts: Facts{Queue: queue, Role: "w", State: state, Pending: new(int64(3)), Hidden: new(int64(2)), Opened: noon}}
-		if i.Changes = []string{"Policy p was dropped"}; kind == Ended {
+func TestTheFirstLineOfPiledUpRepliesSaysWhereThingsStand(t *testing.T) {
+	item := func(queue string, kind ledger.Kind, state event.Status) Item {
+		i := Item{Kind: kind, Facts: ledger.Facts{Queue: queue, Role: "w", State: state, Pending: new(int64(3)), Hidden: new(int64(2)), Opened: noon}}
+		i.Changes = []string{"Policy p was dropped"}
+		if kind == ledger.Ended {
 			i.Ended, i.Peak.Hidden = noon.Add(time.Minute), 2
 		}
 		return i
 	}
-	back, ended, rules := item("a", Returned, event.Blind), item("a", Ended, event.Blind), item("a", RulesChanged, Unproven)
+	back, ended, rules := item("a", ledger.Returned, event.Blind), item("a", ledger.Ended, event.Blind), item("a", ledger.RulesChanged, ledger.Unproven)
 	const hidden = "2 of 3 jobs hidden from role w"
 	for _, c := range []struct {
 		want  string
 		items []Item
 	}{
 		{"🔴 Queue a is now blind: " + hidden, []Item{back, rules}},
-		{"🔴 Queue a is now blind: " + hidden, []Item{ended, back, item("a", Gap, event.Blind)}},
-		{"🟠 Queue a is partial for another reason: " + hidden, []Item{rules, item("a", NewCause, event.Partial)}},
+		{"🔴 Queue a is now blind: " + hidden, []Item{ended, back, item("a", ledger.Gap, event.Blind)}},
+		{"🟠 Queue a is partial for another reason: " + hidden, []Item{rules, item("a", ledger.NewCause, event.Partial)}},
 		{"✅ Resolved after 1 min: queue a was blind (2 jobs hidden from role w at the peak)", []Item{back, rules, ended}},
-		{"⚪ Queue a is now unknown: cannot tell whether role w can obtain its jobs; before that it was blind: " + hidden, []Item{back, item("a", NewState, event.Unknown)}},
+		{"⚪ Queue a is now unknown: cannot tell whether role w can obtain its jobs; before that it was blind: " + hidden, []Item{back, item("a", ledger.NewState, event.Unknown)}},
 		{"🔧 The rules for role w on queue a changed: Policy p was dropped", []Item{rules, rules}},
-		{"✅ 2 queues recovered", []Item{rules, ended, item("b", Ended, event.Partial)}},
-		{"🔧 2 queues had a change of rules", []Item{rules, item("b", RulesChanged, Unproven)}},
-		{"🔴 Back again: 1 queue is blind: 2 jobs hidden; 1 queue recovered", []Item{back, ended, item("b", Returned, event.Blind)}},
-		{"🔴 Now 2 queues are blind: 4 jobs hidden", []Item{item("a", Returned, event.Unknown), item("a", NewState, event.Blind), item("b", Reopened, event.Blind)}},
-		{"🔴 1 queue is stalled and 1 is blind: 2 jobs hidden", []Item{item("b", NewState, event.Stalled), back, rules}},
+		{"✅ 2 queues recovered", []Item{rules, ended, item("b", ledger.Ended, event.Partial)}},
+		{"🔧 2 queues had a change of rules", []Item{rules, item("b", ledger.RulesChanged, ledger.Unproven)}},
+		{"🔴 Back again: 1 queue is blind: 2 jobs hidden; 1 queue recovered", []Item{back, ended, item("b", ledger.Returned, event.Blind)}},
+		{"🔴 Now 2 queues are blind: 4 jobs hidden", []Item{item("a", ledger.Returned, event.Unknown), item("a", ledger.NewState, event.Blind), item("b", ledger.Reopened, event.Blind)}},
+		{"🔴 1 queue is stalled and 1 is blind: 2 jobs hidden", []Item{item("b", ledger.NewState, event.Stalled), back, rules}},
 	} {
 		first, rest, _ := strings.Cut(Compose(c.items).Text, "\n")
 		if first != c.want {
@@ -175,11 +178,11 @@ func TestAFirstFixWithoutSQLIsFollowedByOneWithIt(t *testing.T) {
 	set, ask := event.Fix{Summary: "Set app.tenant."}, event.Fix{Summary: "Ask."}
 	for want, fixes := range map[string][]event.Fix{
 		"Fix: Set app.tenant.\nOr: Add a policy.\nCREATE POLICY p;":            {set, ask, {Summary: "Add a policy.", SQL: "CREATE POLICY p;"}, {Summary: "Last.", SQL: "ALTER ROLE w;"}},
-		"Fix: Set app.tenant.\nOr: Add many. (blindspot check prints the SQL)": {set, {Summary: "Add many.", SQL: strings.Repeat("x", maxSQL+1)}},
+		"Fix: Set app.tenant.\nOr: Add many. (blindspot check prints the SQL)": {set, {Summary: "Add many.", SQL: strings.Repeat("x", 1501)}},
 		"Fix: Set app.tenant.":  {set, ask},
 		"Fix: Undo the change.": {{Summary: "Undo the change."}},
 	} {
-		facts := OfState(event.NewState("", noon, event.State{Queue: "jobs", State: event.Blind, Cause: &event.Cause{Fixes: fixes}}))
+		facts := ledger.OfState(event.NewState("", noon, event.State{Queue: "jobs", State: event.Blind, Cause: &event.Cause{Fixes: fixes}}))
 		if got := show(t, slack, Compose([]Item{{Kind: Standing, Facts: facts}})).Render(); !strings.HasSuffix(got, want) {
 			t.Errorf("want %q at the end of\n%s", want, got)
 		}

@@ -1,0 +1,106 @@
+package delivery
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/cenkalti/backoff/v5"
+
+	"github.com/blindspot-pg/blindspot/internal/timeutil"
+	"github.com/blindspot-pg/blindspot/notifier/internal/ledger"
+)
+
+// quietFailures is how many failures in a row are only logged.
+const quietFailures = 2
+
+// Sender delivers the alerts of one route. It has a goroutine while the route has work.
+type Sender struct {
+	Route ledger.Route
+
+	dispatcher *Dispatcher
+	backoff    backoff.ExponentialBackOff
+	failures   int // in a row
+}
+
+// Delivered records a delivery, and reports whether anything in it was still waiting.
+func (s *Sender) Delivered(r ledger.Receipt) (wasWaiting bool) {
+	r.Destination = s.Route.Destination
+	s.Update(func(l *ledger.Ledger) {
+		wasWaiting = l.Delivered(r, time.Now())
+		if wasWaiting {
+			s.dispatcher.client.delivered.Add(1)
+		}
+	})
+	return wasWaiting
+}
+
+// View calls read with the ledger and its tracker locked.
+func (s *Sender) View(read func(l *ledger.Ledger)) { s.dispatcher.View(read) }
+
+// Update calls change with the ledger and its tracker locked, and has them saved soon.
+func (s *Sender) Update(change func(l *ledger.Ledger)) {
+	s.dispatcher.Update(func(l *ledger.Ledger) bool {
+		change(l)
+		return true
+	})
+}
+
+// Save stores the ledger at once, and reports whether sending may go on. A
+// failed save only risks a repeat after a crash, which is better than no alert,
+// but a slow one may have outlasted this instance's lead.
+func (s *Sender) Save(ctx context.Context) bool {
+	store := s.dispatcher.store
+	return store.Save(ctx) == nil || store.Confirm(ctx) == nil
+}
+
+func (s *Sender) run(ctx context.Context) {
+	d, timing := s.dispatcher, s.dispatcher.client.Timing
+	s.backoff = backoff.ExponentialBackOff{InitialInterval: timing.FirstRetry, MaxInterval: timing.MaxRetry, Multiplier: backoff.DefaultMultiplier}
+
+	// A request in flight may finish, so that a shutdown leaves no delivery unconfirmed.
+	requests, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	defer cancel()
+	defer context.AfterFunc(ctx, func() { time.AfterFunc(timing.Grace, cancel) })()
+
+	for wait := time.Duration(0); timeutil.Sleep(ctx, wait); {
+		if d.store.Confirm(ctx) != nil {
+			wait = timing.FirstRetry
+			continue
+		}
+		due, hasWork := d.next(s.Route)
+		if !hasWork {
+			return
+		}
+		wait = s.handle(d.client.receiver.Send(requests, s, due))
+	}
+}
+
+// handle reports the outcome of a Send, and returns how long to wait before the next.
+func (s *Sender) handle(err error) time.Duration {
+	c := s.dispatcher.client
+	retry, isRetry := errors.AsType[*Retry](err)
+	switch {
+	case err == nil:
+		s.failures = 0
+		s.backoff.Reset()
+		c.SetProblem(s.Route, "")
+		c.SetProblem(credentials{}, "")
+		return 0
+	case isRetry && retry.Err == nil:
+		return retry.After
+	}
+	s.failures++
+	if refusal, ok := errors.AsType[*Refusal](err); ok {
+		c.setRefusal(s.Route, refusal)
+	} else if s.failures > quietFailures {
+		c.SetProblem(s.Route, fmt.Sprintf("%s is failing (%v). Alerts are kept and tried again.", c.receiver.Name(), err))
+	} else {
+		c.log.Warn("a request failed; trying again", "receiver", c.receiver.Name(), "destination", s.Route.Destination, "error", err)
+	}
+	if isRetry {
+		return retry.After
+	}
+	return s.backoff.NextBackOff()
+}

@@ -1,0 +1,124 @@
+package ledger
+
+import (
+	"slices"
+	"time"
+
+	"github.com/blindspot-pg/blindspot/event"
+)
+
+// Alert is one queue's incident, a loss of its heartbeats, or a heads-up. A
+// receiver is sent its opening, and then its replies in order.
+type Alert struct {
+	Key      string `json:"key"`
+	Queue    string `json:"queue"`
+	Incident string `json:"incident,omitempty"`
+	Now      Facts  `json:"now"`
+	// Opening is nil once it has been delivered. Group is then the key of the
+	// first alert in that delivery.
+	Opening *Facts  `json:"opening,omitempty"`
+	Group   string  `json:"thread,omitempty"`
+	Replies []Reply `json:"notes,omitempty"` // not yet delivered
+
+	Hid     event.Status `json:"hid,omitempty"`   // the incident's last state that hid jobs
+	Alerted time.Time    `json:"alerted"`         // when its opening or a broadcast was last delivered
+	Closed  time.Time    `json:"closed,omitzero"` // the time of the event that ended it
+	// Revised is set whenever Now changes. A receiver that shows Now clears it.
+	Revised      bool `json:"revised,omitempty"`
+	Silenced     bool `json:"muted,omitempty"`
+	HadBroadcast bool `json:"aired,omitempty"` // one of its replies was delivered as a broadcast
+}
+
+// Reply is news of an alert after its opening.
+type Reply struct {
+	Key   string `json:"key"`
+	Kind  Kind   `json:"kind"`
+	Facts Facts  `json:"facts"`
+	// Broadcast marks a reply for everybody, not only for those who follow the alert.
+	Broadcast bool `json:"loud,omitempty"`
+}
+
+// Kind is the reason for a reply.
+type Kind string
+
+// The kinds of reply. Their values are stored.
+const (
+	NewState     Kind = "state"
+	NewCause     Kind = "cause"
+	RulesChanged Kind = "rules"
+	Gap          Kind = "gap" // watching has resumed after a break
+	Reminder     Kind = "reminder"
+	Returned     Kind = "returned" // a new incident in a state that the last one had
+	Reopened     Kind = "reopened" // a new incident in another state
+	Ended        Kind = "ended"
+	LeftOut      Kind = "left_out" // takes the place of replies that were dropped
+)
+
+// Topic is what an alert is about. A queue can have an open alert on each.
+type Topic int
+
+// The topics.
+const (
+	Incidents Topic = iota
+	Heartbeats
+	HeadsUps
+	Drills
+)
+
+// Topic returns what the alert is about.
+func (a *Alert) Topic() Topic {
+	switch {
+	case a.Now.Drill:
+		return Drills
+	case a.Now.State == Unwatched:
+		return Heartbeats
+	case a.Now.State == Unproven:
+		return HeadsUps
+	}
+	return Incidents
+}
+
+// Open reports whether the alert has not ended. It is false for nil.
+func (a *Alert) Open() bool { return a != nil && !a.Now.Over() }
+
+// Next returns the key and the facts of what a due alert must deliver first.
+func (a *Alert) Next() (key string, facts Facts) {
+	if a.Opening != nil {
+		return a.Key, *a.Opening
+	}
+	return a.Replies[0].Key, a.Replies[0].Facts
+}
+
+// waiting counts the opening and the replies that are not yet delivered.
+func (a *Alert) waiting() int {
+	if a.Opening != nil {
+		return len(a.Replies) + 1
+	}
+	return len(a.Replies)
+}
+
+// urgent reports whether the alert waits to tell people of a fault that is still there.
+func (a *Alert) urgent() bool {
+	news := func(r Reply) bool { return r.Broadcast && r.Kind != Reminder }
+	return a.Open() && a.Topic() != HeadsUps && (a.Opening != nil || slices.ContainsFunc(a.Replies, news))
+}
+
+func anyBroadcast(replies []Reply) bool {
+	return slices.ContainsFunc(replies, func(r Reply) bool { return r.Broadcast })
+}
+
+// recordPeak keeps the worst counts of the incident, with the state that had them.
+func (a *Alert) recordPeak() {
+	now, peak := a.Now, &a.Now.Peak
+	if now.State.Hiding() {
+		a.Hid = now.State
+	}
+	switch {
+	case now.State.Hiding() && now.Hidden != nil && *now.Hidden >= max(peak.Hidden, 1):
+		*peak = Peak{State: now.State, Hidden: *now.Hidden, AtLeast: now.AtLeast}
+	case now.State.Hiding() && peak.Hidden == 0:
+		*peak = Peak{} // hidden jobs outrank a stall, even uncounted
+	case now.State == event.Stalled && a.Hid == "" && now.Pending != nil && *now.Pending >= peak.Waiting:
+		*peak = Peak{State: now.State, Waiting: *now.Pending, AtLeast: now.AtLeast}
+	}
+}

@@ -1,0 +1,190 @@
+package ledger
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/blindspot-pg/blindspot/event"
+)
+
+// Apply takes in the next stored event, and reports whether it touched an alert.
+func (l *Ledger) Apply(e event.Event) bool {
+	switch {
+	case e.State != nil:
+		return l.applyState(e)
+	case e.Change != nil:
+		return l.applyChange(e)
+	}
+	return false
+}
+
+func (l *Ledger) applyState(e event.Event) bool {
+	state, topic, touched := e.State, Drills, false
+	if !state.Drill {
+		topic, touched = Incidents, l.recordQueue(e)
+	}
+	alert := l.latest(e.Queue, topic)
+	switch {
+	case state.Open() && !state.Removed:
+		l.observe(alert, e)
+	case alert.Open() && (state.Phase == event.Resolved || state.Removed || state.State.Healthy()):
+		l.resolve(alert, e)
+	case state.Phase == event.Resolved && !e.Time.Before(l.Horizon) && (alert == nil || alert.Incident != state.Incident):
+		// The incident's earlier events are no longer stored.
+		facts := OfState(e)
+		facts.State, facts.Since = cmp.Or(state.Previous, event.Unknown), facts.Opened
+		facts.Pending, facts.Hidden = nil, nil
+		l.resolve(l.begin(e.Queue, e.ID, facts, e.Time), e)
+	default:
+		return touched
+	}
+	return true
+}
+
+// recordQueue records whether a queue should be sending heartbeats. If it was
+// removed while they were missing, that alert ends.
+func (l *Ledger) recordQueue(e event.Event) (touched bool) {
+	l.Queues[e.Queue] = !e.State.Removed
+	if !e.State.Removed {
+		return false
+	}
+	if !l.listed[e.Queue] {
+		delete(l.Queues, e.Queue)
+	}
+	alert := l.latest(e.Queue, Heartbeats)
+	if !alert.Open() {
+		return false
+	}
+	alert.Now.Removed = true
+	l.end(alert, e.ID+"/heartbeats", e.Time, e.Time)
+	return true
+}
+
+func (l *Ledger) observe(alert *Alert, e event.Event) {
+	facts := OfState(e)
+	switch {
+	case alert.Open() && (!facts.Drill || alert.Incident == e.State.Incident):
+		l.update(alert, e.ID, facts)
+	case !facts.Drill && l.resumable(alert, e.Time):
+		l.resume(alert, e.ID, facts)
+	default:
+		alert = l.begin(e.Queue, e.ID, facts, e.Time)
+	}
+	alert.Incident = e.State.Incident
+	alert.recordPeak()
+	// The alert says everything that an unsent heads-up would, and must not wait behind one.
+	if headsUp := l.latest(e.Queue, HeadsUps); headsUp != nil && headsUp.Opening != nil && facts.State.Hiding() {
+		l.forget(headsUp)
+	}
+}
+
+func (l *Ledger) begin(queue, id string, facts Facts, at time.Time) *Alert {
+	alert := &Alert{Key: key(id), Queue: queue, Now: facts, Opening: &facts, Alerted: at}
+	l.Alerts = append(l.Alerts, alert)
+	return alert
+}
+
+func (l *Ledger) resumable(alert *Alert, at time.Time) bool {
+	return alert != nil && at.Sub(alert.Closed) <= resumeWindow && l.Tracker.Place(alert).Resumable
+}
+
+func (l *Ledger) resume(alert *Alert, id string, facts Facts) {
+	kind := Reopened
+	if facts.State == alert.Now.State || facts.State == alert.Now.Peak.State {
+		kind = Returned
+	}
+	alert.Now, alert.Hid, alert.Closed, alert.Revised = facts, "", time.Time{}, true
+	l.addReply(alert, Reply{Key: key(id), Kind: kind, Facts: facts, Broadcast: true})
+}
+
+func (l *Ledger) update(alert *Alert, id string, facts Facts) {
+	before := alert.Now
+	facts.Peak = before.Peak
+	if before.Opened.Before(facts.Opened) {
+		facts.Opened = before.Opened
+	}
+	alert.Now, alert.Revised = facts, true
+	reply := Reply{Key: key(id), Facts: facts}
+	switch {
+	case facts.State != before.State:
+		// An incident is broadcast once, when it first hides jobs.
+		reply.Kind, reply.Broadcast = NewState, facts.State.Hiding() && alert.Hid == ""
+	case facts.Code != before.Code || facts.Blamed != before.Blamed:
+		reply.Kind = NewCause
+	case facts.Gap != nil:
+		reply.Kind = Gap
+	case alert.Opening != nil && len(alert.Replies) == 0:
+		facts.Gap = alert.Opening.Gap
+		alert.Opening = &facts
+	}
+	if reply.Kind != "" {
+		l.addReply(alert, reply)
+	}
+}
+
+func (l *Ledger) resolve(alert *Alert, e event.Event) {
+	if alert.Opening != nil && e.Time.Before(l.Horizon) {
+		l.forget(alert)
+		return
+	}
+	alert.Incident = cmp.Or(e.State.Incident, alert.Incident)
+	alert.Now.Removed, alert.Now.Gap = e.State.Removed, e.State.Gap
+	if alert.Hid != "" && !alert.Now.State.Hiding() {
+		// The incident is remembered for the jobs that it hid. The last event's details are of another state.
+		alert.Now.State, alert.Now.Cause, alert.Now.Changes = alert.Hid, "", nil
+		alert.Now.Pending, alert.Now.Hidden = nil, nil
+	}
+	ended := e.Time
+	if e.State.State.Healthy() && e.State.Since.After(alert.Now.Opened) {
+		ended = e.State.Since
+	}
+	l.end(alert, e.ID+"/end", ended, e.Time)
+}
+
+func (l *Ledger) end(alert *Alert, id string, ended, closed time.Time) {
+	alert.Now.Ended, alert.Closed, alert.Revised = ended, closed, true
+	alert.Now.Fix, alert.Now.Or, alert.Now.SQL = "", "", ""
+	alert.Replies = slices.DeleteFunc(alert.Replies, func(r Reply) bool { return r.Kind == Reminder })
+	// People would miss an edit of the opening if it is old, or if a broadcast has followed it.
+	broadcast := closed.Sub(alert.Now.Opened) > resumeWindow || alert.HadBroadcast || anyBroadcast(alert.Replies)
+	l.addReply(alert, Reply{Key: key(id), Kind: Ended, Facts: alert.Now, Broadcast: broadcast})
+}
+
+func (l *Ledger) applyChange(e event.Event) bool {
+	facts := ofChange(e)
+	if alert := l.latest(e.Queue, Incidents); alert.Open() {
+		// The alert itself may have named these changes already.
+		if slices.ContainsFunc(facts.Changes, func(c string) bool { return !slices.Contains(alert.Now.Changes, c) }) {
+			l.addReply(alert, Reply{Key: key(e.ID), Kind: RulesChanged, Facts: facts})
+		}
+		return true
+	}
+	if !e.Change.RLSStarted || e.Change.Canary != event.Unproven || e.Time.Before(l.Horizon) {
+		return false
+	}
+	if last := l.latest(e.Queue, HeadsUps); last != nil && e.Time.Sub(last.Now.Since) < headsUpEvery {
+		return false
+	}
+	l.begin(e.Queue, e.ID, facts, e.Time)
+	return true
+}
+
+func (l *Ledger) addReply(alert *Alert, reply Reply) {
+	essential := reply.Kind == Ended || reply.Kind == NewState && reply.Broadcast
+	if !essential && l.Tracker.Place(alert).Brief {
+		return
+	}
+	alert.Replies = append(alert.Replies, reply)
+	if len(alert.Replies) <= maxReplies {
+		return
+	}
+	// Drop one from the middle, so as to keep the first ones, the latest ones and the last broadcast.
+	const middle = maxReplies / 2
+	dropped := middle + 1
+	if alert.Replies[dropped].Broadcast && !anyBroadcast(alert.Replies[dropped+1:]) {
+		dropped++
+	}
+	alert.Replies[middle] = Reply{Key: key(reply.Key), Kind: LeftOut, Facts: Facts{Queue: alert.Now.Queue}, Broadcast: alert.Replies[middle].Broadcast}
+	alert.Replies = slices.Delete(alert.Replies, dropped, dropped+1)
+}

@@ -1,0 +1,136 @@
+package ledger
+
+import (
+	"slices"
+	"time"
+)
+
+// clockSlack allows for a request that was in flight, and for a receiver whose clock differs from ours.
+const clockSlack = 5 * time.Minute
+
+// Route is a series of requests that are made one at a time: a destination's
+// openings and replies, or its edits.
+type Route struct {
+	Destination string
+	Edits       bool
+}
+
+// Receipt describes one delivery that the receiver's service has taken.
+type Receipt struct {
+	Destination string
+	Keys        []string // of the alerts that it opened, or of the replies that it carried
+	ID          string   // what the service calls it, if anything
+	Broadcast   bool
+}
+
+// Routes returns the routes that have work.
+func (l *Ledger) Routes() (routes []Route) {
+	add := func(route Route) {
+		if !slices.Contains(routes, route) {
+			routes = append(routes, route)
+		}
+	}
+	for _, a := range l.Alerts {
+		place := l.Tracker.Place(a)
+		if l.due(a) {
+			add(Route{Destination: place.Destination})
+		}
+		if place.Stale {
+			add(Route{Destination: place.Destination, Edits: true})
+		}
+	}
+	return routes
+}
+
+func (l *Ledger) due(a *Alert) bool {
+	return a.waiting() > 0 && !a.Silenced && (a.Now.Drill || !l.OnlyDrills)
+}
+
+// Due returns copies of the alerts that have an opening or replies for a route,
+// the urgent ones first and otherwise the oldest. An alert is left out while an
+// earlier one on the same queue and topic is due.
+func (l *Ledger) Due(route Route) []Alert {
+	type series struct {
+		queue string
+		topic Topic
+	}
+	taken := map[series]bool{}
+	var urgent, others []Alert
+	for _, a := range l.Alerts {
+		its := series{a.Queue, a.Topic()}
+		if !l.due(a) || taken[its] || route != (Route{Destination: l.Tracker.Place(a).Destination}) {
+			continue
+		}
+		taken[its] = true
+		copied := *a
+		copied.Replies = slices.Clone(a.Replies)
+		if a.urgent() {
+			urgent = append(urgent, copied)
+		} else {
+			others = append(others, copied)
+		}
+	}
+	return append(urgent, others...)
+}
+
+// Waiting counts the openings and replies that are not yet delivered, apart from silenced ones.
+func (l *Ledger) Waiting() (count int) {
+	for _, a := range l.Alerts {
+		if !a.Silenced {
+			count += a.waiting()
+		}
+	}
+	return count
+}
+
+// Delivered records a delivery, and reports whether anything in it was still waiting.
+func (l *Ledger) Delivered(r Receipt, now time.Time) (wasWaiting bool) {
+	for _, a := range l.Alerts {
+		// Replies are sent in order, so those before one that arrived have arrived too.
+		arrived := 0
+		for i, reply := range a.Replies {
+			if slices.Contains(r.Keys, reply.Key) {
+				arrived = i + 1
+			}
+		}
+		switch {
+		case a.Opening != nil && slices.Contains(r.Keys, a.Key):
+			a.Opening, a.Group, a.Alerted = nil, r.Keys[0], now
+		case arrived == 0:
+			continue
+		case anyBroadcast(a.Replies[:arrived]):
+			a.Alerted = now
+		}
+		a.Replies = slices.Delete(a.Replies, 0, arrived)
+		a.HadBroadcast = a.HadBroadcast || r.Broadcast
+		l.Tracker.Record(a, r)
+		wasWaiting = true
+	}
+	return wasWaiting
+}
+
+// Reopen makes the open alerts of a group due again from their opening, with their current facts.
+func (l *Ledger) Reopen(group string) {
+	for _, a := range l.Alerts {
+		if a.Group == group && a.Open() {
+			a.Key, a.Group, a.Opening, a.Replies, a.Revised = key(a.Key), "", new(a.Now), nil, false
+		}
+	}
+}
+
+// MarkUnconfirmed records that deliveries begun since a time may have arrived.
+func (d *Destination) MarkUnconfirmed(since time.Time) {
+	since = since.Add(-clockSlack)
+	if d.Unconfirmed.IsZero() || since.Before(d.Unconfirmed) {
+		d.Unconfirmed = since
+	}
+}
+
+// MarkAllUnconfirmed records that anything that waits may have been delivered since a time.
+func (l *Ledger) MarkAllUnconfirmed(since time.Time) {
+	for _, a := range l.Alerts {
+		if a.waiting() > 0 {
+			l.Destination(l.Tracker.Place(a).Destination).MarkUnconfirmed(since)
+		}
+	}
+}

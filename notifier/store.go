@@ -1,0 +1,146 @@
+package notifier
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/blindspot-pg/blindspot/internal/lease"
+	"github.com/blindspot-pg/blindspot/internal/stream"
+	"github.com/blindspot-pg/blindspot/internal/timeutil"
+	"github.com/blindspot-pg/blindspot/notifier/internal/delivery"
+	"github.com/blindspot-pg/blindspot/notifier/internal/ledger"
+)
+
+// saveDelay keeps a save from competing with the delivery that caused it, and lets one save cover a burst.
+const saveDelay = 100 * time.Millisecond
+
+func (n *Notifier) ledgerKey() string { return ledgerKey + n.receiver.Suffix() }
+
+func (n *Notifier) newLedger(horizon time.Time) *ledger.Ledger {
+	var tracker ledger.Tracker
+	if receiver, ok := n.receiver.(delivery.Tracking); ok {
+		tracker = receiver.Track()
+	}
+	l := ledger.New(n.cfg.Queues, tracker, horizon)
+	l.OnlyDrills = n.onlyDrills
+	return l
+}
+
+// load reads the ledger, and makes the dispatcher that guards it.
+func (t *term) load(ctx context.Context, horizon time.Time) error {
+	n := t.n
+	value, revision, err := n.kv.Get(ctx, n.ledgerKey())
+	if err != nil {
+		return err
+	}
+	l := n.newLedger(horizon)
+	if value != nil {
+		err = l.Unpack(value)
+	}
+	if errors.Is(err, ledger.ErrDamaged) {
+		n.log.Error("starting afresh: open incidents are sent again", "error", err)
+		l = n.newLedger(horizon)
+	} else if err != nil {
+		return err
+	}
+	t.revision, t.crashed = revision, !l.Running.IsZero()
+	t.dispatcher, t.heartbeats = n.client.NewDispatcher(l, t), ledger.NewHeartbeatMonitor(l, n.timing.unwatched)
+	return nil
+}
+
+// SaveSoon implements delivery.Store.
+func (t *term) SaveSoon() {
+	select {
+	case t.saveSoon <- struct{}{}:
+	default:
+	}
+}
+
+// Save implements delivery.Store.
+func (t *term) Save(ctx context.Context) error { return t.save(ctx, false) }
+
+func (t *term) keepSaved(ctx context.Context) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-t.saveSoon:
+		}
+		if !timeutil.Sleep(ctx, saveDelay) {
+			return
+		}
+		err := t.Save(ctx)
+		if ctx.Err() != nil {
+			return
+		}
+		t.n.reportNATS(saving, err)
+		if err != nil && timeutil.Sleep(ctx, t.n.timing.retry) {
+			t.SaveSoon()
+		}
+	}
+}
+
+// saveLast hands the ledger to the next leader, after the term's ctx has ended.
+func (t *term) saveLast(ctx context.Context) {
+	switch cause := context.Cause(ctx); {
+	case errors.Is(cause, lease.ErrDeposed):
+		return
+	case errors.Is(cause, lease.ErrMissing):
+		t.revision = 0 // the bucket is a new one
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), t.n.client.Timing.Grace)
+	defer cancel()
+	t.acknowledge()
+	if err := t.save(ctx, true); err != nil {
+		t.n.log.Warn("cannot save the notifier's state; the next leader checks what was sent", "error", err)
+	}
+}
+
+func (t *term) save(ctx context.Context, last bool) error {
+	t.saving.Lock()
+	defer t.saving.Unlock()
+	var value []byte
+	var err error
+	t.dispatcher.View(func(l *ledger.Ledger) {
+		switch {
+		case t.crashed: // the time of the crashed leader's last save is still needed
+		case last:
+			l.Running = time.Time{}
+		default:
+			l.Running = time.Now()
+		}
+		value, err = json.Marshal(l)
+	})
+	if err == nil {
+		value, err = ledger.Pack(value)
+	}
+	if err == nil {
+		err = t.put(ctx, value)
+	}
+	if err != nil {
+		return fmt.Errorf("save its state: %w", err)
+	}
+	return nil
+}
+
+func (t *term) put(ctx context.Context, value []byte) error {
+	kv, key := t.n.kv, t.n.ledgerKey()
+	revision, err := kv.Put(ctx, key, value, t.revision)
+	if errors.Is(err, stream.ErrConflict) {
+		// Either the lease is lost, or a save of ours that timed out has been stored.
+		_, revision, err = kv.Get(ctx, key)
+		if err == nil {
+			err = t.Confirm(ctx)
+		}
+		if err == nil {
+			revision, err = kv.Put(ctx, key, value, revision)
+		}
+	}
+	if err == nil {
+		t.revision = revision
+	}
+	return err
+}
