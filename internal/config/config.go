@@ -16,8 +16,8 @@ type Config struct {
 	Settle       time.Duration
 	RecoverAfter time.Duration
 	UnknownAfter time.Duration
-	// ProbeTimeout bounds one look at a table, and so the longest that a
-	// migration can wait for blindspot.
+	// ProbeTimeout limits one probe of a table, and so how long a migration can
+	// be kept waiting.
 	ProbeTimeout time.Duration
 	HTTP         string
 	PingURL      Secret
@@ -29,7 +29,7 @@ type Config struct {
 // Queue is one job table as one worker sees it.
 type Queue struct {
 	Name      string
-	Database  Secret // the watcher's login: the queue's own, or the file's
+	Database  Secret // the watcher's login: the queue's own, or the top level's
 	ListenURL Secret // the same as Database unless set
 	Table     string // as written in SQL
 	Pending   string // a SQL condition on a row of Table
@@ -52,7 +52,7 @@ type Queue struct {
 	places map[string]string
 }
 
-// QueueError is what is wrong with one of a queue's keys.
+// QueueError is an error in one of a queue's keys.
 type QueueError struct {
 	Place string // "file:line", if there is a file
 	Queue string
@@ -83,15 +83,15 @@ type Worker struct {
 	Tenants  *Tenants
 }
 
-// Tenants is the one setting, written `name: {query: ...}`, that a worker gives
-// each value of a query in turn.
+// Tenants is a setting, written `name: {query: ...}`, that the worker sets to each
+// of a query's values in turn.
 type Tenants struct {
 	Setting string
 	Query   string
 }
 
-// QueueSlack is how a queue's alerts look and where they go, with the file's
-// slack block filling what the queue leaves out.
+// QueueSlack is how a queue's alerts look and where they go, with the top-level
+// slack block filling in what the queue leaves out.
 type QueueSlack struct {
 	Channel string
 	Mention string

@@ -11,7 +11,7 @@ import (
 	"github.com/blindspot-pg/blindspot/internal/config"
 )
 
-func TestMistakesGetTheirLineAndMend(t *testing.T) {
+func TestErrorsGiveTheLineAndTheFix(t *testing.T) {
 	t.Setenv("EMPTY", "")
 	swap := func(old, replacement string) string { return strings.Replace(minimal, old, replacement, 1) }
 	pending := func(sql string) string { return swap("status = 'pending'", sql) }
@@ -97,7 +97,12 @@ func TestMistakesGetTheirLineAndMend(t *testing.T) {
 		{worker("{role: w, settings: {a.b: {sub: 1}}}"), 5, "put JSON"},
 		{worker("{role: w, settings: {a.b: {query: select 1}, a.c: {query: select 2}}}"), 5, "only one"},
 		{"queues: [&q {<<: *q}]", 1, "in a circle"},
-		{mergeBomb(), 1, "aliases expand"},
+		{"x-a: &a\n  stream: s\n  replicas: 9\nnats: {<<: *a}", 3, "from 1 to 5"},
+		{"x-a: &a\n  strem: s\nnats: {<<: *a}", 2, `did you mean "stream"?`},
+		{"nats:\n  <<: text", 2, "cannot merge"},
+		{minimal + "ping_url: *secret\nsettle: 1s", 6, "none has that name"},
+		{minimal + "# \x01\nsettle: 1s", 6, "control character"},
+		{mergeBomb(), 1, "thousands of times"},
 	} {
 		_, err := config.Parse("b.yaml", []byte(c.text))
 		if err == nil || !strings.HasPrefix(err.Error(), fmt.Sprintf("b.yaml:%d: ", c.line)) || !strings.Contains(err.Error(), c.want) {
@@ -115,7 +120,7 @@ func mergeBomb() string {
 	return text.String() + ", nats: *a12}"
 }
 
-func TestNoSlipRevealsASecret(t *testing.T) {
+func TestNoTypoRevealsASecret(t *testing.T) {
 	const secret = "s3cr3tW0rd"
 	t.Setenv("SECRET", secret)
 	clean := strings.Replace(minimal, "watcher@", "watcher:"+secret+"@", 1) +
@@ -124,11 +129,11 @@ func TestNoSlipRevealsASecret(t *testing.T) {
 		"slack: {token: xoxb-" + secret + ", channel: ops}\n"
 	parse(t, clean)
 	placed := regexp.MustCompile(`^b\.yaml:\d+: `)
-	slips := []string{"", " ", "\n", "\t", ":", ": ", ",", "*", " *", "&", "!", "'", `"`, "{", "}", "[", "#", "%", "@", "${", "|", "- ", "? "}
+	typos := []string{"", " ", "\n", "\t", ":", ": ", ",", "*", " *", "&", "!", "'", `"`, "{", "}", "[", "#", "%", "@", "${", "|", "- ", "? "}
 	rapid.Check(t, func(t *rapid.T) {
 		for range 50 {
 			at := rapid.IntRange(0, len(clean)-3).Draw(t, "at")
-			text := clean[:at] + rapid.SampledFrom(slips).Draw(t, "slip") + clean[at+rapid.IntRange(0, 3).Draw(t, "cut"):]
+			text := clean[:at] + rapid.SampledFrom(typos).Draw(t, "typo") + clean[at+rapid.IntRange(0, 3).Draw(t, "cut"):]
 			if _, err := config.Parse("b.yaml", []byte(text)); err != nil && (strings.Contains(err.Error(), secret) || !placed.MatchString(err.Error())) {
 				t.Fatalf("%v\nin:\n%s", err, text)
 			}

@@ -9,7 +9,7 @@ import (
 	"strings"
 )
 
-// syntax is the language of a value, which decides how variables go into it.
+// syntax is the kind of a value, which decides how a variable is escaped in it.
 type syntax int
 
 const (
@@ -18,7 +18,7 @@ const (
 	connectionSyntax // a URL, or libpq's key=value pairs
 )
 
-// maxConnection bounds a URL, in which each variable's place is worked out.
+// maxConnection limits a URL, because the text before each variable in it is scanned again.
 const maxConnection = 16 << 10
 
 const referencePattern = `\\\$\{|\$\{(?:([A-Za-z_]\w*)\})?`
@@ -72,15 +72,16 @@ func expand(text string, kind syntax) (string, error) {
 	}
 }
 
-// variable refuses an empty value too: it would quietly turn Slack off, or
-// pick the default database.
+// variable returns a variable's value. An empty one is an error, because it would
+// silently turn Slack off or pick the default database.
 func variable(name string) (string, error) {
 	text, ok := os.LookupEnv(name)
 	if !ok {
 		return "", fmt.Errorf("${%s} is not set; set it in blindspot's environment, or write \\${ for a literal ${", name)
 	}
 	// A value that was read from a file often keeps the file's last newline.
-	if text = strings.TrimRight(text, "\r\n"); strings.TrimSpace(text) == "" {
+	text = strings.TrimRight(text, "\r\n")
+	if strings.TrimSpace(text) == "" {
 		return "", fmt.Errorf("${%s} is empty; give it a value in blindspot's environment, or remove it from the file", name)
 	}
 	return text, nil
@@ -94,8 +95,8 @@ var (
 	specialInPair   = regexp.MustCompile(`[\s\v'\\]`)
 )
 
-// escapeInConnection makes text read as itself where it is a user, a password
-// or a parameter's value. Elsewhere it may be any part of the whole, and is left alone.
+// escapeInConnection escapes a variable's value where it is a user, a password or a
+// parameter's value. Anywhere else it may hold several parts of the URL, and is left alone.
 func escapeInConnection(before, text, after string) string {
 	switch {
 	case beforePairValue.MatchString(before):

@@ -24,7 +24,7 @@ type Flags struct {
 	ProbeTimeout string
 }
 
-// FromFlags returns the configuration of a file that held only this queue. Its
+// FromFlags returns the configuration that a file with only this queue would give. Its
 // errors name flags: --worker-url, --worker-role, --setting, and --KEY for the rest.
 func FromFlags(f Flags) (*Config, error) {
 	settings := &yaml.Node{Kind: yaml.MappingNode}
@@ -55,8 +55,8 @@ func FromFlags(f Flags) (*Config, error) {
 	return (&reader{use: Everything}).config(root)
 }
 
-// LoginFromFlag holds a connection string from the command line to the rules of
-// one in a file. Its errors name the flag.
+// LoginFromFlag checks a connection string from the command line like one in a
+// file. Its errors name the flag.
 func LoginFromFlag(flag, text string) (Secret, error) {
 	var r reader
 	login := value{reader: &r, path: flag}.with(scalarNode(text)).login()

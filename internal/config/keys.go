@@ -25,8 +25,8 @@ var (
 	tlsKeys        = []string{"ca", "cert", "key"}
 )
 
-// homes says where a key belongs, for one that is indented wrongly.
-var homes = []struct {
+// keyPlaces says where each key belongs, for the error about one that is indented wrongly.
+var keyPlaces = []struct {
 	keys  []string
 	where string
 }{
@@ -38,8 +38,8 @@ var homes = []struct {
 	{tlsKeys, "under `nats.tls`"},
 }
 
-// wordLike is what may be quoted as a key: a slip such as a missing colon can
-// turn a secret into one.
+// wordLike matches the keys that an error may quote. A typo such as a missing
+// colon can turn a secret into a key.
 var wordLike = regexp.MustCompile(`^[\pL_.-]+\d?$`)
 
 func describeKey(key string) string {
@@ -57,9 +57,9 @@ func unknownKey(key string, known []string) string {
 		return "the key is unknown; write `key: value`, with a space after the colon"
 	}
 	var places []string
-	for _, home := range homes {
-		if slices.Contains(home.keys, key) {
-			places = append(places, home.where)
+	for _, place := range keyPlaces {
+		if slices.Contains(place.keys, key) {
+			places = append(places, place.where)
 		}
 	}
 	if places != nil {
@@ -68,7 +68,7 @@ func unknownKey(key string, known []string) string {
 	return describeKey(key) + " is unknown; " + suggest(key, known)
 }
 
-// suggest names the choice that word is a slip for, or else all of them.
+// suggest names the choice that word is probably a typo of, or else lists them all.
 func suggest(word string, choices []string) string {
 	word = strings.ToLower(word[:min(len(word), 64)])
 	nearest := slices.MinFunc(choices, func(a, b string) int { return editDistance(word, a) - editDistance(word, b) })

@@ -178,9 +178,12 @@ x-first: &first {pending: first, worker: {role: worker}}
 x-second: &second {pending: second, notify: false, table: never}
 queues:
   - {table: a, <<: [*first, *second]}
+  - {<<: *first, <<: *second, table: b}
 `)
-	q := cfg.Queues[0]
-	equal(t, []any{q.Table, q.Pending, q.Notify}, []any{"a", "first", false})
+	for i, table := range []string{"a", "b"} {
+		q := cfg.Queues[i]
+		equal(t, []any{q.Table, q.Pending, q.Notify}, []any{table, "first", false})
+	}
 }
 
 func TestDefaultNames(t *testing.T) {

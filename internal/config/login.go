@@ -21,15 +21,16 @@ var (
 	badPercent  = regexp.MustCompile(`%(?:[^[:xdigit:]]|[[:xdigit:]]?$|[[:xdigit:]][^[:xdigit:]])`)
 )
 
-// login reads a PostgreSQL connection string. It refuses those that a driver
-// would split inside the password, and so quote part of it in an error.
+// login reads a PostgreSQL connection string. It refuses one that the driver would
+// split inside the password, because the driver's error would quote part of it.
 func (v value) login() Secret {
 	if !v.set() {
 		return ""
 	}
 	text := strings.TrimLeftFunc(v.expandedAs(connectionSyntax), unicode.IsSpace)
 	trimmed := strings.TrimSpace(text)
-	switch hasScheme := strings.HasPrefix(text, "postgres://") || strings.HasPrefix(text, "postgresql://"); {
+	hasScheme := strings.HasPrefix(text, "postgres://") || strings.HasPrefix(text, "postgresql://")
+	switch {
 	case text == "":
 		return fromEnvironment
 	case !hasScheme && keyValues.MatchString(text):
@@ -42,7 +43,7 @@ func (v value) login() Secret {
 	return Secret(trimmed)
 }
 
-// logins are the watcher's two ways in to one database.
+// logins are the watcher's `database` and `listen_url`, with where each was set.
 type logins struct {
 	database, listen     Secret
 	databaseAt, listenAt value
@@ -54,14 +55,14 @@ func readLogins(b block) logins {
 	return l
 }
 
-// within fills in a queue's logins from the file's. A queue that names its own
-// database does not take the file's listen_url, which leads to another.
-func (l logins) within(file logins) logins {
-	if l.database == "" && file.database != "" {
-		l.database, l.databaseAt = file.database, file.databaseAt
+// inherit fills in a queue's logins from the top level. A queue that names another
+// database does not inherit listen_url, which would lead to the wrong one.
+func (l logins) inherit(top logins) logins {
+	if l.database == "" && top.database != "" {
+		l.database, l.databaseAt = top.database, top.databaseAt
 	}
-	if l.listen == "" && l.database == file.database {
-		l.listen, l.listenAt = file.listen, file.listenAt
+	if l.listen == "" && l.database == top.database {
+		l.listen, l.listenAt = top.listen, top.listenAt
 	}
 	if l.listen == "" {
 		l.listen, l.listenAt = l.database, l.databaseAt

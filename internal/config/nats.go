@@ -17,7 +17,7 @@ func readNATS(v value) NATS {
 		Prefix:   b.get("prefix").matching(simpleName, event.DefaultPrefix, simpleNameRule),
 		Stream:   b.get("stream").matching(simpleName, "BLINDSPOT", simpleNameRule),
 		Replicas: b.get("replicas").integer(1, 1, 5),
-		// The least is an hour so that 3m, meant as months, deletes nothing.
+		// The minimum is an hour, so that "3m" meant as months is refused and deletes nothing.
 		Retention: b.get("retention").duration(90*day, time.Hour, 36500*day),
 		MaxBytes:  b.get("max_bytes").size(1 << 30),
 	}

@@ -19,7 +19,7 @@ const MaxQueues = 10_000
 const maxNames = 1_000 // in one list
 
 var (
-	// simpleName is safe as a token of a subject and as a file's name.
+	// simpleName is safe as a token of a NATS subject and as a file name.
 	simpleName  = regexp.MustCompile(`^[\w-]{1,64}$`)
 	notSimple   = regexp.MustCompile(`[^\w-]+`)
 	settingName = regexp.MustCompile(`^` + bareNamePattern + `(?:\.` + bareNamePattern + `)*$`)
@@ -27,13 +27,13 @@ var (
 
 const simpleNameRule = "must be 1 to 64 of the characters A-Z, a-z, 0-9, _ and -"
 
-func readQueues(v value, file logins, slack Slack) []Queue {
+func readQueues(v value, top logins, slack Slack) []Queue {
 	if v.set() && !v.is(yaml.SequenceNode) {
 		v.failf("must be a list; start each queue with a dash, as in `- table: jobs`")
 	}
 	items := v.list()
 	if len(items) > MaxQueues {
-		v.failf("lists more than %s; share them among several processes", humanize.Count(MaxQueues, "queue"))
+		v.failf("lists more than %s; split them among several processes", humanize.Count(MaxQueues, "queue"))
 		return nil
 	}
 	var queues []Queue
@@ -41,7 +41,7 @@ func readQueues(v value, file logins, slack Slack) []Queue {
 	for _, item := range items {
 		item.path = ""
 		b := item.block(queueKeys)
-		q := readQueue(b, file, slack)
+		q := readQueue(b, top, slack)
 		// Some file systems cannot tell names apart by case.
 		if line, taken := lines[strings.ToLower(q.Name)]; taken {
 			b.get("name").failf("the queue on line %d is also called %s; give each queue its own `name`", line, q.Name)
@@ -52,7 +52,7 @@ func readQueues(v value, file logins, slack Slack) []Queue {
 	return queues
 }
 
-func readQueue(b block, file logins, slack Slack) Queue {
+func readQueue(b block, top logins, slack Slack) Queue {
 	preset := readPreset(b.get("preset"))
 	tableKey := b.get("table")
 	if !b.get("name").set() {
@@ -60,11 +60,11 @@ func readQueue(b block, file logins, slack Slack) Queue {
 	}
 	table := readTable(tableKey, preset)
 	conditions := preset.conditions(table, nil)
-	watcher := readLogins(b).within(file)
+	watcher := readLogins(b).inherit(top)
 	worker := b.get("worker").workerBlock()
 
 	q := Queue{
-		Name:         b.get("name").matching(simpleName, nameFor(table), simpleNameRule),
+		Name:         b.get("name").matching(simpleName, defaultName(table), simpleNameRule),
 		Database:     watcher.database,
 		ListenURL:    watcher.listen,
 		Table:        table.String(),
@@ -81,7 +81,7 @@ func readQueue(b block, file logins, slack Slack) Queue {
 		places:       placesOf(b, worker, watcher),
 	}
 	if q.Pending == "" {
-		b.get("pending").failf("is missing; give the SQL condition of a job that is ready, such as status = 'pending', or name a library with %s", b.spell("preset"))
+		b.get("pending").failf("is missing; give the SQL condition of a job that is ready, such as status = 'pending', or name a library with %s", b.keyName("preset"))
 	}
 	q.Library = preset.library(table, q.Pending)
 	q.Worker = readWorker(worker)
@@ -91,6 +91,7 @@ func readQueue(b block, file logins, slack Slack) Queue {
 	return q
 }
 
+// placesOf returns the "file:line" of each of a queue's keys, for errors that the database finds later.
 func placesOf(queue, worker block, watcher logins) map[string]string {
 	places := map[string]string{"": queue.place(), "database": watcher.databaseAt.place(), "listen_url": watcher.listenAt.place()}
 	if preset := queue.get("preset"); preset.set() {
@@ -118,13 +119,13 @@ func readTable(v value, preset Preset) relation {
 	case preset.Name != "":
 		v.failf("is missing; %s has a table for each queue, so name one, such as %s", preset.Name, preset.TableExample)
 	default:
-		v.failf("is missing; name the job table, such as public.jobs, or a library with %s", v.spell("preset"))
+		v.failf("is missing; name the job table, such as public.jobs, or a library with %s", v.keyName("preset"))
 	}
 	return table
 }
 
-// nameFor is the default name of the queue in a table.
-func nameFor(table relation) string {
+// defaultName derives a queue's name from its table.
+func defaultName(table relation) string {
 	name := notSimple.ReplaceAllString(table.catalogName(), "_")
 	if strings.Trim(name, "_") == "" {
 		return "queue"
@@ -132,7 +133,7 @@ func nameFor(table relation) string {
 	return name[:min(len(name), maxNameBytes)]
 }
 
-// readPaused lets `paused: false` or `paused: ""` take a preset's condition away.
+// readPaused lets `paused: false` or `paused: ""` remove a preset's condition.
 func readPaused(v value, fallback string) string {
 	switch {
 	case !v.set():
@@ -200,9 +201,9 @@ func readWorker(b block) Worker {
 	}
 	switch {
 	case url.set() && role.set():
-		role.failf("cannot go with %s; keep one, and for a worker that logs in and then does SET ROLE, put `role` in %s", b.spell("worker.url"), b.spell("worker.settings"))
+		role.failf("cannot go with %s; keep one, and for a worker that logs in and then does SET ROLE, put `role` in %s", b.keyName("worker.url"), b.keyName("worker.settings"))
 	case !url.set() && !role.set():
-		b.failf("is missing; give the worker's own login as %s, or its role as %s", b.spell("worker.url"), b.spell("worker.role"))
+		b.failf("is missing; give the worker's own login as %s, or its role as %s", b.keyName("worker.url"), b.keyName("worker.role"))
 	case url.set() && url.node.Value == "":
 		url.failf("is empty; give the worker's own login")
 	}
@@ -214,13 +215,13 @@ func readSettings(b block) (settings map[string]string, tenants *Tenants) {
 	seen := map[string]bool{}
 	for _, key := range b.order {
 		if !settingName.MatchString(key) {
-			b.failAt(b.entries[key].key, "a setting's name is letters, digits, _ and dots, such as app.tenant_id")
+			b.failAt(b.entries[key].line, "a setting's name may hold only letters, digits, _ and dots, such as app.tenant_id")
 			break
 		}
 		name, v := strings.ToLower(key), b.get(key)
 		switch {
 		case seen[name]:
-			v.failf("is set twice, as case does not count in a setting's name; remove one")
+			v.failf("is set twice (the names of settings ignore case); remove one")
 		case !v.set():
 			v.failf(`has no value; write one, or "" for an empty one`)
 		case v.is(yaml.MappingNode):

@@ -3,30 +3,23 @@ package config
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
 )
 
-const (
-	// maxExpansion bounds what aliases and merges may multiply a file into.
-	maxExpansion = 128 << 20
-	nodeCost     = 64
-	maxMerges    = 16 // within one another
-)
-
-// reader walks a YAML tree. It keeps the first error and goes on with zero
-// values, so that the code that lists the keys needs no error handling.
+// reader walks a YAML tree. It keeps the first error and continues with zero
+// values, so that the code that reads each key needs no error handling.
 //
-// Its errors name a key and a line and never quote a value, since any value
+// Its errors name a key and a line. They never quote a value, since any value
 // may be a secret in the wrong place.
 type reader struct {
-	file     string // empty when the tree was made from flags
-	lines    []string
-	use      Use // the settings that the command reads
-	expanded int
-	err      error
+	file  string // empty when the tree was made from flags
+	lines []string
+	use   Use // the settings that the command reads
+	err   error
 }
 
 func (r *reader) config(root *yaml.Node) (*Config, error) {
@@ -37,27 +30,22 @@ func (r *reader) config(root *yaml.Node) (*Config, error) {
 	return cfg, nil
 }
 
-// value is what stands at one key, or would if it were set.
+// value is the value of one key, which may be missing from the file.
 type value struct {
 	reader *reader
 	node   *yaml.Node // nil when the key is missing
-	path   string     // such as "nats.tls.ca"; a queue's keys start afresh
+	path   string     // such as "nats.tls.ca"; a queue's keys have no prefix
 	line   int        // of the key, or else of its block
 	use    Use        // the groups that it belongs to; 0 if every command needs it
 }
 
-// with returns v holding node, or what node is an alias of.
+// with returns v holding node, or the node that it is an alias of.
 func (v value) with(node *yaml.Node) value {
 	if node != nil && node.Kind == yaml.AliasNode {
 		node = node.Alias
 	}
-	if v.node = node; node == nil {
-		return v
-	}
-	if v.reader.expanded += nodeCost + len(node.Value); v.reader.expanded > maxExpansion {
-		v.failf("aliases expand the file to more than %d MiB; use fewer", maxExpansion>>20)
-	}
-	if node.Style&yaml.TaggedStyle != 0 && !strings.HasPrefix(node.Tag, "!!") {
+	v.node = node
+	if node != nil && node.Style&yaml.TaggedStyle != 0 && !strings.HasPrefix(node.Tag, "!!") {
 		v.failf("starts with !, which YAML takes for a tag; put the value in quotes")
 	}
 	if v.reader.err != nil {
@@ -95,8 +83,8 @@ func (v value) check(err error) {
 	}
 }
 
-// spell returns another key as this user would write it.
-func (v value) spell(path string) string {
+// keyName returns another key as the user would write it: as a flag or as a key.
+func (v value) keyName(path string) string {
 	if v.reader.file == "" {
 		return flagFor(path)
 	}
@@ -126,76 +114,85 @@ type block struct {
 	entries map[string]entry
 }
 
-type entry struct{ key, node *yaml.Node }
+type entry struct {
+	line int
+	node *yaml.Node
+}
 
 // block reads a mapping that may hold only the known keys.
 func (v value) block(known []string) block {
 	b := v.openBlock()
 	for _, key := range b.order {
-		// Top-level x- keys are a home for anchors.
+		// Top-level keys that start with x- are there to hold anchors.
 		isExtension := slices.Equal(known, topKeys) && strings.HasPrefix(key, "x-")
 		if !isExtension && !slices.Contains(known, key) {
-			b.failAt(b.entries[key].key, unknownKey(key, known))
+			b.failAt(b.entries[key].line, unknownKey(key, known))
 		}
 	}
 	return b
 }
 
-// openBlock reads a mapping whose keys are the user's.
+// openBlock reads a mapping that may hold any keys.
 func (v value) openBlock() block {
 	b := block{value: v, entries: map[string]entry{}}
-	b.add(v, 0)
+	if !v.set() {
+		return b
+	}
+	if !v.is(yaml.MappingNode) {
+		v.failf("must be a block of `key: value` lines, with a space after each colon")
+		return b
+	}
+	var merges [][]*yaml.Node
+	for pair := range slices.Chunk(v.node.Content, 2) {
+		key := pair[0]
+		if first, taken := b.entries[key.Value]; taken {
+			b.failAt(key.Line, fmt.Sprintf("%s is already set on line %d; remove one, or start a new item with `- `", describeKey(key.Value), first.line))
+		}
+		if key.ShortTag() == "!!merge" {
+			merges = append(merges, pair)
+		} else {
+			b.add(key.Value, entry{key.Line, pair[1]})
+		}
+	}
+	for _, pair := range merges {
+		b.merge(pair)
+	}
 	return b
 }
 
-// add takes the entries of mapping that b lacks: its own, then those it merges.
-func (b *block) add(mapping value, depth int) {
-	switch {
-	case !mapping.set():
-		return
-	case !mapping.is(yaml.MappingNode):
-		mapping.failf("must be a block of `key: value` lines, with a space after each colon")
-		return
-	case depth > maxMerges:
-		mapping.failf("merges (<<) go more than %d deep or in a circle; write the keys out", maxMerges)
-		return
+// merge adds the entries of a `<<: *anchor` pair that the block does not have yet.
+func (b *block) merge(pair []*yaml.Node) {
+	var merged map[string]yaml.Node
+	// The library's error can quote a key or an anchor, so it is not shown.
+	if (&yaml.Node{Kind: yaml.MappingNode, Content: pair}).Decode(&merged) != nil {
+		b.failAt(pair[0].Line, "cannot merge (<<) this; it takes blocks that repeat no key, and that do not merge each other in a circle or thousands of times")
 	}
-	var merged []value
-	own := map[string]*yaml.Node{}
-	for pair := range slices.Chunk(mapping.node.Content, 2) {
-		key, node := mapping.with(pair[0]).node, pair[1]
-		if key == nil {
-			return
-		}
-		if key.ShortTag() == "!!merge" {
-			merged = append(merged, mapping.with(node).list()...)
-			continue
-		}
-		if first := own[key.Value]; first != nil {
-			b.failAt(key, fmt.Sprintf("%s is already set on line %d; remove one, or start a new item with `- `", describeKey(key.Value), first.Line))
-		}
-		own[key.Value] = key
-		if _, taken := b.entries[key.Value]; !taken {
-			b.entries[key.Value] = entry{key: key, node: node}
-			b.order = append(b.order, key.Value)
-		}
-	}
-	for _, source := range merged {
-		b.add(source, depth+1)
+	for _, key := range slices.Sorted(maps.Keys(merged)) {
+		node := merged[key]
+		b.add(key, entry{node.Line, &node})
 	}
 }
 
-func (b block) failAt(key *yaml.Node, message string) {
+func (b *block) add(key string, e entry) {
+	if _, taken := b.entries[key]; !taken {
+		b.entries[key] = e
+		b.order = append(b.order, key)
+	}
+}
+
+func (b block) failAt(line int, message string) {
 	at := b.value
-	at.line = key.Line
+	at.line = line
 	at.failf("%s", message)
 }
 
 func (b block) get(key string) value {
-	v := value{reader: b.reader, path: strings.TrimPrefix(b.path+"."+key, "."), line: b.line, use: cmp.Or(b.use, useOfKey[key])}
-	found, ok := b.entries[key]
-	if ok {
-		v.line = found.key.Line
+	found := b.entries[key]
+	v := value{
+		reader: b.reader,
+		path:   strings.TrimPrefix(b.path+"."+key, "."),
+		line:   cmp.Or(found.line, b.line),
+		use:    cmp.Or(b.use, useOfKey[key]),
 	}
 	return v.with(found.node)
 }

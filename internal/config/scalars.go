@@ -30,7 +30,7 @@ func (v value) expandedAs(kind syntax) string {
 		return ""
 	}
 	if v.reader.file == "" {
-		return v.node.Value // the shell has had its turn
+		return v.node.Value // it is a flag, which the shell has already expanded
 	}
 	written := restoreBraces.Replace(v.node.Value)
 	if v.node.Style == 0 && strings.IndexAny(written, curlyQuotes) == 0 {
@@ -57,7 +57,7 @@ func (v value) skipped() bool {
 
 func (v value) text() string { return strings.TrimSpace(v.expandedAs(plainSyntax)) }
 
-// matching returns the text, which must have the shape, or fallback if it is not set.
+// matching returns the text, which must match shape, or fallback if it is not set.
 func (v value) matching(shape *regexp.Regexp, fallback, problem string) string {
 	if !v.set() {
 		return fallback
@@ -77,7 +77,7 @@ type word struct {
 
 var listItem = regexp.MustCompile(`(?:"[^"]*"|[^,])+`)
 
-// words reads `[a, b]`, and `a, b` the same.
+// words reads a list that is written either as `[a, b]` or as `a, b`.
 func (v value) words() []word {
 	var words []word
 	for _, item := range v.list() {
@@ -143,14 +143,16 @@ func unitTable(spellings map[string]float64) map[string]float64 {
 
 // sum adds up quantities such as "1h 30m".
 func sum(text string, units map[string]float64) (total float64, ok bool) {
-	for text = strings.ToLower(text); ; {
+	text = strings.ToLower(text)
+	for {
 		parts := quantity.FindStringSubmatch(text)
 		if parts == nil || units[parts[2]] == 0 {
 			return 0, false
 		}
 		n, _ := strconv.ParseFloat(parts[1], 64) // too many digits give infinity, which is out of range
 		total += n * units[parts[2]]
-		if text = text[len(parts[0]):]; text == "" {
+		text = text[len(parts[0]):]
+		if text == "" {
 			return math.Round(total), true
 		}
 	}
@@ -166,7 +168,7 @@ func ParseDuration(text string) (time.Duration, error) {
 	case !ok && text != "0":
 		return 0, errNotDuration
 	case total >= math.MaxInt64:
-		return 0, errors.New("too long a time")
+		return 0, errors.New("the duration is too long")
 	}
 	return time.Duration(total), nil
 }

@@ -15,8 +15,8 @@ const (
 
 var (
 	slackToken     = regexp.MustCompile(`^[\w.-]+$`)
-	slackChannel   = regexp.MustCompile(`^#?[\pL\pM\pN_.-]+$`) // a counted repeat would take 2 MiB
-	channelComment = regexp.MustCompile(`^(#[\pL\pM\pN_.-]+)(?:\s+#.*|\s*)$`)
+	slackChannel   = regexp.MustCompile(`^#?[\pL\pM\pN_.-]+$`) // the length is checked apart, since {1,80} would take 2 MiB
+	channelComment = regexp.MustCompile(`^[\s-]*channel:\s+(#[\pL\pM\pN_.-]+)(?:\s+#.*|\s*)$`)
 
 	mentionToken = regexp.MustCompile(`<[^>]*>|[^\s,]+`)
 	mentionForms = []struct {
@@ -55,11 +55,12 @@ func readSlack(v value) Slack {
 	return s
 }
 
-// readQueueSlack reads the keys that a queue and the file share, over the file's.
-func readQueueSlack(b block, file Slack) QueueSlack {
-	s := file.QueueSlack
-	if channel := readChannel(b); channel != "" {
-		if s.Channel = channel; file.WebhookURL != "" {
+// readQueueSlack reads channel, mention and runbook. Those that b leaves out come from top.
+func readQueueSlack(b block, top Slack) QueueSlack {
+	s := top.QueueSlack
+	if channel := readChannel(b.get("channel")); channel != "" {
+		s.Channel = channel
+		if top.WebhookURL != "" {
 			b.get("channel").failf("has no effect with a webhook, which posts to the channel it was made for; remove it, or use a bot `token`")
 		}
 	}
@@ -72,11 +73,10 @@ func readQueueSlack(b block, file Slack) QueueSlack {
 	return s
 }
 
-func readChannel(b block) string {
-	v := b.get("channel")
+func readChannel(v value) string {
 	if v.node != nil && !v.set() {
-		// To YAML the value of `channel: #ops` is a comment.
-		if name := channelComment.FindStringSubmatch(b.entries["channel"].key.LineComment + v.node.LineComment); name != nil {
+		// YAML takes the value of `channel: #ops` for a comment.
+		if name := channelComment.FindStringSubmatch(v.reader.lines[min(v.line, len(v.reader.lines))-1]); name != nil {
 			return name[1]
 		}
 	}
@@ -117,11 +117,11 @@ func mentionMarkup(token string) string {
 	return ""
 }
 
-// linkBreakers would end a link in Slack's markup.
-var linkBreakers = strings.NewReplacer("<", "%3C", ">", "%3E", "|", "%7C")
+// linkEscaper encodes the characters that would end a link in Slack's markup.
+var linkEscaper = strings.NewReplacer("<", "%3C", ">", "%3E", "|", "%7C")
 
 func readRunbook(v value) string {
-	link := linkBreakers.Replace(v.webURL())
+	link := linkEscaper.Replace(v.webURL())
 	_, rest, _ := strings.Cut(link, "://")
 	switch host, _, _ := strings.Cut(rest, "/"); {
 	case strings.Contains(host, "@"):

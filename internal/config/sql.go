@@ -8,8 +8,8 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// PostgreSQL's lexical rules, with standard_conforming_strings on. Every
-// character outside ASCII is a letter to it.
+// PostgreSQL's lexical rules, with standard_conforming_strings on. It treats
+// every character outside ASCII as a letter.
 const (
 	bareNamePattern     = `[A-Za-z_[:^ascii:]][\w$[:^ascii:]]*`
 	quotedNamePattern   = `"(?:[^"\x00]|"")+"`
@@ -25,7 +25,7 @@ var (
 	leadingName  = regexp.MustCompile(`^` + bareNamePattern)
 	leadingTag   = regexp.MustCompile(`^` + dollarTagPattern)
 	leadingWhere = regexp.MustCompile(`(?i)^where\s+`)
-	// A string goes on in the next one if only a line break and comments part them.
+	// A string continues in the next one if only a line break and comments separate them.
 	continuation = regexp.MustCompile(`^[ \t\f\v]*(?:--[^\n\r]*)?[\n\r](?:[\s\v]|--[^\n\r]*[\n\r])*'`)
 )
 
@@ -82,7 +82,7 @@ func (w word) name() string {
 	name := unquote(w.text)
 	switch {
 	case strings.Contains(name, "://"):
-		w.failf("must be a name, not a URL; a login goes in %s", w.spell("worker.url"))
+		w.failf("must be a name, not a URL; a login goes in %s", w.keyName("worker.url"))
 	case name == "" || len(name) > maxNameBytes || strings.ContainsRune(name, 0):
 		w.failf("must be a name of 1 to %d bytes", maxNameBytes)
 	}
@@ -118,7 +118,7 @@ func (v value) checkNotMangled(lineComment string) {
 
 type fragment struct {
 	sql         string // without a closing semicolon
-	lineComment string // the first
+	lineComment string // the first -- comment
 }
 
 // scanFragment checks that text stays inside the parentheses it is put in.
@@ -147,7 +147,8 @@ func scanFragment(text string) (fragment, error) {
 			return found, errors.New("has a semicolon in the middle; write one condition or query")
 		default:
 			empty = false
-			if depth += nesting[token]; depth < 0 {
+			depth += nesting[token]
+			if depth < 0 {
 				return found, errors.New("has a ) that closes nothing; balance the parentheses")
 			}
 		}
@@ -193,7 +194,7 @@ func nextToken(text string) (string, error) {
 
 var errOpenQuote = errors.New("has a quote that is never closed; close it, and if the SQL holds a #, write it on its own line after `|`")
 
-// delimited needs no rule for a doubled quote, which reads as two tokens that touch.
+// delimited returns the quoted text at the start. A doubled quote reads as two adjacent tokens.
 func delimited(text, quote string) (string, error) {
 	length := strings.Index(text[len(quote):], quote)
 	if length < 0 {
@@ -225,7 +226,8 @@ func blockComment(text string) (string, error) {
 			depth++
 			i++
 		case "*/":
-			if depth--; depth == 0 {
+			depth--
+			if depth == 0 {
 				return text[:i+2], nil
 			}
 			i++
