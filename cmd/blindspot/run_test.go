@@ -122,6 +122,23 @@ func TestAHiddenJobBecomesAnEventAndAnAlert(t *testing.T) {
 	blindspot(t, "uninstall", "--admin", bed.URL("postgres"), config).expect(t, 0, "Removed from database postgres")
 }
 
+func TestAStallsPostmortemShowsTheChangeAndTheWait(t *testing.T) {
+	t.Parallel()
+	bed := testbed.New(t, testbed.Jobs)
+	bed.Config(t, testbed.Brisk, `{table: jobs, pending: "true", stalled_after: 1s, worker: {role: worker}}`)
+	config := "--config=" + bed.Path()
+	awaitLog(t, start(t, "run", config), "state=idle")
+	awaitReplay := func(text string) {
+		wait.For(t, "replay to show "+text, func() bool { return strings.Contains(blindspot(t, "replay", config).stdout, text) })
+	}
+
+	bed.Exec(t, "create policy everything on jobs using (true); alter table jobs enable row level security")
+	awaitReplay("everything")
+	bed.Exec(t, "insert into jobs default values")
+	awaitReplay("stalled")
+	blindspot(t, "postmortem", config).expect(t, 0, "before the queue was found stalled", "Policy everything", "including stalled_after (1 s)")
+}
+
 func TestTheHalvesRunApartOnAnOutsideNATS(t *testing.T) {
 	t.Parallel()
 	bed := testbed.New(t, testbed.Jobs+testbed.Hide+"insert into jobs default values")
