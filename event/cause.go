@@ -59,7 +59,7 @@ type Setting struct {
 	Unset bool   `json:"unset,omitempty"` // missing or empty in the worker's session
 }
 
-// Fix is one way to mend a fault.
+// Fix is one way to repair a fault.
 type Fix struct {
 	Summary string `json:"summary"`
 	SQL     string `json:"sql,omitempty"`

@@ -1,7 +1,7 @@
 package event
 
 // Change is the data of a blindspot.change.v1 event: something that bears on
-// the worker's access differs from the last look.
+// the worker's access differs from the last probe.
 type Change struct {
 	Queue   string       `json:"queue"`
 	Table   string       `json:"table"`

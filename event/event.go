@@ -49,8 +49,8 @@ func NewChange(source string, at time.Time, change Change) Event {
 }
 
 // NewHeartbeat wraps a heartbeat in an event with a fresh ID.
-func NewHeartbeat(source string, at time.Time, beat Heartbeat) Event {
-	return Event{ID: rand.Text(), Source: source, Type: TypeHeartbeat, Queue: beat.Queue, Time: Timestamp(at), Heartbeat: &beat}
+func NewHeartbeat(source string, at time.Time, heartbeat Heartbeat) Event {
+	return Event{ID: rand.Text(), Source: source, Type: TypeHeartbeat, Queue: heartbeat.Queue, Time: Timestamp(at), Heartbeat: &heartbeat}
 }
 
 // Source returns the CloudEvents source for a database name.

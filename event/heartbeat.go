@@ -17,7 +17,7 @@ const (
 )
 
 // Heartbeat is the data of a blindspot.heartbeat.v1 event. It carries the latest
-// look, which the last stored state event may trail.
+// probe, which the last stored state event may trail.
 type Heartbeat struct {
 	Queue    string    `json:"queue"`
 	Table    string    `json:"table"`
@@ -30,5 +30,5 @@ type Heartbeat struct {
 	Complete bool      `json:"complete"`
 	Canary   Canary    `json:"canary"`
 	Notices  Notices   `json:"notices"`
-	LookedAt time.Time `json:"looked_at,omitzero"` // the last look that reached a verdict
+	LookedAt time.Time `json:"looked_at,omitzero"` // the last probe that reached a verdict
 }

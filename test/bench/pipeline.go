@@ -188,12 +188,12 @@ func (p *pipeline) detectRepeatedly(ctx context.Context, n int, queue string, hi
 		if err != nil {
 			return 0, err
 		}
-		return found.toSlack, p.explain(p.mend(ctx, found.hiddenJob))
+		return found.toSlack, p.explain(p.endIncident(ctx, found.hiddenJob))
 	})
 }
 
-// mend reveals a job, since an emptied queue proves no recovery, and then removes it.
-func (p *pipeline) mend(ctx context.Context, job hiddenJob) error {
+// endIncident reveals a job, since an emptied queue proves no recovery, and then removes it.
+func (p *pipeline) endIncident(ctx context.Context, job hiddenJob) error {
 	if err := p.reveal(ctx, job); err != nil {
 		return err
 	}

@@ -10,7 +10,7 @@ type Progress struct {
 	after time.Duration
 
 	since   time.Time // of the last sign of progress; zero while nothing waits
-	jobs    []uint64  // pending at the last look, sorted
+	jobs    []uint64  // pending at the last probe, sorted
 	crowded bool      // too many to list
 
 	askedAt time.Time

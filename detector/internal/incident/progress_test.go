@@ -8,24 +8,24 @@ import (
 )
 
 func TestStalledGoesByProgress(t *testing.T) {
-	type look struct {
+	type probe struct {
 		jobs             []uint64
 		crowded, excused bool
 		writes           int64
 	}
 	const never = -1
 	for name, c := range map[string]struct {
-		at      func(minute uint64) look
+		at      func(minute uint64) probe
 		stalled int
 	}{
-		"nothing is taken":            {func(uint64) look { return look{jobs: []uint64{1}} }, 10},
-		"it only grows":               {func(m uint64) look { return look{jobs: []uint64{2, 1, 0}[:min(m+1, 3)]} }, 10},
-		"another queue's writes":      {func(m uint64) look { return look{jobs: []uint64{1}, writes: int64(m)} }, 10},
-		"one job in nine minutes":     {func(m uint64) look { return look{jobs: []uint64{99, m / 9}} }, never},
-		"empty now and then":          {func(m uint64) look { return look{jobs: []uint64{1}[:min(m%9, 1)]} }, never},
-		"held for a while":            {func(m uint64) look { return look{jobs: []uint64{1}, excused: m <= 20} }, 30},
-		"a crowd that is worked":      {func(m uint64) look { return look{crowded: true, writes: int64(m)} }, never},
-		"a crowd that no one touches": {func(uint64) look { return look{crowded: true, writes: 5} }, 10},
+		"nothing is taken":            {func(uint64) probe { return probe{jobs: []uint64{1}} }, 10},
+		"it only grows":               {func(m uint64) probe { return probe{jobs: []uint64{2, 1, 0}[:min(m+1, 3)]} }, 10},
+		"another queue's writes":      {func(m uint64) probe { return probe{jobs: []uint64{1}, writes: int64(m)} }, 10},
+		"one job in nine minutes":     {func(m uint64) probe { return probe{jobs: []uint64{99, m / 9}} }, never},
+		"empty now and then":          {func(m uint64) probe { return probe{jobs: []uint64{1}[:min(m%9, 1)]} }, never},
+		"held for a while":            {func(m uint64) probe { return probe{jobs: []uint64{1}, excused: m <= 20} }, 30},
+		"a crowd that is worked":      {func(m uint64) probe { return probe{crowded: true, writes: int64(m)} }, never},
+		"a crowd that no one touches": {func(uint64) probe { return probe{crowded: true, writes: 5} }, 10},
 	} {
 		progress, stalled := incident.NewProgress(10*time.Minute, time.Time{}), never
 		for minute := 0; minute < 60 && stalled == never; minute++ {

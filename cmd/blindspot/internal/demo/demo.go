@@ -12,7 +12,7 @@ import (
 	"github.com/blindspot-pg/blindspot/internal/humanize"
 )
 
-// Options say where the story goes.
+// Options say where the scenario goes.
 type Options struct {
 	Out    io.Writer
 	Colour humanize.Colour
@@ -22,7 +22,7 @@ type Options struct {
 	Width int
 }
 
-// Run plays the story. It stops early if ctx ends or Out fails, and has removed
+// Run plays the scenario. It stops early if ctx ends or Out fails, and has removed
 // all that it made when it returns.
 func Run(ctx context.Context, options Options) error { return new(stage).run(ctx, options) }
 
@@ -33,7 +33,7 @@ func (s *stage) run(ctx context.Context, options Options) error {
 	n := &narrator{Options: options, fail: stop}
 	s.fail = stop
 
-	err := (&story{narrator: n, stage: s}).play(ctx)
+	err := (&scenario{narrator: n, stage: s}).play(ctx)
 	if ctx.Err() != nil {
 		err = context.Cause(ctx)
 	}
@@ -48,11 +48,11 @@ func (s *stage) run(ctx context.Context, options Options) error {
 	return context.Cause(ctx)
 }
 
-// patience bounds each wait, and is long enough for a heavily loaded machine.
-const patience = 45 * time.Second
+// maxWait bounds each wait, and is long enough for a heavily loaded machine.
+const maxWait = 45 * time.Second
 
 func awaiting(ctx context.Context, what string) (context.Context, context.CancelFunc) {
-	return context.WithTimeoutCause(ctx, patience, fmt.Errorf("the demo waited %s for %s", patience, what))
+	return context.WithTimeoutCause(ctx, maxWait, fmt.Errorf("the demo waited %s for %s", maxWait, what))
 }
 
 // receive returns the next value that matches.

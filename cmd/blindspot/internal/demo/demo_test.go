@@ -17,7 +17,7 @@ import (
 	"github.com/blindspot-pg/blindspot/internal/testutil/wait"
 )
 
-// audience reads the story, and may walk out at a given line.
+// audience reads the scenario, and may walk out at a given line.
 type audience struct {
 	text    strings.Builder
 	leaveAt string
@@ -32,7 +32,7 @@ func (a *audience) Write(line []byte) (int, error) {
 	return len(line), nil
 }
 
-// perform plays the story, and checks that nothing of it is left.
+// perform plays the scenario, and checks that nothing of it is left.
 func perform(t *testing.T, ctx context.Context, options Options) error {
 	t.Helper()
 	var s stage
@@ -99,7 +99,7 @@ func TestNothingIsLeftWhenCancelled(t *testing.T) {
 				t.Errorf("got %v", err)
 			}
 			if text := out.text.String(); strings.Contains(text, "Recovery") || !strings.Contains(text, "\x1b[1m") {
-				t.Errorf("want the start of the story, in colour; got:\n%s", text)
+				t.Errorf("want the start of the scenario, in colour; got:\n%s", text)
 			}
 		})
 	}

@@ -21,7 +21,7 @@ const (
 	bold, faint = "1", "2"
 )
 
-// narrator prints the story. A failed write ends it.
+// narrator prints the scenario. A failed write ends it.
 type narrator struct {
 	Options
 	fail   context.CancelCauseFunc

@@ -35,7 +35,7 @@ const (
     pending: status = 'pending'
     worker: {role: worker}
 `
-	// recover_after keeps the story short, and probe_timeout keeps a busy machine out of it.
+	// recover_after keeps the scenario short, and probe_timeout keeps a busy machine out of it.
 	settingsYAML = `database: %q
 data_dir: blindspot
 recover_after: 1s
@@ -44,7 +44,7 @@ slack: {token: %q, channel: %q, api_url: %q}
 `
 )
 
-// stage is everything that runs during the story.
+// stage is everything that runs during the scenario.
 type stage struct {
 	fail     context.CancelCauseFunc
 	cleanups []func() error
@@ -70,7 +70,7 @@ func (s *stage) onClose(cleanup func()) {
 	s.cleanups = append(s.cleanups, func() error { cleanup(); return nil })
 }
 
-// background runs a part until the stage closes. If it fails sooner, so does the story.
+// background runs a part until the stage closes. If it fails sooner, so does the scenario.
 func (s *stage) background(ctx context.Context, name string, run func(context.Context) error) {
 	ctx, stop := context.WithCancel(context.WithoutCancel(ctx))
 	done := make(chan struct{})
@@ -84,7 +84,7 @@ func (s *stage) background(ctx context.Context, name string, run func(context.Co
 }
 
 func (s *stage) url(role string) string {
-	return fmt.Sprintf("%s&connect_timeout=%.0f", s.postgres.URL(role, pgserver.Superuser), patience.Seconds())
+	return fmt.Sprintf("%s&connect_timeout=%.0f", s.postgres.URL(role, pgserver.Superuser), maxWait.Seconds())
 }
 
 func (s *stage) connect(ctx context.Context, role string) (*pgx.Conn, error) {

@@ -16,7 +16,7 @@ import (
 )
 
 const (
-	// The UPDATE policy differs from the SELECT one, so that every look tries the claim.
+	// The UPDATE policy differs from the SELECT one, so that every probe tries the claim.
 	passing = `create index on jobs (run_at) where status = 'pending';
 		alter table jobs enable row level security;
 		create policy reads on jobs for select to worker using (tenant <> '');

@@ -20,13 +20,13 @@ CREATE POLICY own_jobs ON jobs
     USING (user_id = current_setting('app.user_id', true));`
 
 const (
-	glance = 200 * time.Millisecond
-	beat   = 700 * time.Millisecond
+	shortPause = 200 * time.Millisecond
+	longPause  = 700 * time.Millisecond
 	// slackPace is the least time between two posts to a channel.
 	slackPace = time.Second
 )
 
-type story struct {
+type scenario struct {
 	*narrator
 	*stage
 
@@ -36,7 +36,7 @@ type story struct {
 	opened         *event.State
 }
 
-func (s *story) play(ctx context.Context) error {
+func (s *scenario) play(ctx context.Context) error {
 	s.print(s.styled(bold, "blindspot demo"))
 	s.say("A row-level security policy is about to hide every job from a worker, without one error. " +
 		"PostgreSQL, NATS and the worker are real; only Slack is a local stand-in.")
@@ -45,28 +45,29 @@ func (s *story) play(ctx context.Context) error {
 		play    func(context.Context) error
 		reading time.Duration
 	}{
-		{"Setting up", s.setUp, beat},
-		{"Jobs flow", s.jobsFlow, glance},
-		{"A true idle", s.trueIdle, beat},
-		{"The policy lands: each user may see only their own jobs", s.policyLands, beat},
-		{"The worker's poll goes quiet", s.pollGoesQuiet, beat},
-		{"The alert", s.alerted, 2 * beat},
-		{"The fix", s.fix, beat},
-		{"Recovery", s.recovery, beat},
+		{"Setting up", s.setUp, longPause},
+		{"Jobs flow", s.jobsFlow, shortPause},
+		{"A true idle", s.trueIdle, longPause},
+		{"The policy lands: each user may see only their own jobs", s.policyLands, longPause},
+		{"The worker's poll goes quiet", s.pollGoesQuiet, longPause},
+		{"The alert", s.alerted, 2 * longPause},
+		{"The fix", s.fix, longPause},
+		{"Recovery", s.recovery, longPause},
 		{"The replay", s.replayed, 0},
 	} {
 		s.scene(scene.title)
 		if err := scene.play(ctx); err != nil {
 			return err
 		}
-		if s.pause(ctx, scene.reading); ctx.Err() != nil {
+		s.pause(ctx, scene.reading)
+		if ctx.Err() != nil {
 			return ctx.Err()
 		}
 	}
 	return nil
 }
 
-func (s *story) setUp(ctx context.Context) error {
+func (s *scenario) setUp(ctx context.Context) error {
 	if err := s.startDatabase(ctx, func(step string) { s.line("postgres", "", "%s", step) }); err != nil {
 		return err
 	}
@@ -82,7 +83,7 @@ func (s *story) setUp(ctx context.Context) error {
 	return nil
 }
 
-func (s *story) jobsFlow(ctx context.Context) error {
+func (s *scenario) jobsFlow(ctx context.Context) error {
 	for _, task := range []string{"send a welcome mail", "resize an avatar", "export a report"} {
 		id, err := s.submit(ctx, task)
 		if err != nil {
@@ -91,12 +92,12 @@ func (s *story) jobsFlow(ctx context.Context) error {
 		if err := s.taken(ctx, id); err != nil {
 			return err
 		}
-		s.pause(ctx, glance)
+		s.pause(ctx, shortPause)
 	}
 	return nil
 }
 
-func (s *story) submit(ctx context.Context, task string) (int64, error) {
+func (s *scenario) submit(ctx context.Context, task string) (int64, error) {
 	id, err := s.enqueue(ctx, "user-7", task)
 	if err == nil {
 		s.line("web", "", "inserts job %d: %s", id, task)
@@ -104,7 +105,7 @@ func (s *story) submit(ctx context.Context, task string) (int64, error) {
 	return id, err
 }
 
-func (s *story) taken(ctx context.Context, id int64) error {
+func (s *scenario) taken(ctx context.Context, id int64) error {
 	got, err := receive(ctx, "the worker to take a job", s.polls, func(p poll) bool { return len(p.jobs) > 0 && p.jobs[0].ID == id })
 	if err == nil {
 		s.line("worker", event.Working, "polls: 1 row. Job %d is done", got.jobs[0].ID)
@@ -113,7 +114,7 @@ func (s *story) taken(ctx context.Context, id int64) error {
 }
 
 // emptyPoll tells of the worker's next poll that comes to the outcome.
-func (s *story) emptyPoll(ctx context.Context, outcome blindspot.Outcome, tint event.Status) error {
+func (s *scenario) emptyPoll(ctx context.Context, outcome blindspot.Outcome, tint event.Status) error {
 	now := time.Now()
 	got, err := receive(ctx, "the worker's poll", s.polls, func(p poll) bool { return p.began.After(now) && p.outcome == outcome })
 	if err == nil {
@@ -123,7 +124,7 @@ func (s *story) emptyPoll(ctx context.Context, outcome blindspot.Outcome, tint e
 	return err
 }
 
-func (s *story) trueIdle(ctx context.Context) error {
+func (s *scenario) trueIdle(ctx context.Context) error {
 	if err := s.emptyPoll(ctx, blindspot.Idle, event.Idle); err != nil {
 		return err
 	}
@@ -131,7 +132,7 @@ func (s *story) trueIdle(ctx context.Context) error {
 	return nil
 }
 
-func (s *story) policyLands(ctx context.Context) (err error) {
+func (s *scenario) policyLands(ctx context.Context) (err error) {
 	s.line("migration", "", "%s", migrationSQL)
 	if _, err := s.admin.Exec(ctx, migrationSQL); err != nil {
 		return err
@@ -145,7 +146,7 @@ func (s *story) policyLands(ctx context.Context) (err error) {
 	return nil
 }
 
-func (s *story) pollGoesQuiet(ctx context.Context) (err error) {
+func (s *scenario) pollGoesQuiet(ctx context.Context) (err error) {
 	// Otherwise the alert's time would be that of its wait behind the heads-up.
 	timeutil.Sleep(ctx, time.Until(s.headsUp.At.Add(slackPace)))
 	s.hiddenAt = time.Now()
@@ -159,11 +160,11 @@ func (s *story) pollGoesQuiet(ctx context.Context) (err error) {
 	return nil
 }
 
-func (s *story) awaitPhase(ctx context.Context, phase event.Phase) (event.Event, error) {
+func (s *scenario) awaitPhase(ctx context.Context, phase event.Phase) (event.Event, error) {
 	return receive(ctx, "the incident to be "+string(phase), s.events, func(e event.Event) bool { return e.State != nil && e.State.Phase == phase })
 }
 
-func (s *story) alerted(ctx context.Context) error {
+func (s *scenario) alerted(ctx context.Context) error {
 	opened, err := s.awaitPhase(ctx, event.Opened)
 	if err != nil {
 		return err
@@ -176,17 +177,17 @@ func (s *story) alerted(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	s.line("slack", "", "%s, %s after the INSERT (%s of that is a wait to look twice):",
+	s.line("slack", "", "%s, %s after the INSERT (%s of that is a wait to confirm it):",
 		s.alert.Channel, humanize.Duration(s.alert.At.Sub(s.hiddenAt)), humanize.Duration(s.cfg.Settle))
 	s.quote(s.opened.State, s.alert.Posted().Render())
 	return nil
 }
 
-func (s *story) fix(ctx context.Context) error {
+func (s *scenario) fix(ctx context.Context) error {
 	fixes := s.opened.Cause.Fixes
 	i := slices.IndexFunc(fixes, func(fix event.Fix) bool { return fix.SQL != "" })
 	if i < 0 {
-		return errors.New("the event suggests no SQL to mend the queue")
+		return errors.New("the event suggests no SQL to fix the queue")
 	}
 	s.line("", "", "This worker serves every user, so no single app.user_id will do. Paste the alert's SQL:")
 	s.line("you", "", "%s", fixes[i].SQL)
@@ -194,7 +195,7 @@ func (s *story) fix(ctx context.Context) error {
 	return err
 }
 
-func (s *story) recovery(ctx context.Context) error {
+func (s *scenario) recovery(ctx context.Context) error {
 	if err := s.taken(ctx, s.hiddenJob); err != nil {
 		return err
 	}
@@ -220,7 +221,7 @@ func (s *story) recovery(ctx context.Context) error {
 // timelineIndent is where the text of this queue's timeline starts.
 const timelineIndent = len("15:04:05.000  " + queue + "  working  ")
 
-func (s *story) replayed(ctx context.Context) error {
+func (s *scenario) replayed(ctx context.Context) error {
 	s.print(margin + s.styled(faint, "$ blindspot replay"))
 	var timeline strings.Builder
 	if err := s.replay(ctx, history.Replay{}, history.NewTimeline(&timeline, s.Colour).Write); err != nil {
