@@ -29,7 +29,7 @@ func (t *term) consume(ctx context.Context) {
 			timeutil.Sleep(ctx, t.n.timing.retry)
 		}
 		// A deposed leader must not take the consumer back.
-		for ctx.Err() == nil && t.Confirm(ctx) != nil {
+		for ctx.Err() == nil && t.verify(ctx) != nil {
 			timeutil.Sleep(ctx, t.n.timing.retry)
 		}
 	}

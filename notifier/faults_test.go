@@ -177,7 +177,7 @@ func TestSeveralNotifiersPostOneThread(t *testing.T) {
 
 func TestLeaderThatStopsRenewingIsReplacedAndPostsNoMore(t *testing.T) {
 	r := newRig(t, slackfake.Options{})
-	r.timing.tick, r.timing.lease.Renew = time.Hour, time.Hour
+	r.timing.tick, r.timing.lease.Renew, r.timing.lease.Valid = time.Hour, time.Hour, time.Nanosecond
 	first := r.lead()
 	// Having read an event, it is sure to notice that its consumer is taken away.
 	r.publish(blind("earlier"))

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
+	"strings"
 	"testing"
 	"time"
 
@@ -79,6 +80,9 @@ func TestNewerStateIsRefusedAndLeftAlone(t *testing.T) {
 			p := r.start()
 			r.awaitProblem(p, "newer blindspot")
 			p.stop()
+			if len(p.Health().Problems) == 0 || strings.Contains(r.logged.String(), "notifier is leading") {
+				t.Error("the notifier went on regardless")
+			}
 			if entry, err := bucket.Get(streamtest.Patient(r), key); err != nil || string(entry.Value()) != string(newer) {
 				t.Errorf("the newer state was touched: %v", err)
 			}

@@ -25,15 +25,14 @@ func (*pager) Name() string   { return "The pager" }
 func (*pager) Suffix() string { return "-pager" }
 
 func (p *pager) Send(_ context.Context, s *delivery.Sender, due []ledger.Alert) error {
-	key, facts := due[0].Next()
-	action := "trigger"
-	if facts.Over() {
-		action = "resolve"
+	next := due[0].Next()
+	actions := map[ledger.Kind]string{ledger.Opened: "trigger", ledger.NewState: "trigger", ledger.Ended: "resolve"}
+	if action := actions[next.Kind]; action != "" {
+		p.mu.Lock()
+		p.pages = append(p.pages, fmt.Sprint(action, " ", next.Facts.Queue, " ", next.Facts.State))
+		p.mu.Unlock()
 	}
-	p.mu.Lock()
-	p.pages = append(p.pages, fmt.Sprint(action, " ", facts.Queue, " ", facts.State))
-	p.mu.Unlock()
-	s.Delivered(ledger.Receipt{Keys: []string{key}})
+	s.Delivered(ledger.Receipt{Keys: []string{next.Key}})
 	return nil
 }
 

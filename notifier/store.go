@@ -133,7 +133,7 @@ func (t *term) put(ctx context.Context, value []byte) error {
 		// Either the lease is lost, or a save of ours that timed out has been stored.
 		_, revision, err = kv.Get(ctx, key)
 		if err == nil {
-			err = t.Confirm(ctx)
+			err = t.verify(ctx)
 		}
 		if err == nil {
 			revision, err = kv.Put(ctx, key, value, revision)

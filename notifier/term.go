@@ -18,11 +18,12 @@ import (
 
 // term is one period as the leader. It is the dispatcher's delivery.Store.
 type term struct {
-	n     *Notifier
-	self  holder
-	lease *lease.Lease[holder]
-	held  *lease.Held[holder]
-	end   context.CancelCauseFunc
+	n          *Notifier
+	self       holder
+	lease      *lease.Lease[holder]
+	held       *lease.Held[holder]
+	end        context.CancelCauseFunc
+	reconnects atomic.Uint64 // the connection's count when the lease was last verified
 
 	dispatcher *delivery.Dispatcher
 	// The dispatcher's lock guards these two.
@@ -82,6 +83,7 @@ func (t *term) run(ctx context.Context, horizon time.Time) error {
 	t.dispatcher.Wait()
 	t.saveLast(ctx)
 	n.term.Store(nil)
+	n.client.DropLeaderProblems()
 	return context.Cause(ctx)
 }
 
@@ -93,20 +95,31 @@ func (t *term) keepLease(ctx context.Context) (release func()) {
 	return func() {
 		stop()
 		running.Wait()
-		t.n.client.DropLeaderProblems()
 		ctx, cancel := context.WithTimeout(ctx, t.n.client.Timing.Grace)
 		defer cancel()
 		_ = t.held.Release(ctx) // otherwise a standby finds that nobody answers for it
 	}
 }
 
-// Confirm proves that NATS is in reach and the lease still held. If the lease is
-// lost, it ends the term. It reads the lease, since a standby does not wait for a
-// lease to run out once the leader's connection has dropped.
+// Confirm fails unless the lease is still held. It makes no request while the last
+// renewal is valid and the connection unbroken. After a break it must, because a
+// standby does not wait for the lease to run out once nobody answers for the leader.
 func (t *term) Confirm(ctx context.Context) error {
+	if t.held.Valid() && t.n.conn.Down() == nil && t.n.conn.NATS.Stats().Reconnects == t.reconnects.Load() {
+		return nil
+	}
+	return t.verify(ctx)
+}
+
+// verify asks NATS whether the lease is still held, and ends the term if it is lost.
+func (t *term) verify(ctx context.Context) error {
+	reconnects := t.n.conn.NATS.Stats().Reconnects
 	leader, held, err := t.lease.Read(ctx)
 	if err == nil && (!held || leader != t.self || !t.held.Valid()) {
 		err = t.held.Renew(ctx)
+	}
+	if err == nil {
+		t.reconnects.Store(reconnects)
 	}
 	if lease.Lost(err) {
 		t.end(err)
@@ -122,7 +135,7 @@ func (t *term) tick(ctx context.Context) {
 	if t.acknowledge() {
 		t.SaveSoon()
 	}
-	connected := t.Confirm(ctx) == nil && t.loadSilences(ctx) == nil
+	connected := t.verify(ctx) == nil && t.loadSilences(ctx) == nil
 	reconnects := t.n.conn.NATS.Stats().Reconnects
 	if !t.caughtUp.Load() || t.n.onlyDrills {
 		return

@@ -68,8 +68,7 @@ func (t *threads) planOpening(due []ledger.Alert) *request {
 		if a.Opening == nil || a.Topic() != first.Topic() || a.Open() != first.Open() || a.Now.Drill && a != first {
 			continue
 		}
-		key, facts := a.Next()
-		if !r.add(a, key, t.item(a, kind, facts, true)) {
+		if !r.add(a, a.Key, t.item(a, kind, a.Next().Facts, true)) {
 			break
 		}
 	}

@@ -69,10 +69,11 @@ func (s *sender) searchWithPatience(ctx context.Context, channel ledger.Destinat
 		s.lookup.failingSince = time.Now()
 	}
 	left := patience - time.Since(s.lookup.failingSince)
-	if held := client.Held(api.Reading); held > 0 && left > 0 {
+	if held := client.Held(api.Reading); held > 0 {
+		if left <= 0 {
+			return nil
+		}
 		return &delivery.Retry{After: min(held, left)}
-	} else if held > 0 {
-		return nil
 	}
 	// If Slack as a whole is down, a repeat would not get through either, so the search goes on.
 	lastTry := left <= 0 && client.TestToken(ctx) == nil

@@ -49,7 +49,8 @@ func (s *Server) takeFault(method, channel string) Fault {
 		if fault.Method != "" && fault.Method != method || fault.Channel != "" && fault.Channel != channel {
 			continue
 		}
-		if s.faults[i].Times--; fault.Times == 1 {
+		s.faults[i].Times--
+		if fault.Times == 1 {
 			s.faults = slices.Delete(s.faults, i, i+1)
 		}
 		return fault

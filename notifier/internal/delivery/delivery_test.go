@@ -61,7 +61,7 @@ func (r *rig) Confirm(context.Context) error {
 func (r *rig) Check(ctx context.Context) error { return r.answer(ctx, "") }
 
 func (r *rig) Send(ctx context.Context, s *Sender, due []ledger.Alert) error {
-	key, facts := due[0].Next()
+	key, facts := due[0].Key, due[0].Next().Facts
 	r.mu.Lock()
 	r.tries[facts.Queue] = append(r.tries[facts.Queue], time.Since(r.began))
 	r.mu.Unlock()

@@ -41,8 +41,10 @@ type Reply struct {
 // Kind is the reason for a reply.
 type Kind string
 
-// The kinds of reply. Their values are stored.
+// The kinds of reply. Their values are stored. The facts of RulesChanged and
+// LeftOut do not give the queue's state.
 const (
+	Opened       Kind = "opened" // only from Next
 	NewState     Kind = "state"
 	NewCause     Kind = "cause"
 	RulesChanged Kind = "rules"
@@ -81,12 +83,12 @@ func (a *Alert) Topic() Topic {
 // Open reports whether the alert has not ended. It is false for nil.
 func (a *Alert) Open() bool { return a != nil && !a.Now.Over() }
 
-// Next returns the key and the facts of what a due alert must deliver first.
-func (a *Alert) Next() (key string, facts Facts) {
+// Next returns what a due alert must deliver first: its opening, or else its oldest reply.
+func (a *Alert) Next() Reply {
 	if a.Opening != nil {
-		return a.Key, *a.Opening
+		return Reply{Key: a.Key, Kind: Opened, Facts: *a.Opening}
 	}
-	return a.Replies[0].Key, a.Replies[0].Facts
+	return a.Replies[0]
 }
 
 // waiting counts the opening and the replies that are not yet delivered.
