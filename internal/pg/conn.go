@@ -55,13 +55,14 @@ type Conn struct {
 	opened   time.Time
 }
 
-// Handlers take what the server sends unasked. Either may be nil.
+// Handlers receive the messages that the server sends on its own. Either may be nil.
 type Handlers struct {
 	Notification func(payload string)
 	Warning      func(text string)
 }
 
-// Connect opens a connection.
+// Connect opens a connection. After a refused password it returns the same error,
+// without contacting the server, until that login's backoff has passed.
 func (l Login) Connect(ctx context.Context, on Handlers) (*Conn, error) {
 	cfg := l.config.Copy()
 	if on.Notification != nil {
@@ -82,7 +83,7 @@ func (l Login) Connect(ctx context.Context, on Handlers) (*Conn, error) {
 		conn.Direct = err == nil && backend.Int(0) == int64(raw.PID())
 		return err
 	}
-	if _, err := pgconn.ConnectConfig(ctx, cfg); err != nil {
+	if err := passwords.connect(ctx, cfg); err != nil {
 		return nil, err
 	}
 	return conn, nil
@@ -138,7 +139,7 @@ func (c *Conn) Row(ctx context.Context, statements ...Statement) (Row, error) {
 	return rows[len(rows)-1], nil
 }
 
-// Hangup closes the connection without waiting long for a dead peer.
+// Hangup closes the connection, and waits at most a second for the server.
 func (c *Conn) Hangup() {
 	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 	defer cancel()

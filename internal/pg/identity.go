@@ -42,7 +42,19 @@ var (
 
 // Identify asks which database the pool's login reaches. It needs no privileges.
 func Identify(ctx context.Context, pool *Pool) (Identity, error) {
-	row, err := pool.Row(ctx, identifyTimeout, selectIdentity)
+	conn, err := pool.Acquire(ctx, "")
+	if err != nil {
+		return Identity{}, err
+	}
+	defer pool.Release(conn)
+	return conn.Identify(ctx)
+}
+
+// Identify asks which database the connection is to.
+func (c *Conn) Identify(ctx context.Context) (Identity, error) {
+	ctx, cancel := context.WithTimeout(ctx, identifyTimeout)
+	defer cancel()
+	row, err := c.Row(ctx, selectIdentity)
 	if err != nil {
 		return Identity{}, err
 	}
@@ -50,7 +62,7 @@ func Identify(ctx context.Context, pool *Pool) (Identity, error) {
 	if !row.Bool(3) {
 		return identity, nil
 	}
-	row, err = pool.Row(ctx, identifyTimeout, selectSystemIdentifier)
+	row, err = c.Row(ctx, selectSystemIdentifier)
 	if err != nil {
 		return Identity{}, err
 	}

@@ -13,6 +13,7 @@ const (
 	// maxAge makes a changed password or pg_hba.conf show within a minute.
 	maxAge = time.Minute
 	// A failed connect is not repeated sooner than this, however many queues ask.
+	// A refused password waits much longer; see backoff.go.
 	retryUnreachable = 500 * time.Millisecond
 	retryRefused     = 3 * time.Second
 	rollbackTimeout  = time.Second
