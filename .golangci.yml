@@ -44,6 +44,11 @@ linters:
             - {pkg: github.com/blindspot-pg/blindspot/detector, desc: the notifier knows only events}
             - {pkg: github.com/blindspot-pg/blindspot/listener, desc: the notifier knows only events}
             - {pkg: github.com/blindspot-pg/blindspot/sql, desc: the notifier knows only events}
+        any-receiver:
+          files: ["${base-path}/notifier/*.go", "${base-path}/notifier/internal/**", "!$test"]
+          deny:
+            - {pkg: github.com/slack-go, desc: Slack is only one receiver}
+            - {pkg: github.com/blindspot-pg/blindspot/notifier/slack, desc: Slack is only one receiver}
         postgres-only:
           files:
             - "${base-path}/detector/internal/probe/**"

@@ -35,7 +35,8 @@ type Database struct {
 	log      *slog.Logger
 
 	hearing   atomic.Bool
-	installed atomic.Pointer[sql.Status] // nil until first read
+	installed atomic.Pointer[sql.Status]  // nil until first read
+	identity  atomic.Pointer[pg.Identity] // nil until first read
 	// ready is closed once notices arrive, or it is known that none will soon.
 	ready     chan struct{}
 	markReady func()
@@ -87,10 +88,27 @@ func (d *Database) run(ctx context.Context) {
 	if d.cfg.Interval > time.Second {
 		every = time.Second
 	}
-	d.inspect(ctx)
-	for timeutil.Sleep(ctx, timeutil.UntilTick(time.Now(), every)) {
+	for ctx.Err() == nil {
+		d.identify(ctx)
 		d.inspect(ctx)
+		timeutil.Sleep(ctx, timeutil.UntilTick(time.Now(), every))
 	}
+}
+
+// identify reads which database the watcher's login reaches. The queues' own probes report an outage.
+func (d *Database) identify(ctx context.Context) {
+	if identity, err := pg.Identify(ctx, d.Watcher); err == nil {
+		d.identity.Store(&identity)
+	}
+}
+
+// id identifies the database through restarts and failovers. It is empty if that is not known.
+func (d *Database) id() string {
+	identity := d.identity.Load()
+	if identity == nil || identity.System == "" {
+		return ""
+	}
+	return identity.System + "/" + identity.DatabaseOID.String()
 }
 
 // inspect reads what is installed, and logs what has changed about it.

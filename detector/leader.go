@@ -146,6 +146,7 @@ func (l *leader) record(ctx context.Context, seen checker.Observation) {
 		m.log.Warn("canary_row matches no row, so it proves nothing; insert that row or correct the condition")
 	}
 
+	l.recorder.NoteDatabase(m.database.id(), seen.At)
 	// The cause names the recent changes, so the recorder must have the rules first.
 	l.recorder.NoteRules(l.checker.Rules(), seen.Result.Canary(), seen.At)
 	verdict := l.checker.Judge(ctx, seen, l.recorder.History())

@@ -39,6 +39,8 @@ type Checker struct {
 	stalled   bool // at the last verdict that was not unknown
 	// hiddenKeys are some of the jobs that were last found hidden.
 	hiddenKeys []probe.Key
+	// onOtherRow is true if the last fault needed no pending job to show, so that its absence proves recovery.
+	onOtherRow bool
 	lockOut    lockOut
 }
 

@@ -35,15 +35,15 @@ func (c *Checker) Judge(ctx context.Context, seen Observation, history recorder.
 	case !seen.Healthy():
 		c.stalled = false
 		c.progress.Reset()
-		if len(seen.Result.HiddenKeys) > 0 {
-			c.hiddenKeys = seen.Result.HiddenKeys
+		if fault := seen.Result.Fault; fault != nil {
+			c.hiddenKeys, c.onOtherRow = seen.Result.HiddenKeys, fault.OnOtherRow
 		}
 	default:
 		c.stalled = c.isStalled(ctx, seen)
 		if c.stalled {
 			state.State, state.Cause = event.Stalled, cause.NotConsumed(seen.Result.Rules, c.queue.StalledAfter)
 			state.Cause.Changes = cause.Published(history.Changes)
-		} else if state.State == event.Idle && state.Canary == event.Unproven && history.Blame != nil {
+		} else if state.State == event.Idle && state.Canary == event.Unproven && history.Blame != nil && !c.onOtherRow {
 			state.Canary, faultRemains = c.judgeEmptiedQueue(ctx, seen, history)
 		}
 	}
@@ -94,7 +94,7 @@ func (c *Checker) isStalled(ctx context.Context, seen Observation) bool {
 	if due := c.progress.Due(); !due.IsZero() && !now.Before(due) {
 		// If this fails, the next verdict tries again.
 		if activity, err := c.prober.Activity(ctx, seen.Result); err == nil {
-			c.progress.Learn(now, activity.Held || activity.Paused, activity.Writes)
+			c.progress.Learn(now, activity.Held || activity.Taken || activity.Paused)
 		}
 	}
 	return c.progress.Stalled()

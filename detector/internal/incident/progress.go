@@ -13,9 +13,7 @@ type Progress struct {
 	jobs    []uint64  // pending at the last probe, sorted
 	crowded bool      // too many to list
 
-	askedAt time.Time
-	writes  int64
-	counted bool // writes has been read
+	askedAt time.Time // of the last call of Learn
 }
 
 // NewProgress returns a tracker that calls a queue stalled after the given time;
@@ -43,7 +41,7 @@ func (p *Progress) See(now time.Time, jobs []uint64, crowded bool) {
 		_, found := slices.BinarySearch(jobs, job)
 		return !found
 	}
-	// Either a listed job has gone, or the crowd has thinned.
+	// It is progress if a listed job has gone, or if the queue has become short enough to list.
 	if p.since.IsZero() || !crowded && (p.crowded || slices.ContainsFunc(p.jobs, gone)) {
 		p.since = now
 	}
@@ -67,13 +65,13 @@ func (p *Progress) Due() time.Time {
 	return due
 }
 
-// Learn takes what the list of jobs does not show: whether they wait for a good
-// reason (locked or paused), and the table's count of updates and deletes.
-func (p *Progress) Learn(now time.Time, excused bool, writes int64) {
-	if excused || p.crowded && p.counted && writes != p.writes {
+// Learn takes what the list of jobs does not show: whether a job is locked or was
+// taken from a crowded queue, or all wait on purpose.
+func (p *Progress) Learn(now time.Time, active bool) {
+	if active {
 		p.since = now
 	}
-	p.askedAt, p.writes, p.counted = now, writes, true
+	p.askedAt = now
 }
 
 // Stalled reports whether no job has been taken for the whole time.

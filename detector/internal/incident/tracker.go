@@ -92,6 +92,9 @@ func Resume(settings Settings, last *event.State, memory Memory, watchedUntil ti
 // Current returns the queue's state as last judged, which may not be worth an event yet.
 func (t *Tracker) Current() event.State { return t.current }
 
+// Last returns the state that was last published; the zero value if none was.
+func (t *Tracker) Last() event.State { return t.last }
+
 // Open reports whether an incident is open.
 func (t *Tracker) Open() bool { return t.last.Open() }
 

@@ -21,6 +21,8 @@ const (
 // outbox keeps it for whichever instance leads the queue next.
 type checkpoint struct {
 	Version int `json:"version"`
+	// Database identifies the database that the rest is about.
+	Database string `json:"database,omitempty"`
 	// Worked identifies the last settings under which a probe reached a verdict.
 	Worked string `json:"worked,omitempty"`
 	// Proven is the digest of the last rules under which the worker was seen to obtain a job.

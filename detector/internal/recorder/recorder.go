@@ -55,6 +55,7 @@ type History struct {
 type Recorder struct {
 	settings Settings
 	tracker  *incident.Tracker
+	log      *slog.Logger
 
 	checkpoint checkpoint
 	unsaved    bool          // the checkpoint has changed
@@ -65,36 +66,52 @@ type Recorder struct {
 
 // Resume returns a recorder that carries on from the past.
 func Resume(settings Settings, past Past, now time.Time, log *slog.Logger) *Recorder {
-	r := &Recorder{settings: settings}
+	r := &Recorder{settings: settings, log: log}
 	var readable bool
 	r.checkpoint, readable = readCheckpoint(past.Checkpoint)
 	if !readable {
 		log.Warn("cannot read the queue's checkpoint, which a later release may have written; starting a new one")
 	}
-	var last *event.State
-	switch {
-	case past.Last == nil:
-	case past.Last.Source == settings.Source:
-		last = past.Last.State
-	default:
-		log.Warn("this queue's name was last used for another database; give each configuration its own data_dir or nats.stream", "was", past.Last.Source)
-		last, past.WatchedUntil = r.leaveOtherDatabase(*past.Last, now), time.Time{}
+	if past.Last == nil {
+		r.track(nil, time.Time{})
+		return r
 	}
-	lifeCycle := incident.Settings{RecoverAfter: settings.RecoverAfter, UnknownAfter: settings.UnknownAfter, NewID: newIncidentID}
-	r.tracker = incident.Resume(lifeCycle, last, r.checkpoint.Memory, past.WatchedUntil)
+	r.track(past.Last.State, past.WatchedUntil)
+	if past.Last.Source != settings.Source {
+		r.leaveOtherDatabase(past.Last.Source, now)
+	}
 	return r
+}
+
+func (r *Recorder) track(last *event.State, watchedUntil time.Time) {
+	lifeCycle := incident.Settings{RecoverAfter: r.settings.RecoverAfter, UnknownAfter: r.settings.UnknownAfter, NewID: newIncidentID}
+	r.tracker = incident.Resume(lifeCycle, last, r.checkpoint.Memory, watchedUntil)
+}
+
+// NoteDatabase takes a text that identifies the queue's database through restarts
+// and failovers, or "" if that is not known.
+func (r *Recorder) NoteDatabase(id string, now time.Time) {
+	if id == "" {
+		return
+	}
+	if r.checkpoint.Database != "" && r.checkpoint.Database != id {
+		r.leaveOtherDatabase(r.settings.Source, now)
+	}
+	update(r, &r.checkpoint.Database, id)
 }
 
 // leaveOtherDatabase removes the queue that had this name in another database, so
 // that neither its rules nor its incident are taken for this one's.
-func (r *Recorder) leaveOtherDatabase(last event.Event, now time.Time) *event.State {
-	r.checkpoint, r.unsaved = checkpoint{Version: checkpointVersion}, true
-	if last.State.Removed {
-		return last.State
+func (r *Recorder) leaveOtherDatabase(source string, now time.Time) {
+	r.log.Warn("this queue's name was last used for another database, so its history starts again; "+
+		"if both are still in use, give each configuration its own data_dir, nats.prefix and nats.stream", "was", source)
+	r.checkpoint, r.unsaved, r.fingerprint = checkpoint{Version: checkpointVersion}, true, ""
+	last := r.tracker.Last()
+	if last.Seq > 0 && !last.Removed {
+		last = incident.Removal(&last, now)
+		r.events = append(r.events, event.NewState(source, now, last))
 	}
-	removal := event.NewState(last.Source, now, incident.Removal(last.State, now))
-	r.events = append(r.events, removal)
-	return removal.State
+	r.track(new(last), time.Time{})
 }
 
 func newIncidentID(at time.Time) string {

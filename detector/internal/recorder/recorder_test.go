@@ -57,3 +57,21 @@ func TestACheckpointThatCannotBeReadIsReplaced(t *testing.T) {
 		t.Errorf("%+v", r.History())
 	}
 }
+
+func TestAnotherDatabaseOfTheSameNameInheritsNothing(t *testing.T) {
+	r := recorder.Resume(settings, recorder.Past{}, epoch, discard)
+	r.NoteDatabase("staging", epoch)
+	opened := r.Record(epoch, verdict(epoch, 1, 1))
+
+	r = recorder.Resume(settings, recorder.Past{Last: &opened.Events[0], Checkpoint: opened.Checkpoint}, epoch, discard)
+	r.NoteDatabase("", epoch)
+	r.NoteDatabase("staging", epoch)
+	if !r.Incident().Open() {
+		t.Fatal("the same database lost its incident")
+	}
+	r.NoteDatabase("production", epoch)
+	events := r.Record(epoch, verdict(epoch, 1, 0)).Events
+	if len(events) != 2 || !events[0].State.Removed || events[0].State.Phase != event.Resolved || events[1].State.Incident != "" || events[1].State.Seq != 3 {
+		t.Errorf("%+v", events)
+	}
+}

@@ -16,6 +16,7 @@ import (
 	"github.com/blindspot-pg/blindspot/internal/stream"
 	"github.com/blindspot-pg/blindspot/listener"
 	"github.com/blindspot-pg/blindspot/notifier"
+	"github.com/blindspot-pg/blindspot/notifier/slack"
 )
 
 // The halves that can run alone.
@@ -51,7 +52,7 @@ func Run(ctx context.Context, cfg *config.Config, only string, log *slog.Logger)
 		}
 	}
 	if only != Detector && cfg.Slack.Enabled() {
-		p.notifier = notifier.New(cfg, p.conn, log)
+		p.notifier = notifier.New(cfg, p.conn, log, slack.New(cfg, log))
 	}
 
 	log.Info("started", "queues", len(cfg.Queues), "detector", p.detector != nil, "slack", p.notifier != nil)
@@ -112,9 +113,9 @@ func (p *parts) report() health.Report {
 		}
 	}
 	if p.notifier != nil {
-		slack := p.notifier.Health()
-		report.Notifier, report.SlackWaiting, report.SlackPosted = true, slack.Waiting, slack.Posted
-		report.Problems = append(report.Problems, slack.Problems...)
+		alerts := p.notifier.Health()
+		report.Notifier, report.SlackWaiting, report.SlackPosted = true, alerts.Waiting, alerts.Posted
+		report.Problems = append(report.Problems, alerts.Problems...)
 	}
 	return report
 }
