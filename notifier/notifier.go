@@ -22,7 +22,6 @@ import (
 	"github.com/blindspot-pg/blindspot/internal/stream"
 	"github.com/blindspot-pg/blindspot/internal/timeutil"
 	"github.com/blindspot-pg/blindspot/notifier/internal/delivery"
-	"github.com/blindspot-pg/blindspot/notifier/slack"
 )
 
 // Names in NATS. The receiver's suffix is added to the consumer's name, and to the first two keys.
@@ -71,8 +70,7 @@ type Health struct {
 }
 
 // New returns a notifier. It does nothing until Run.
-func New(cfg *config.Config, conn *stream.Conn, log *slog.Logger, receivers ...Receiver) *Notifier {
-	receiver := append(receivers, slack.New(cfg, log))[0]
+func New(cfg *config.Config, conn *stream.Conn, log *slog.Logger, receiver Receiver) *Notifier {
 	n := &Notifier{
 		cfg: cfg, conn: conn, kv: conn.KV(bucketName), log: log, receiver: receiver, client: delivery.NewClient(receiver, log),
 		timing: timing{
