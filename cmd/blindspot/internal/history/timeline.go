@@ -145,7 +145,9 @@ func JSONLines(out io.Writer) func(Record) error {
 	var line bytes.Buffer
 	return func(r Record) error {
 		line.Reset()
-		if err := json.Compact(&line, r.JSON); err != nil {
+		if !bytes.ContainsAny(r.JSON, "\r\n") {
+			line.Write(r.JSON)
+		} else if err := json.Compact(&line, r.JSON); err != nil {
 			return err
 		}
 		line.WriteByte('\n')
