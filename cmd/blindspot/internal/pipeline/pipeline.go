@@ -13,6 +13,7 @@ import (
 	"github.com/blindspot-pg/blindspot/cmd/blindspot/internal/health"
 	"github.com/blindspot-pg/blindspot/detector"
 	"github.com/blindspot-pg/blindspot/internal/config"
+	"github.com/blindspot-pg/blindspot/internal/pg"
 	"github.com/blindspot-pg/blindspot/internal/stream"
 	"github.com/blindspot-pg/blindspot/listener"
 	"github.com/blindspot-pg/blindspot/notifier"
@@ -38,6 +39,7 @@ func Run(ctx context.Context, cfg *config.Config, only string, log *slog.Logger)
 	}
 	var p parts
 	if only != Notifier {
+		pg.RememberRefusedLogins(cfg.DataDir, log)
 		if p.detector, err = detector.New(cfg, log); err != nil {
 			return err
 		}
