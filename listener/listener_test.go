@@ -23,14 +23,15 @@ import (
 
 func TestMain(m *testing.M) { pgtest.Main(m) }
 
-type ear struct {
+// observed is what a running listener has reported.
+type observed struct {
 	hearing          atomic.Bool
 	proofs, inserted atomic.Int64
 	log              logtest.Buffer
 }
 
-func start(t *testing.T, listenURL, senderURL string) *ear {
-	e := &ear{}
+func start(t *testing.T, listenURL, senderURL string) *observed {
+	e := &observed{}
 	login, _ := pg.ParseLogin(config.Secret(listenURL))
 	sender, _ := pg.ParseLogin(config.Secret(senderURL))
 	l := listener.Listener{
@@ -50,11 +51,11 @@ func start(t *testing.T, listenURL, senderURL string) *ear {
 	return e
 }
 
-// expectRecovery waits for a new proof after trouble, and for a real notice after that.
-func (e *ear) expectRecovery(t *testing.T, bed *testbed.Bed, trouble func()) {
+// expectRecovery waits for a new proof after fault, and for a real notice after that.
+func (e *observed) expectRecovery(t *testing.T, bed *testbed.Bed, fault func()) {
 	t.Helper()
 	proofs := e.proofs.Load()
-	trouble()
+	fault()
 	wait.For(t, "a new proof", func() bool { return e.proofs.Load() > proofs })
 	inserted := e.inserted.Load()
 	wait.For(t, "a notice", func() bool {
@@ -63,7 +64,7 @@ func (e *ear) expectRecovery(t *testing.T, bed *testbed.Bed, trouble func()) {
 	})
 }
 
-func TestItHearsAgainAfterAnyTrouble(t *testing.T) {
+func TestItHearsAgainAfterAnyFault(t *testing.T) {
 	t.Parallel()
 	bed := testbed.New(t, testbed.Jobs)
 	cfg := bed.Config(t, "", testbed.Queue)
@@ -89,7 +90,7 @@ func TestItNoticesALinkThatHasGoneSilent(t *testing.T) {
 	t.Parallel()
 	bed := testbed.New(t, testbed.Jobs)
 	bed.Install(t, bed.Config(t, "", testbed.Queue))
-	e := start(t, bed.URL("watcher")+"&application_name=ear", bed.URL("watcher"))
+	e := start(t, bed.URL("watcher")+"&application_name=listener", bed.URL("watcher"))
 	wait.For(t, "a proof", e.hearing.Load)
 
 	// To its client, a stopped backend is a link that is open and carries nothing.
@@ -97,7 +98,7 @@ func TestItNoticesALinkThatHasGoneSilent(t *testing.T) {
 	e.expectRecovery(t, bed, func() {
 		var backend int
 		wait.For(t, "the listener's backend", func() bool {
-			const newest = "select pid from pg_stat_activity where application_name = 'ear' order by backend_start desc"
+			const newest = "select pid from pg_stat_activity where application_name = 'listener' order by backend_start desc"
 			return admin.QueryRow(t.Context(), newest).Scan(&backend) == nil
 		})
 		t.Cleanup(func() { _ = syscall.Kill(backend, syscall.SIGCONT) })
@@ -105,7 +106,7 @@ func TestItNoticesALinkThatHasGoneSilent(t *testing.T) {
 	})
 }
 
-func TestListeningIsNotHearing(t *testing.T) {
+func TestAnotherDatabaseIsNotHeard(t *testing.T) {
 	t.Parallel()
 	var beds [2]*testbed.Bed
 	for i := range beds {
@@ -113,8 +114,56 @@ func TestListeningIsNotHearing(t *testing.T) {
 		beds[i].Install(t, beds[i].Config(t, "", testbed.Queue))
 	}
 	e := start(t, beds[0].URL("watcher"), beds[1].URL("watcher"))
-	wait.For(t, "a warning", func() bool { return strings.Contains(e.log.String(), "a test notice did not arrive") })
+	wait.For(t, "a warning", func() bool { return strings.Contains(e.log.String(), "leads to another database") })
 	if e.proofs.Load() > 0 {
 		t.Error("it claimed to hear a database that it does not listen to")
+	}
+}
+
+func TestAnIdleDatabaseSeesNoTransactionID(t *testing.T) {
+	t.Parallel()
+	bed := testbed.New(t, testbed.Jobs)
+	bed.Install(t, bed.Config(t, "", testbed.Queue))
+	e := start(t, bed.URL("watcher")+"&application_name=listener", bed.URL("watcher"))
+	wait.For(t, "a proof", e.hearing.Load)
+
+	admin := bed.Connect(t, "postgres")
+	state := func() (nextID, lastCheck string) {
+		_ = admin.QueryRow(t.Context(), `select pg_snapshot_xmax(pg_current_snapshot())::text,
+			(select max(query_start)::text from pg_stat_activity where application_name = 'listener')`).Scan(&nextID, &lastCheck)
+		return nextID, lastCheck
+	}
+	// Autovacuum or a reconnection may use one transaction ID. The count then starts again.
+	var quietChecks int
+	var lastID, lastCheck string
+	wait.For(t, "20 queries of the listener without a transaction ID", func() bool {
+		id, check := state()
+		if id != lastID {
+			quietChecks = 0
+		} else if check != lastCheck {
+			quietChecks++
+		}
+		lastID, lastCheck = id, check
+		return quietChecks >= 20 && e.hearing.Load()
+	})
+}
+
+func TestItFindsOutWhenNoticesStop(t *testing.T) {
+	t.Parallel()
+	bed := testbed.New(t, testbed.Jobs)
+	cfg := bed.Config(t, "", testbed.Queue)
+	e := start(t, bed.URL("watcher"), bed.URL("watcher")+"&application_name=sender")
+	for _, fault := range []string{
+		"drop function blindspot.send",
+		"create or replace function blindspot.send(notice json) returns void language plpgsql as 'begin end'",
+		// Nothing shows this one until an insert's notice fails to arrive.
+		// The sender's session has to go, because it has cached a plan with the function.
+		`alter function pg_notify rename to lost; commit;
+			select pg_terminate_backend(pid) from pg_stat_activity where application_name = 'sender'; insert into jobs default values`,
+	} {
+		bed.Install(t, cfg)
+		wait.For(t, "a proof", e.hearing.Load)
+		bed.Exec(t, fault)
+		wait.For(t, "silence after "+fault, func() bool { return !e.hearing.Load() })
 	}
 }

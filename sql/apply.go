@@ -12,11 +12,11 @@ import (
 	"github.com/blindspot-pg/blindspot/internal/pg"
 )
 
-// keepTrying is how long a script is tried again while it gives way to locks.
+// keepTrying is how long a script is tried again while it times out on locks.
 const keepTrying = 30 * time.Second
 
 // Apply runs a script and returns its warnings. It calls waiting each time that
-// the script gave way to a lock and will be tried again.
+// the script timed out on a lock and will be tried again.
 func Apply(ctx context.Context, login pg.Login, script string, waiting func()) ([]string, error) {
 	var warnings []string
 	conn, err := login.Connect(ctx, pg.Handlers{Warning: func(text string) { warnings = append(warnings, text) }})
@@ -27,7 +27,7 @@ func Apply(ctx context.Context, login pg.Login, script string, waiting func()) (
 
 	_, err = backoff.Retry(ctx, func() (struct{}, error) {
 		warnings = nil
-		// In a single message, so that the locks go with the statement even if this process hangs.
+		// The script is one message, so the server releases its locks even if this process hangs.
 		err := conn.Exec(ctx, script).Close()
 		if err != nil && !pg.Locked(err) {
 			err = backoff.Permanent(err)

@@ -4,7 +4,7 @@ PERFORM pg_catalog.set_config('search_path', 'pg_catalog, pg_temp', true);
 PERFORM set_config('lock_timeout', '250ms', true);
 PERFORM pg_advisory_xact_lock(hashtext('blindspot install'));
 
--- The version is read and not called, as it is not yet known whose function this is.
+-- The version is read from the function's source. Calling it would be unsafe until its owner is known.
 SELECT substring(prosrc, '[0-9]+')::int AS version, proowner::regrole AS owner INTO installed
 FROM pg_proc JOIN pg_namespace n ON n.oid = pronamespace WHERE nspname = 'blindspot' AND proname = 'version';
 IF NOT pg_has_role(installed.owner, 'USAGE') THEN

@@ -8,12 +8,33 @@ CREATE VIEW blindspot.resolving AS SELECT EXISTS (SELECT FROM {{.Table}} WHERE {
 PERFORM pg_catalog.set_config('search_path', 'pg_catalog, pg_temp', true);
 resolved := rtrim(pg_get_viewdef('blindspot.resolving'), ';');
 DROP VIEW blindspot.resolving;
+-- The view has also fixed each time literal in this session's time zone. Put back
+-- the text as it was written, to be read in the worker's time zone.
+FOR literal IN SELECT match[1] FROM regexp_matches({{literal .Config.Pending}}, {{literal `'((?:[^']|'')*)'`}}, 'g') match WHERE match[1] ~ '^ *[0-9]' LOOP
+    BEGIN
+        resolved := replace(resolved, format('%L::timestamp with time zone', literal::timestamptz), format('%L::text::timestamptz', literal));
+    EXCEPTION WHEN data_exception THEN
+        NULL; -- The literal is not a time.
+    END;
+END LOOP;
 IF to_regproc('blindspot.pending_{{.ID}}') IS NOT NULL THEN
-    DROP FUNCTION blindspot.pending_{{.ID}}();
+    DROP FUNCTION blindspot.pending_{{.ID}};
 END IF;
--- STABLE, so that it shares the snapshot of the statement that calls it.
-EXECUTE format('CREATE FUNCTION blindspot.pending_{{.ID}}() RETURNS boolean LANGUAGE plpgsql STABLE SECURITY DEFINER '
-    'SET search_path = pg_catalog, pg_temp AS %L', E'#variable_conflict use_column\nBEGIN RETURN (' || resolved || '); END');
+-- Says whether any job is pending. It is STABLE, so that it shares the snapshot of
+-- the statement that calls it. A dry run only checks that it could answer.
+EXECUTE format('CREATE FUNCTION blindspot.pending_{{.ID}}(blindspot_dry_run boolean DEFAULT false) RETURNS boolean '
+    'LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS %L', format({{.Body}}
+#variable_conflict use_column
+BEGIN
+    IF NOT blindspot_dry_run THEN
+        RETURN (%1$s);
+    END IF;
+    EXECUTE %1$L || ' LIMIT 0';
+    IF current_user <> %2$L AND row_security_active(%3$L) THEN
+        RAISE SQLSTATE 'BS002';
+    END IF;
+    RETURN NULL;
+END {{.Body}}, resolved, {{literal .Watcher}}, {{literal .Table}}));
 
 IF to_regclass('blindspot.missed_at_{{.ID}}') IS NULL THEN
     CREATE SEQUENCE blindspot.missed_at_{{.ID}};
@@ -42,12 +63,14 @@ LANGUAGE plpgsql VOLATILE AS {{.Body}}
 #variable_conflict use_column
 DECLARE
     blindspot_blind boolean := false;
+    blindspot_relation pg_catalog.oid;
     blindspot_commands text;
     {{- if and .View .Updates}}
     blindspot_plan jsonb;
     {{- end}}
 BEGIN
     BEGIN
+        blindspot_relation := pg_catalog.to_regclass({{.Relation}});
         IF {{if .Tenants}}true{{else}}pg_catalog.current_setting('transaction_isolation') <> 'read committed'{{end}} THEN
             -- {{if .Tenants}}The pending jobs may be another tenant's{{else}}An old snapshot under new policies proves nothing{{end}}, so only the privilege is tested.
             PERFORM FROM {{.From}} WHERE false AND {{.Condition}};
@@ -74,29 +97,34 @@ BEGIN
             -- The error is this session's own only if the same condition works for the watcher.
             BEGIN
                 blindspot_blind := (SQLSTATE ~ '^(21|22|P0|42501|42704|42P17)'
-                    {{- if and .Config.Reads (not .View)}} OR pg_catalog.to_regclass({{literal .Config.Reads}}) IS NULL{{end}})
+                    {{- if and .Config.Reads (not .View)}} OR blindspot_relation IS NULL{{end}})
                     AND blindspot.pending_{{.ID}}() IS NOT NULL;
             EXCEPTION WHEN OTHERS THEN
                 NULL;
             END;
             IF NOT blindspot_blind THEN
-                RAISE WARNING 'the canary of queue {{.Name}} cannot tell (SQLSTATE %)', SQLSTATE
+                -- An error would stop a healthy worker over a migration that did not affect it.
+                -- The error's own text is left out, because it can quote a row.
+                RAISE WARNING 'the canary of queue {{.Name}} cannot tell whether jobs are hidden (SQLSTATE %)', SQLSTATE
                     USING HINT = 'If the job table has changed, update blindspot.yaml and run "blindspot install".';
-                RETURN true;
             END IF;
     END;
 
-    -- With or without jobs, it is blind if it never could obtain one.
+    IF NOT blindspot_blind AND blindspot_relation IS NULL THEN
+        RETURN true;
+    END IF;
+
+    -- Whether or not jobs are pending, a session that could never obtain one is blind.
     IF NOT blindspot_blind THEN
         blindspot_blind := false
-            {{- if .Updates}} OR NOT pg_catalog.has_any_column_privilege({{.Regclass}}, 'UPDATE'){{end}}
-            {{- if .Deletes}} OR NOT pg_catalog.has_table_privilege({{.Regclass}}, 'DELETE'){{end}};
+            {{- if .Updates}} OR NOT pg_catalog.has_any_column_privilege(blindspot_relation, 'UPDATE'){{end}}
+            {{- if .Deletes}} OR NOT pg_catalog.has_table_privilege(blindspot_relation, 'DELETE'){{end}};
     END IF;
-    IF NOT blindspot_blind AND pg_catalog.row_security_active({{.Regclass}}) THEN
-        -- A letter for each command that a policy may pass, and "!" if a restrictive one is USING (false).
+    IF NOT blindspot_blind AND pg_catalog.row_security_active(blindspot_relation) THEN
+        -- Collect a letter for each command that some policy may allow, and "!" if a restrictive one is USING (false).
         SELECT coalesce(pg_catalog.string_agg(CASE WHEN polpermissive THEN polcmd::text ELSE '!' END, ''), '') INTO blindspot_commands
         FROM pg_catalog.pg_policy
-        WHERE polrelid = {{.Regclass}} AND polcmd IN ('*', 'r'{{if .Updates}}, 'w'{{end}}{{if .Deletes}}, 'd'{{end}})
+        WHERE polrelid = blindspot_relation AND polcmd IN ('*', 'r'{{if .Updates}}, 'w'{{end}}{{if .Deletes}}, 'd'{{end}})
           AND polpermissive <> (polqual::text LIKE '{CONST %' AND pg_catalog.pg_get_expr(polqual, 0) = 'false')
           AND EXISTS (SELECT FROM pg_catalog.unnest(polroles) role WHERE role = 0 OR pg_catalog.pg_has_role(role, 'USAGE'));
         IF pg_catalog.strpos(blindspot_commands, '!') > 0
@@ -104,7 +132,7 @@ BEGIN
             {{- if .Updates}} OR pg_catalog.strpos(blindspot_commands, 'w') = 0{{end}}
             {{- if .Deletes}} OR pg_catalog.strpos(blindspot_commands, 'd') = 0{{end}}) THEN
             -- Unless this transaction's snapshot is older than row security itself.
-            SELECT relrowsecurity INTO blindspot_blind FROM pg_catalog.pg_class WHERE oid = {{.Regclass}};
+            SELECT relrowsecurity INTO blindspot_blind FROM pg_catalog.pg_class WHERE oid = blindspot_relation;
         END IF;
     END IF;
 

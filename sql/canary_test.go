@@ -161,3 +161,21 @@ func TestASchemaThatAnotherRoleMadeIsRefused(t *testing.T) {
 		}
 	}
 }
+
+func TestTheCanaryReadsPendingInTheWorkersTimeZone(t *testing.T) {
+	t.Parallel()
+	bed := installed(t, jobs+"alter table jobs add local_time timestamp;"+testbed.Hide+
+		"insert into jobs (run_at, local_time) values ('2030-01-01 12:00+00', now() at time zone 'UTC')",
+		`{name: clock, table: jobs, pending: "local_time <= localtimestamp", worker: {role: worker}}`,
+		`{name: literal, table: jobs, pending: "run_at >= '2030-01-01 12:00' and tenant <> '1%s'", worker: {role: worker}}`)
+	// The job is hidden, and is pending only east of Greenwich.
+	for zone, idle := range map[string]bool{"Asia/Tokyo": false, "America/Denver": true} {
+		worker := bed.Connect(t, "worker")
+		exec(t, worker, "set timezone = '"+zone+"'")
+		for _, name := range []string{"clock", "literal"} {
+			if got := value[bool](t, worker, "select blindspot.canary('"+name+"')"); got != idle {
+				t.Errorf("queue %s in %s: %t", name, zone, got)
+			}
+		}
+	}
+}

@@ -1,4 +1,4 @@
--- Start from nothing: default privileges and earlier installs may have granted more.
+-- Revoke everything first, because default privileges and earlier installs may have granted more.
 FOR item IN
     SELECT DISTINCT object, CASE WHEN grantee = 0 THEN 'PUBLIC' ELSE grantee::regrole::text END AS grantee
     FROM (
@@ -18,17 +18,19 @@ END LOOP;
 GRANT USAGE ON SCHEMA blindspot TO PUBLIC;
 GRANT SELECT ON ALL SEQUENCES IN SCHEMA blindspot TO PUBLIC;
 
-GRANT EXECUTE ON FUNCTION blindspot.listen(), blindspot.send_test(text), blindspot.status(), blindspot.rules_stamp(text) TO {{.Watchers}};
+GRANT EXECUTE ON FUNCTION blindspot.listen(), blindspot.send_test(text), blindspot.status(), blindspot.rules_stamp(text),
+    blindspot.canary_error(text) TO {{.Watchers}};
 GRANT SELECT ON blindspot.canary TO {{.Readers}};
 GRANT EXECUTE ON FUNCTION blindspot.canary(text), blindspot.queues(), blindspot.stop_at_first_job() TO {{.Readers}};
 
--- "Is anything pending?" is asked as the watcher where possible: it is known to
--- see every job, and has fewer rights to lend than whoever installs.
+-- Where possible the watcher owns the function that asks whether jobs are pending.
+-- It is known to see every job, and it has fewer rights than the installer.
 GRANT CREATE ON SCHEMA blindspot TO {{.Watchers}};
 {{- range .Queues}}
-GRANT EXECUTE ON FUNCTION blindspot.canary_{{.ID}}(), blindspot.pending_{{.ID}}(), blindspot.miss_{{.ID}}() TO {{.ReaderList}};
+GRANT EXECUTE ON FUNCTION blindspot.canary_{{.ID}}(), blindspot.pending_{{.ID}}(boolean), blindspot.miss_{{.ID}}() TO {{.ReaderList}};
+GRANT EXECUTE ON FUNCTION blindspot.pending_{{.ID}}(boolean) TO {{ident .Watcher}};
 IF pg_has_role({{literal .Watcher}}, CASE WHEN current_setting('server_version_num')::int < 160000 THEN 'MEMBER' ELSE 'SET' END) THEN
-    ALTER FUNCTION blindspot.pending_{{.ID}}() OWNER TO {{ident .Watcher}};
+    ALTER FUNCTION blindspot.pending_{{.ID}}(boolean) OWNER TO {{ident .Watcher}};
 ELSIF row_security_active({{literal .Table}}) OR NOT has_any_column_privilege({{literal .Table}}, 'SELECT') THEN
     RAISE WARNING 'the canary of queue {{.Name}} can miss hidden jobs, because % cannot see them all; run GRANT % TO %, install again, and revoke it',
         quote_ident(current_user), quote_ident({{literal .Watcher}}), quote_ident(current_user);

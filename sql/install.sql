@@ -1,6 +1,6 @@
--- blindspot's triggers and canary, version {{.Version}}. One statement, so it
--- applies whole or not at all, and it can be run again. If it gives way to a
--- lock, run it again.
+-- Installs or upgrades blindspot's triggers and canary, version {{.Version}}. This is one
+-- statement, so it applies completely or not at all. It is safe to run again,
+-- which is also the thing to do if it fails with a lock timeout.
 DO {{.Quote}}
 DECLARE
     own_search_path text := pg_catalog.current_setting('search_path');
@@ -8,10 +8,11 @@ DECLARE
     installed record;
     item record;
     resolved text;
+    literal text;
 BEGIN
 {{template "begin.sql" .}}
 
--- Whoever owns the schema or something in it could borrow the installer's rights.
+-- Whoever owns the schema or something in it could run code with the installer's rights.
 FOR item IN
     SELECT rolname FROM pg_namespace n, pg_roles r
     WHERE nspname = 'blindspot' AND rolname <> current_user AND NOT rolsuper AND r.oid IN (
@@ -40,8 +41,8 @@ END {{.Body}};
 
 {{template "shared.sql" .}}
 
--- Any role that knew the channel could read and forge notices. No dump holds it,
--- and it is drawn again if a restore or a grant has laid it open.
+-- A role that knew the channel's name could read and forge notices. The name is in
+-- no dump, and is replaced if a restore or a grant may have exposed it.
 IF to_regclass('blindspot.channel') IS NULL THEN
     CREATE MATERIALIZED VIEW blindspot.channel AS SELECT 'blindspot_' || replace(gen_random_uuid()::text, '-', '') AS name WITH NO DATA;
 END IF;
@@ -64,7 +65,7 @@ BEGIN
 END {{.Body}};
 
 IF to_regclass('blindspot.canary') IS NULL THEN
-    -- The function's cost has "queue = ..." tested first, so only that queue is probed.
+    -- The function's high cost makes the planner test "queue = ..." first, so only that queue is probed.
     CREATE VIEW blindspot.canary AS
         SELECT queue FROM jsonb_object_keys(blindspot.queues()) queue
         WHERE CASE WHEN has_function_privilege(blindspot.queues() #>> ARRAY[queue, 'canary'], 'EXECUTE') THEN blindspot.canary(queue) END;
@@ -78,17 +79,18 @@ END IF;
 {{template "remove.sql" .}}
 {{if .Triggers -}}
 IF current_setting('max_prepared_transactions') <> '0' THEN
-    RAISE WARNING 'left the triggers out, because max_prepared_transactions is above 0 and a transaction that has notified cannot be prepared; sweeps will do the watching';
+    RAISE WARNING 'left the triggers out, because max_prepared_transactions is above 0 and a transaction that has notified cannot be prepared; blindspot will find hidden jobs by its periodic sweeps';
 ELSE
 {{- range .Triggers}}
-    IF NOT EXISTS (SELECT FROM pg_trigger WHERE tgfoid = 'blindspot.inserted_{{.ID}}'::regproc AND tgrelid = {{literal .Table}}::regclass) THEN
+    IF NOT EXISTS (SELECT FROM pg_trigger WHERE tgfoid = 'blindspot.inserted_{{.ID}}'::regproc AND tgrelid = {{literal .Table}}::regclass
+                   AND tgnewtable IS NULL) THEN -- Version 1's trigger has a transition table, and is replaced.
         {{- if .Partitioned}}
         -- For each row, since a statement trigger misses inserts aimed at a partition.
         LOCK TABLE {{.Table}} IN SHARE ROW EXCLUSIVE MODE;
         CREATE OR REPLACE TRIGGER blindspot_notice AFTER INSERT ON {{.Table}}
             FOR EACH ROW EXECUTE FUNCTION blindspot.inserted_{{.ID}}();
         {{- else}}
-        CREATE OR REPLACE TRIGGER blindspot_notice AFTER INSERT ON {{.Table}} REFERENCING NEW TABLE AS inserted
+        CREATE OR REPLACE TRIGGER blindspot_notice AFTER INSERT ON {{.Table}}
             FOR EACH STATEMENT EXECUTE FUNCTION blindspot.inserted_{{.ID}}();
         {{- end}}
     END IF;

@@ -69,7 +69,7 @@ func TestInstallIsRepeatableAndUninstallLeavesNoTrace(t *testing.T) {
 	before := value[string](t, admin, catalog)
 
 	bed.Install(t, bed.Config(t, "", queue))
-	one, channel := value[string](t, admin, catalog), value[string](t, admin, "select name from blindspot.channel where blindspot.version() = 1")
+	one, channel := value[string](t, admin, catalog), value[string](t, admin, "select name from blindspot.channel where blindspot.version() = 2")
 	bed.Install(t, bed.Config(t, "", queue, `{table: other, pending: "true", worker: {role: worker}}`))
 	bed.Exec(t, "alter table jobs disable trigger user")
 	bed.Install(t, bed.Config(t, "", queue))
@@ -96,7 +96,7 @@ func TestInstallIsRepeatableAndUninstallLeavesNoTrace(t *testing.T) {
 func TestALaterReleasesInstallationIsLeftAlone(t *testing.T) {
 	t.Parallel()
 	bed := installed(t, jobs, queue)
-	bed.Exec(t, "create or replace function blindspot.version() returns int language sql as 'select 2'")
+	bed.Exec(t, "create or replace function blindspot.version() returns int language sql as 'select 3'")
 	if err := uninstall(t, bed); err == nil || !strings.Contains(err.Error(), "later release") {
 		t.Error(err)
 	}
@@ -112,7 +112,7 @@ func TestNothingInstalledForbidsAMigrationOrFailsAnInsert(t *testing.T) {
 		"begin; insert into jobs default values; alter table jobs add note text; commit",
 		"drop materialized view blindspot.channel", "drop function blindspot.send",
 	} {
-		bed.Exec(t, migration+"; "+openGates)
+		bed.Exec(t, migration+"; "+resetThrottles)
 		exec(t, worker, "insert into jobs default values")
 		if !value[bool](t, worker, "select blindspot.canary('jobs')") {
 			t.Errorf("after %s the canary calls the worker blind", migration)
@@ -136,7 +136,7 @@ func TestInstallLeavesLogicalReplicationAlone(t *testing.T) {
 	}
 }
 
-func TestInstallDrawsANewChannelIfTheOldOneLayOpen(t *testing.T) {
+func TestInstallReplacesAnExposedChannel(t *testing.T) {
 	t.Parallel()
 	bed := installed(t, jobs, queue)
 	admin := bed.Connect(t, "postgres")
@@ -154,12 +154,12 @@ func TestNamesAndConditionsStayText(t *testing.T) {
 	t.Parallel()
 	const table = `"it's $body$"."a""b\ $blindspot$ %s"`
 	bed := installed(t, jobs+`create role "o'r ""x""" login; grant "o'r ""x""" to watcher; create schema "it's $body$";
-		create table `+table+` ("k'""ey" text primary key, found text, keys text);
+		create table `+table+` ("k'""ey" serial primary key, found text, keys text);
 		grant usage on schema "it's $body$" to public; grant all on `+table+` to public`,
 		fmt.Sprintf(`{name: q, table: %q, pending: "found <> $$'; %%s \\$$ and keys is null -- )", worker: {role: "o'r \"x\""}}`, table))
 	notices := listen(t, bed)
-	bed.Exec(t, "insert into "+table+` values ('a"b', 'x')`)
-	if notice := notices(); notice.Table != table || fmt.Sprint(notice.Columns, notice.Keys) != `[k'"ey] [[a"b]]` {
+	bed.Exec(t, "insert into "+table+" (found) values ('x')")
+	if notice := notices(); notice.Table != table || fmt.Sprint(notice.Columns, notice.Keys) != `[k'"ey] [[1]]` {
 		t.Errorf("%+v", notice)
 	}
 	worker := bed.Connect(t, `o'r "x"`)

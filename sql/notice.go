@@ -13,28 +13,29 @@ type NoticeKind string
 // The kinds of notice.
 const (
 	Insert NoticeKind = "insert" // jobs were inserted
-	Miss   NoticeKind = "miss"   // a worker's canary withheld its row
-	Test   NoticeKind = "test"   // sent to prove that the listener hears
+	Miss   NoticeKind = "miss"   // a worker's canary found it blind
+	Test   NoticeKind = "test"   // sent to check that notices reach the listener
 )
 
-// Notice is the payload of a notification. It is a hint: nothing in it becomes a
-// verdict without a look at the table.
+// Notice is the payload of a notification. It is only a hint, which makes the
+// detector probe the table.
 type Notice struct {
 	Kind NoticeKind `json:"kind"`
 
-	// Of an Insert. Keys holds some of the jobs, or none, as text in the order of Columns.
+	// The fields of an Insert. Keys holds likely keys of some of the new jobs, oldest
+	// first, as text in the order of Columns. It may be empty.
 	Table    string     `json:"table"`
 	Columns  []string   `json:"columns"`
 	Keys     [][]string `json:"keys"`
-	Throttle int64      `json:"gate"` // the gate's value that this notice set
+	Throttle int64      `json:"gate"` // the value that this notice left in the table's throttle
 
-	// Of a Miss.
+	// The fields of a Miss.
 	Queue       string `json:"queue"`
 	Role        string `json:"role"`
 	Application string `json:"application"`
 	Stamp       string `json:"stamp"`
 
-	// Of a Test.
+	// The field of a Test.
 	Token string `json:"token"`
 }
 

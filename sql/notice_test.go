@@ -11,8 +11,8 @@ import (
 	"github.com/blindspot-pg/blindspot/sql"
 )
 
-// openGates lets the next insert or miss notify, however recent the last.
-const openGates = `select setval(oid, 1) from pg_class where relkind = 'S' and relnamespace = 'blindspot'::regnamespace`
+// resetThrottles lets the next insert or miss notify, however recent the last.
+const resetThrottles = `select setval(oid, 1) from pg_class where relkind = 'S' and relnamespace = 'blindspot'::regnamespace`
 
 // listen returns a function that waits for the next notice.
 func listen(t *testing.T, bed *testbed.Bed) func() sql.Notice {
@@ -42,15 +42,34 @@ func TestANoticeNamesKeysAndNothingElse(t *testing.T) {
 	if notice := next(); notice.Kind != sql.Insert || notice.Table != "public.jobs" || len(notice.Keys) != 20 || fmt.Sprint(notice.Keys[0]) != "[1]" {
 		t.Errorf("%+v", notice)
 	}
-	bed.Exec(t, "alter table jobs rename id to job_id;"+openGates+"; insert into jobs default values")
+	bed.Exec(t, "alter table jobs rename id to job_id;"+resetThrottles+"; insert into jobs default values")
 	if notice := next(); notice.Kind != sql.Insert || notice.Keys != nil {
 		t.Errorf("without its key column: %+v", notice)
 	}
 }
 
+func TestANoticeNamesTheKeysThatCameFromASequence(t *testing.T) {
+	t.Parallel()
+	bed := installed(t, jobs+"create table uuids (id uuid primary key default gen_random_uuid()); grant all on uuids to worker, watcher",
+		queue, `{table: uuids, pending: "true", worker: {role: worker}}`)
+	next := listen(t, bed)
+	for _, step := range []struct{ insert, keys string }{
+		{"insert into jobs default values", "[[1]]"},
+		{"insert into jobs (tenant) values ('a'), ('b'), ('c')", "[[2] [3] [4]]"},
+		{"set track_counts = off; insert into jobs default values", "[[5]]"},
+		{"insert into jobs (id) overriding system value values (99)", "[]"},
+		{"insert into uuids default values", "[]"},
+	} {
+		bed.Exec(t, resetThrottles+";"+step.insert)
+		if notice := next(); notice.Kind != sql.Insert || fmt.Sprint(notice.Keys) != step.keys {
+			t.Errorf("%s: %+v, want the keys %s", step.insert, notice, step.keys)
+		}
+	}
+}
+
 func TestAKeyTooLongForANoticeIsLeftOut(t *testing.T) {
 	t.Parallel()
-	bed := installed(t, jobs, `{table: jobs, key: [tenant], pending: "true", worker: {role: worker}}`)
+	bed := installed(t, partitioned+"create table jobs_rest partition of jobs default", `{table: jobs, key: [tenant], pending: "true", worker: {role: worker}}`)
 	next := listen(t, bed)
 	bed.Exec(t, "insert into jobs (tenant) values (repeat('é', 9000))")
 	if notice := next(); notice.Kind != sql.Insert || notice.Keys != nil {
@@ -58,7 +77,7 @@ func TestAKeyTooLongForANoticeIsLeftOut(t *testing.T) {
 	}
 }
 
-func TestTheGateHoldsBackAllButOneNoticeIn50ms(t *testing.T) {
+func TestTheThrottleHoldsBackAllButOneNoticeIn50ms(t *testing.T) {
 	t.Parallel()
 	bed := installed(t, jobs, queue)
 	next, admin := listen(t, bed), bed.Connect(t, "postgres")
@@ -82,8 +101,8 @@ func TestAnInsertIntoANewPartitionNotifies(t *testing.T) {
 	t.Parallel()
 	bed := installed(t, partitioned, queue)
 	next := listen(t, bed)
-	bed.Exec(t, "create table jobs_c partition of jobs for values in ('c'); insert into jobs_c values (7, 'c')")
-	if notice := next(); notice.Table != "public.jobs" || fmt.Sprint(notice.Keys) != "[[7 c]]" {
+	bed.Exec(t, "create table jobs_c partition of jobs for values in ('c\"d'); insert into jobs_c values (7, 'c\"d')")
+	if notice := next(); notice.Table != "public.jobs" || fmt.Sprint(notice.Keys) != `[[7 c"d]]` {
 		t.Errorf("%+v", notice)
 	}
 }

@@ -5,6 +5,7 @@
 package sql
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"embed"
 	"encoding/json"
@@ -20,7 +21,7 @@ import (
 )
 
 // Version is the version of the installed objects, which blindspot.version() returns.
-const Version = 1
+const Version = 2
 
 // Throttle is the least time between two notices from one table.
 const Throttle = 50 * time.Millisecond
@@ -37,7 +38,7 @@ type Queue struct {
 	Table       string // quoted, with its schema
 	Bare        string // quoted, without
 	Partitioned bool
-	View        bool     // the worker reads through one
+	View        bool     // the worker reads through a view
 	Key         []string // raw column names; none if the table has no key
 	Worker      string   // raw role names
 	Watcher     string
@@ -49,7 +50,7 @@ type Queue struct {
 func InstallScript(queues []Queue) string {
 	s := script{quotes: quotesAbsentFrom(fmt.Sprintf("%+v", queues))}
 	for _, q := range queues {
-		canary := canary{Queue: q, quotes: s.quotes, Name: q.Config.Name, ID: id("queue " + q.Config.Name)}
+		canary := canary{Queue: q, quotes: s.quotes, Name: q.Config.Name, ID: queueID(q.Config.Name)}
 		if q.Config.Notify {
 			canary.TriggerID = id("table " + q.Table)
 			if !slices.ContainsFunc(s.Triggers, func(t trigger) bool { return t.ID == canary.TriggerID }) {
@@ -72,7 +73,9 @@ func Digest(q config.Queue) string {
 		q.Worker.Role, q.Worker.Settings["role"], q.Worker.Tenants != nil))
 }
 
-// id makes the tail of an object's name, as names are too short to hold a queue's.
+func queueID(name string) string { return id("queue " + name) }
+
+// id returns the suffix for an installed object's name, which is too short to hold the name of a queue.
 func id(text string) string {
 	sum := sha256.Sum256([]byte(text))
 	return fmt.Sprintf("%x", sum[:8])
@@ -161,16 +164,11 @@ func (c canary) From() string {
 	return c.Config.Reads + " AS " + c.Bare
 }
 
-func (c canary) Regclass() string {
-	if c.Config.Reads == "" {
-		return pg.Literal(c.Table) + "::pg_catalog.regclass"
-	}
-	// From text at run time, since the search path decides what the name means.
-	return pg.Literal(c.Config.Reads) + "::text::pg_catalog.regclass"
-}
+// Relation is the name of the table or view that the worker reads, as a literal.
+func (c canary) Relation() string { return pg.Literal(cmp.Or(c.Config.Reads, c.Table)) }
 
-// LockFreeClaim applies the SELECT and UPDATE policies, and is stopped by the
-// join before any row reaches the lock.
+// LockFreeClaim is a query that applies the SELECT and UPDATE policies. Its join
+// raises BS001 at the first row that passes them, before that row is locked.
 func (c canary) LockFreeClaim() string {
 	return "SELECT FROM (SELECT FROM " + c.From() + " WHERE " + c.Condition() + ") blindspot_job " +
 		"JOIN (SELECT OFFSET 0) blindspot_once ON blindspot.stop_at_first_job() FOR UPDATE OF blindspot_job SKIP LOCKED"
@@ -183,12 +181,12 @@ type trigger struct {
 	Columns     []string
 }
 
-func (trigger) GateMillis() int64     { return Throttle.Milliseconds() }
+func (trigger) ThrottleMillis() int64 { return Throttle.Milliseconds() }
 func (trigger) MaxKeys() int          { return maxNoticeKeys }
 func (t trigger) ColumnNames() string { return textArray(t.Columns) }
 
-func (t trigger) KeyTexts(prefix string) string {
-	return strings.Join(each(t.Columns, func(column string) string { return "pg_catalog.concat(" + prefix + pg.Ident(column) + ")" }), ", ")
+func (t trigger) NewKeyTexts() string {
+	return strings.Join(each(t.Columns, func(column string) string { return "pg_catalog.concat(NEW." + pg.Ident(column) + ")" }), ", ")
 }
 
 func each[From, To any](items []From, convert func(From) To) []To {

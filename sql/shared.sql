@@ -1,4 +1,4 @@
--- trace_notify would show the channel to the caller, but for client_min_messages.
+-- client_min_messages keeps trace_notify from showing the channel to the caller.
 -- lock_timeout keeps an insert from waiting for a refresh of the channel.
 CREATE OR REPLACE FUNCTION blindspot.send(notice json) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET client_min_messages = error SET lock_timeout = '10ms' AS {{.Body}}
@@ -43,6 +43,7 @@ LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS {{.Bo
 BEGIN
     RETURN json_build_object(
         'version', blindspot.version(),
+        'installation', (SELECT xmin::text FROM pg_proc WHERE oid = 'blindspot.version'::regproc),
         'prepared_transactions', current_setting('max_prepared_transactions') <> '0',
         'queues', (
             SELECT json_object_agg(name, json_build_object(
@@ -57,7 +58,18 @@ BEGIN
             ) t ON t.tgfoid = to_regproc('blindspot.inserted_' || q.trigger_id)));
 END {{.Body}};
 
--- Goes with each miss, so that the detector can tell a worker whose session is
+-- Returns the SQLSTATE with which a queue's canary fails, or NULL if it works. It reads no job.
+CREATE OR REPLACE FUNCTION blindspot.canary_error(id text) RETURNS text
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET lock_timeout = '20ms' AS {{.Body}}
+BEGIN
+    PERFORM name::regproc FROM unnest(ARRAY['blindspot.canary_' || id, 'blindspot.miss_' || id, 'blindspot.stop_at_first_job']) name;
+    EXECUTE format('SELECT blindspot.%I(true)', 'pending_' || id);
+    RAISE SQLSTATE 'BS001'; -- Leaving by an error releases the job table's lock.
+EXCEPTION WHEN OTHERS THEN
+    RETURN nullif(SQLSTATE, 'BS001');
+END {{.Body}};
+
+-- This is sent with each miss, so that the detector can tell a worker whose session is
 -- wrong from one that polled between two statements of a migration.
 CREATE OR REPLACE FUNCTION blindspot.rules_stamp(queue text) RETURNS text
 LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS {{.Body}}

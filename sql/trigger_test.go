@@ -23,7 +23,7 @@ func TestTheTriggerUsesNothingOnItsCallersSearchPath(t *testing.T) {
 		if notice := next(); fmt.Sprint(notice.Keys) != keys || used() {
 			t.Errorf("keys %v, want %s; a shadow was used: %v", notice.Keys, keys, used())
 		}
-		bed.Exec(t, "alter table jobs rename id to job_id;"+openGates)
+		bed.Exec(t, "alter table jobs rename id to job_id;"+resetThrottles)
 		exec(t, caller, "insert into public.jobs default values")
 		if notice := next(); notice.Keys != nil || used() {
 			t.Errorf("without its key column: keys %v; a shadow was used: %v", notice.Keys, used())

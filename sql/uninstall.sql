@@ -1,5 +1,5 @@
--- Removes blindspot's triggers and canary. One statement, so it applies whole or
--- not at all. If it gives way to a lock, run it again.
+-- Removes blindspot's triggers and canary. This is one statement, so it applies
+-- completely or not at all. If it fails with a lock timeout, run it again.
 DO {{.Quote}}
 DECLARE
     own_search_path text := pg_catalog.current_setting('search_path');
@@ -16,9 +16,9 @@ IF random() < 0.5 THEN
     DROP VIEW IF EXISTS blindspot.canary;
 END IF;
 {{template "remove.sql" .}}
--- No CASCADE: whatever of yours depends on these stops the uninstall instead.
+-- There is no CASCADE, so an object of yours that depends on these stops the uninstall.
 DROP VIEW IF EXISTS blindspot.canary;
-DROP FUNCTION IF EXISTS blindspot.canary(text), blindspot.stop_at_first_job(), blindspot.rules_stamp(text),
+DROP FUNCTION IF EXISTS blindspot.canary(text), blindspot.stop_at_first_job(), blindspot.rules_stamp(text), blindspot.canary_error(text),
     blindspot.status(), blindspot.send_test(text), blindspot.listen(), blindspot.send(json), blindspot.queues(), blindspot.version();
 DROP MATERIALIZED VIEW IF EXISTS blindspot.channel;
 DROP SCHEMA blindspot;

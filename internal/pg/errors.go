@@ -72,10 +72,14 @@ func TooSlow(err error) bool {
 // for a failed connection, a lack of resources, a lock and a time limit.
 func Rejected(err error) bool {
 	code := Code(err)
-	if code == "" || CannotConnect(err) || Locked(err) || TooSlow(err) {
-		return false
-	}
-	return !slices.Contains([]string{"08", "40", "53", "57", "58", "72", "XX"}, code[:min(2, len(code))])
+	return code != "" && !CannotConnect(err) && !Transient(code)
+}
+
+// Transient reports whether a SQLSTATE is about the connection, the server's
+// resources, a lock or a time limit, and so says nothing about the statement.
+func Transient(code string) bool {
+	return code == LockNotAvailable || code == idleInTransaction ||
+		slices.Contains([]string{"08", "40", "53", "57", "58", "72", "XX"}, errorClass(code))
 }
 
 // InOwnText reports whether an error points into the text of the statement that
