@@ -7,52 +7,56 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/nats-io/nats.go/jetstream"
+	"github.com/nats-io/nats.go"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/blindspot-pg/blindspot/event"
+	"github.com/blindspot-pg/blindspot/internal/lease"
+	"github.com/blindspot-pg/blindspot/internal/stream"
 )
 
 // The bucket and the prefixes of its keys.
 const (
 	bucketName = "detector"
-	copyKey    = "copy."  // and a copy's ID: its presence
-	setupKey   = "setup." // and a copy's ID: its queues
-	queueKey   = "queue." // and a queue's name: its claim
+	leaseKey   = "copy."  // and an instance's ID: its lease, with a leaseValue
+	setupKey   = "setup." // and an instance's ID: its setup
+	queueKey   = "queue." // and a queue's name: its queueRecord
 )
 
-// owner is one session of one copy. A session lasts, through restarts, until the
-// copy leaves or a standby ends it; its queues are free only then. Both renewing
-// and ending it are a compare-and-set of one key, so exactly one of them wins.
-type owner struct {
-	Copy    string `json:"copy,omitempty"`
-	Session int64  `json:"session,omitempty"` // rises from each to the next
+// leaseValue is what an instance tells the others with each renewal.
+type leaseValue struct {
+	StoredUntil time.Time          `json:"at"`
+	Databases   map[string]reading `json:"databases,omitempty"` // by address
+	// Ended is how format 1 marked a lease that is over.
+	Ended bool `json:"ended,omitempty"`
 }
 
-// presence is a copy's sign of life.
-type presence struct {
-	Session int64     `json:"session"`
-	Process string    `json:"process"`
-	At      time.Time `json:"at"`              // until when all that it saw is stored
-	Before  time.Time `json:"before,omitzero"` // the last At of the session before
-	Ended   bool      `json:"ended,omitempty"`
-	// Released changes when the copy gives up a single queue.
-	Released int64 `json:"released,omitempty"`
-}
+// setup gives the database's address for each of an instance's queues.
+type setup map[string]string
 
-// over reports whether a session has ended, and when it was last alive.
-func (p presence) over(session int64) (bool, time.Time) {
-	if p.Session > session {
-		return true, p.Before
+// UnmarshalJSON also reads format 1, which was a list of the queues.
+func (s *setup) UnmarshalJSON(data []byte) error {
+	var names []string
+	if json.Unmarshal(data, &names) != nil {
+		return json.Unmarshal(data, (*map[string]string)(s))
 	}
-	return p.Session == session && p.Ended, p.At
+	*s = setup{}
+	for _, name := range names {
+		(*s)[name] = ""
+	}
+	return nil
 }
 
-// claim says who leads a queue, and holds what its next leader needs.
-type claim struct {
-	owner
-	Handover time.Time    `json:"handover,omitzero"` // when the copy before last watched
-	Memo     []byte       `json:"memo,omitzero"`
-	Last     *event.Event `json:"last,omitempty"` // outlives the stream's retention
+// queueRecord says who leads a queue, and holds what its next leader needs.
+type queueRecord struct {
+	// Leader leads for as long as its lease lasts. It is empty once the queue is removed.
+	Leader       string       `json:"copy,omitempty"`
+	WatchedUntil time.Time    `json:"handover,omitzero"` // by the leader before
+	Checkpoint   []byte       `json:"memo,omitzero"`
+	Last         *event.Event `json:"last,omitempty"` // outlives the stream's retention
+
+	revision uint64
+	missing  bool
 }
 
 type versioned[T any] struct {
@@ -60,47 +64,85 @@ type versioned[T any] struct {
 	Value  T   `json:"value"`
 }
 
-// get reads a key; the revision is 0 if there is none. It may be out of date on
-// a cluster, so only a put decides anything.
-func get[T any](ctx context.Context, bucket jetstream.KeyValue, key string) (value T, revision uint64, err error) {
-	entry, err := bucket.Get(ctx, key)
-	if errors.Is(err, jetstream.ErrKeyNotFound) {
-		return value, 0, nil
-	}
-	if err != nil {
-		return value, 0, err
-	}
-	var stored versioned[T]
-	err = json.Unmarshal(entry.Value(), &stored)
-	if stored.Format > format {
-		return value, 0, fmt.Errorf("key %s of bucket %s is in format %d, from a newer blindspot: upgrade this one", key, bucket.Bucket(), stored.Format)
-	}
-	if err != nil {
-		return value, 0, fmt.Errorf("key %s of bucket %s is damaged, delete it: %w", key, bucket.Bucket(), err)
-	}
-	return stored.Value, entry.Revision(), nil
+// bucket reads and writes the detector's keys.
+type bucket struct {
+	kv     *stream.KV
+	conn   *stream.Conn
+	timing timing
+	turns  *semaphore.Weighted
 }
 
-// put writes a key if it still has this revision.
-func put[T any](ctx context.Context, bucket jetstream.KeyValue, key string, value T, revision uint64) (uint64, error) {
-	data, err := json.Marshal(versioned[T]{format, value})
+func newBucket(conn *stream.Conn, timing timing) *bucket {
+	return &bucket{kv: conn.KV(bucketName), conn: conn, timing: timing, turns: semaphore.NewWeighted(16)}
+}
+
+// inTurn makes requests wait their turn, so that a thousand queues that start at once
+// do not crowd out events and renewals. Their time limit begins with the turn.
+func (b *bucket) inTurn(ctx context.Context, requests func(context.Context) error) error {
+	if err := b.turns.Acquire(ctx, 1); err != nil {
+		return err
+	}
+	defer b.turns.Release(1)
+	ctx, cancel := b.conn.Request(ctx, b.timing.request)
+	defer cancel()
+	return requests(ctx)
+}
+
+func (b *bucket) lease(instance string) *lease.Lease[leaseValue] {
+	l := lease.New[leaseValue](b.kv, leaseKey+instance, b.timing.lease)
+	l.Abandoned = func(_ context.Context, v leaseValue) bool { return v.Ended }
+	return l
+}
+
+func (b *bucket) setup(ctx context.Context, instance string) (s setup, err error) {
+	_, _, err = b.get(ctx, setupKey+instance, &s)
+	return s, err
+}
+
+func (b *bucket) queue(ctx context.Context, name string) (r queueRecord, err error) {
+	r.revision, r.missing, err = b.get(ctx, queueKey+name, &r)
+	return r, err
+}
+
+// putQueue writes a record if it is unchanged since it was read, and gives it its new
+// revision. A record too large for NATS goes without its checkpoint and last event.
+func (b *bucket) putQueue(ctx context.Context, name string, r *queueRecord) error {
+	revision, err := b.put(ctx, queueKey+name, r, r.revision)
+	if errors.Is(err, nats.ErrMaxPayload) {
+		revision, err = b.put(ctx, queueKey+name, queueRecord{Leader: r.Leader, WatchedUntil: r.WatchedUntil}, r.revision)
+	}
+	r.revision = revision
+	return err
+}
+
+func (b *bucket) get(ctx context.Context, key string, value any) (revision uint64, missing bool, err error) {
+	var data []byte
+	err = b.inTurn(ctx, func(ctx context.Context) error {
+		data, revision, err = b.kv.Get(ctx, key)
+		return err
+	})
+	if err != nil || data == nil {
+		return revision, true, err
+	}
+	stored := versioned[any]{Value: value}
+	err = json.Unmarshal(data, &stored)
+	if stored.Format > format {
+		return 0, false, fmt.Errorf("key %s of bucket %s is in format %d, from a newer blindspot: upgrade this one", key, b.conn.BucketName(bucketName), stored.Format)
+	}
+	if err != nil {
+		return 0, false, fmt.Errorf("key %s of bucket %s is damaged, delete it: %w", key, b.conn.BucketName(bucketName), err)
+	}
+	return revision, false, nil
+}
+
+func (b *bucket) put(ctx context.Context, key string, value any, revision uint64) (written uint64, err error) {
+	data, err := json.Marshal(versioned[any]{format, value})
 	if err != nil {
 		return 0, err
 	}
-	if revision == 0 {
-		return bucket.Create(ctx, key, data)
-	}
-	return bucket.Update(ctx, key, data, revision)
-}
-
-// conflict reports whether a compare-and-set lost, or met another write in flight.
-func conflict(err error) bool {
-	const wrongLastSequence, replicatedWrongLastSequence, sameIDInFlight = 10071, 10164, 10158
-	if api, ok := errors.AsType[*jetstream.APIError](err); ok {
-		switch api.ErrorCode {
-		case wrongLastSequence, replicatedWrongLastSequence, sameIDInFlight:
-			return true
-		}
-	}
-	return errors.Is(err, jetstream.ErrKeyExists) || errors.Is(err, jetstream.ErrKeyRevisionMismatch)
+	err = b.inTurn(ctx, func(ctx context.Context) error {
+		written, err = b.kv.Put(ctx, key, data, revision)
+		return err
+	})
+	return written, err
 }

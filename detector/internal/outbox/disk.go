@@ -1,8 +1,8 @@
 package outbox
 
 import (
-	"bufio"
 	"bytes"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -10,204 +10,212 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"sync/atomic"
 	"time"
 
 	"github.com/gofrs/flock"
 
-	"github.com/blindspot-pg/blindspot/event"
+	"github.com/blindspot-pg/blindspot/internal/timeutil"
 )
 
 const (
-	logName = "outbox.jsonl"
-	// logSlack is how much the log may grow, beyond doubling, before it is compacted.
-	logSlack = 1 << 20
+	fileName = "outbox.jsonl"
+	// fileSlack is how much the file may grow, beyond doubling, before it is written anew.
+	fileSlack = 1 << 20
+	// syncAfter is how long an event may wait for NATS before the file is fsynced.
+	syncAfter = 50 * time.Millisecond
 )
 
-// record is a line of the log after the header. One write makes it atomic.
-type record struct {
-	WatchedAt time.Time `json:"watched_at,omitzero"` // a pulse, for every queue being watched
-
-	Queue  string        `json:"queue,omitempty"`
-	Whole  *queueState   `json:"whole,omitempty"`
-	Add    []event.Event `json:"add,omitempty"`
-	Memo   []byte        `json:"memo,omitzero"`
-	Stored string        `json:"stored,omitempty"` // an event's ID
-	Forget bool          `json:"forget,omitempty"`
-}
-
-// disk is a slot's outboxes, and the log that they are rebuilt from. After a
-// failed write the memory is all there is, until the log can be written anew.
-type disk struct {
-	header   header
-	outboxes map[string]*queueState
-	fresh    bool // the slot has no past
-
-	dir           string
-	lock          *flock.Flock
-	log           *slog.Logger
-	file          *os.File // nil after a failure, and once closed
-	size          int64
-	compactedSize int64
-	trouble       error
-}
-
-// readDisk reads a slot's log up to its first damaged line, which a kill or a
-// full disk leaves at the end. The stream has the rest of the truth.
-func readDisk(dir string, log *slog.Logger) (*disk, error) {
-	d := &disk{dir: dir, log: log, outboxes: map[string]*queueState{}}
-	path := filepath.Join(dir, logName)
+// readFile reads a slot's file up to its first damaged line, which a kill or a full
+// disk leaves at the end. A missing file gives empty contents with no header.
+func readFile(dir string, log *slog.Logger) (*contents, error) {
+	c, path := newContents(log), filepath.Join(dir, fileName)
 	text, err := os.ReadFile(path)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
 	first, rest, _ := bytes.Cut(text, []byte("\n"))
-	err = json.Unmarshal(first, &d.header)
-	if d.header.Format > format {
-		return nil, fmt.Errorf("%s is in format %d, from a newer blindspot: upgrade this one", path, d.header.Format)
+	_ = json.Unmarshal(first, &c.header) // the records are worth having even without it
+	if c.header.Format > format {
+		return nil, fmt.Errorf("%s is in format %d, from a newer blindspot: upgrade this one", path, c.header.Format)
 	}
-	d.fresh = err != nil
 	for line := range bytes.Lines(rest) {
 		var r record
 		if err := json.Unmarshal(line, &r); err != nil {
 			log.Warn("the outbox is damaged; it was read up to there", "file", path)
 			break
 		}
-		d.apply(r)
+		c.apply(r)
 	}
-	return d, nil
+	if c.header.Format == 1 { // a slot had one instance ID for life
+		for _, s := range c.queues {
+			s.Leader = c.header.Instance
+		}
+	}
+	return c, nil
 }
 
-func (d *disk) outbox(queue string) *queueState {
-	if d.outboxes[queue] == nil {
-		d.outboxes[queue] = new(queueState)
-	}
-	return d.outboxes[queue]
+// disk copies the contents to the file in a locked slot. Only its own goroutines
+// wait for the file system. After a failed write the memory is all there is, until
+// the file can be written anew.
+type disk struct {
+	contents *contents
+	dir      string
+	lock     *flock.Flock
+	log      *slog.Logger
+	fresh    bool // the slot has no past
+
+	file     atomic.Pointer[os.File] // nil after a failure
+	err      atomic.Pointer[error]
+	appended chan struct{} // wakes syncLateEvents
+
+	size, sizeWhenNew int // used by run alone
 }
 
-func (d *disk) apply(r record) {
-	switch {
-	case r.Queue == "":
-		for _, o := range d.outboxes {
-			if o.Watching {
-				o.WatchedUntil = latest(o.WatchedUntil, r.WatchedAt)
+// run writes each change as it comes, and once a second sees if the file must be replaced.
+func (d *disk) run(ctx context.Context) {
+	tick := timeutil.Tick(time.Second)
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-d.contents.changed:
+			d.write(false)
+			signal(d.appended)
+		case <-tick:
+			tick = timeutil.Tick(time.Second)
+			if d.keepLock() && (d.file.Load() == nil || d.size > 2*d.sizeWhenNew+fileSlack) {
+				d.write(true)
 			}
 		}
-	case r.Forget:
-		delete(d.outboxes, r.Queue)
-	case r.Whole != nil:
-		*d.outbox(r.Queue) = *r.Whole
-	case r.Stored != "":
-		d.outbox(r.Queue).markStored(r.Stored)
-	default:
-		o := d.outbox(r.Queue)
-		o.Waiting = append(o.Waiting, r.Add...)
-		if r.Memo != nil {
-			o.Memo = r.Memo
+	}
+}
+
+// syncLateEvents guards against a power cut those events that NATS is slow to take.
+// It has its own goroutine so that writes go on during an fsync.
+func (d *disk) syncLateEvents(ctx context.Context) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-d.appended:
+		}
+		if d.contents.waiting() == 0 || !timeutil.Sleep(ctx, syncAfter) || d.contents.waiting() == 0 {
+			continue
+		}
+		if file := d.file.Load(); file != nil {
+			if err := file.Sync(); err != nil && file == d.file.Load() {
+				d.fail(err)
+			}
 		}
 	}
 }
 
-// write applies a record and logs it, without an fsync.
-func (d *disk) write(r record) {
-	d.apply(r)
-	if d.file == nil {
-		return
-	}
-	line, err := json.Marshal(r)
-	if err == nil {
-		_, err = d.file.Write(append(line, '\n'))
-	}
-	if d.size += int64(len(line)); err != nil {
-		d.fail(err)
-	}
-}
-
-// rewrite logs an outbox that was changed in place.
-func (d *disk) rewrite(queue string) { d.write(record{Queue: queue, Whole: d.outbox(queue)}) }
-
-func (d *disk) fail(err error) {
-	if d.trouble == nil {
-		d.log.Error("cannot write the outbox; events that wait for NATS are in memory only", "error", err)
-	}
-	d.trouble = fmt.Errorf("the outbox cannot be written: %w", err)
-	d.closeFile()
-}
-
-func (d *disk) tidy() {
+// keepLock takes the slot again if its directory was deleted, and reports whether it is held.
+func (d *disk) keepLock() bool {
 	if _, err := os.Stat(d.lock.Path()); errors.Is(err, fs.ErrNotExist) {
 		d.fail(errors.New("its directory was deleted"))
 		_ = d.lock.Unlock()
-		if locked, _ := takeSlot(d.lock); !locked {
-			return
-		}
 	}
-	if d.trouble != nil || d.size > 2*d.compactedSize+logSlack {
-		d.compact()
+	if !d.lock.Locked() {
+		_, _ = takeSlot(d.lock) // the failure above stands until this works
+	}
+	return d.lock.Locked()
+}
+
+// write appends the unwritten changes or, if whole, replaces the file.
+func (d *disk) write(whole bool) {
+	batch := d.contents.takeUnwritten(whole)
+	defer close(batch.written)
+	file := d.file.Load()
+	if file == nil && !whole {
+		return // the next whole write covers it
+	}
+	text, err := batch.encode()
+	switch {
+	case err != nil:
+	case batch.header != nil:
+		err = d.replace(text)
+	default:
+		_, err = file.Write(text)
+		d.size += len(text)
+	}
+	if err != nil {
+		d.fail(err)
 	}
 }
 
-// compact replaces the log with a line for each queue.
-func (d *disk) compact() {
-	path := filepath.Join(d.dir, logName)
+func (b batch) encode() ([]byte, error) {
+	var text bytes.Buffer
+	var err error
+	lines := json.NewEncoder(&text)
+	if b.header != nil {
+		err = lines.Encode(b.header)
+	}
+	for _, r := range b.records {
+		err = errors.Join(err, lines.Encode(r))
+	}
+	return text.Bytes(), err
+}
+
+func (d *disk) replace(text []byte) error {
+	path := filepath.Join(d.dir, fileName)
 	file, err := os.OpenFile(path+".tmp", os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
 	if err != nil {
-		d.fail(err)
-		return
+		return err
 	}
-	size, err := d.snapshot(file)
+	_, err = file.Write(text)
+	if err == nil {
+		err = file.Sync()
+	}
 	if err == nil {
 		err = os.Rename(file.Name(), path)
 	}
 	if err != nil {
 		_, _ = file.Close(), os.Remove(file.Name())
-		d.fail(err)
-		return
+		return err
 	}
 	if dir, err := os.Open(d.dir); err == nil {
 		_, _ = dir.Sync(), dir.Close() // not every file system can
 	}
-	if d.trouble != nil {
+	d.setFile(file)
+	d.size, d.sizeWhenNew = len(text), len(text)
+	if d.err.Swap(nil) != nil {
 		d.log.Info("the outbox is on disk again")
 	}
-	d.closeFile()
-	d.file, d.size, d.compactedSize, d.trouble = file, size, size, nil
+	return nil
 }
 
-func (d *disk) snapshot(file *os.File) (size int64, err error) {
-	buffer := bufio.NewWriter(file)
-	lines := json.NewEncoder(buffer)
-	if err := lines.Encode(d.header); err != nil {
-		return 0, err
-	}
-	for queue, o := range d.outboxes {
-		if err := lines.Encode(record{Queue: queue, Whole: o}); err != nil {
-			return 0, err
-		}
-	}
-	if err := errors.Join(buffer.Flush(), file.Sync()); err != nil {
-		return 0, err
-	}
-	info, err := file.Stat()
-	if err != nil {
-		return 0, err
-	}
-	return info.Size(), nil
-}
-
-func (d *disk) closeFile() {
-	if d.file != nil {
-		_ = d.file.Close() // what matters was synced, or is written again
-		d.file = nil
+func (d *disk) setFile(file *os.File) {
+	if old := d.file.Swap(file); old != nil {
+		_ = old.Close() // what matters was synced, or is written again
 	}
 }
 
+func (d *disk) fail(err error) {
+	if d.err.Swap(new(fmt.Errorf("the outbox cannot be written: %w", err))) == nil {
+		d.log.Error("cannot write the outbox; events that wait for NATS are in memory only", "error", err)
+	}
+	d.setFile(nil)
+}
+
+// failure returns why the file is behind the memory, or nil.
+func (d *disk) failure() error {
+	if err := d.err.Load(); err != nil {
+		return *err
+	}
+	return nil
+}
+
+// close writes and fsyncs what is left, and frees the slot. Call it once run has returned.
 func (d *disk) close() error {
 	if !d.lock.Locked() {
-		return nil
+		return d.failure()
 	}
-	if d.file == nil || d.file.Sync() != nil {
-		d.compact()
+	d.write(false)
+	if file := d.file.Load(); file == nil || file.Sync() != nil {
+		d.write(true)
 	}
-	d.closeFile()
-	return errors.Join(d.trouble, d.lock.Unlock())
+	d.setFile(nil)
+	return errors.Join(d.failure(), d.lock.Unlock())
 }

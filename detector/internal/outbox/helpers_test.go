@@ -13,20 +13,22 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
+	"go.uber.org/goleak"
 
 	"github.com/blindspot-pg/blindspot/event"
 	"github.com/blindspot-pg/blindspot/internal/config"
+	"github.com/blindspot-pg/blindspot/internal/pg"
 	"github.com/blindspot-pg/blindspot/internal/stream"
 	"github.com/blindspot-pg/blindspot/internal/testutil/streamtest"
 	"github.com/blindspot-pg/blindspot/internal/testutil/wait"
 )
 
 func TestMain(m *testing.M) {
-	// These tests spend their time waiting out real takeover periods.
+	// These tests spend their time waiting for renewals and reconnections.
 	_ = flag.Set("test.parallel", "16")
 	_ = flag.Set("rapid.seed", "1")
 	_ = flag.Set("rapid.nofailfile", "true")
-	m.Run()
+	goleak.VerifyTestMain(m)
 }
 
 // process stands for one `blindspot run`.
@@ -52,37 +54,37 @@ func through(proxy *streamtest.Proxy, cfg *config.Config) *config.Config {
 	return &changed
 }
 
-// open returns a journal for which no pause of the machine or its disk is too
-// long. A test that is about one of the periods turns that one on.
+// open returns an outbox for which no pause of the machine or its disk is too long.
+// The lease's own tests cover the timing; these use depose in place of waiting.
 func open(t testing.TB, cfg *config.Config) *Outbox {
 	t.Helper()
-	j, err := Open(cfg, streamtest.Serve(t, cfg), slog.New(slog.NewTextHandler(t.Output(), nil)))
-	must(t, err)
-	j.timing.lease, j.timing.takeover, j.timing.freeze = time.Hour, time.Hour, time.Hour
+	patient := timingFor(false)
+	patient.lease.Renew, patient.lease.Poll = 200*time.Millisecond, 50*time.Millisecond
+	patient.lease.Valid, patient.lease.Takeover, patient.freeze, patient.write = time.Hour, time.Hour, time.Hour, time.Hour
 	if cfg.NATS.Replicas == 1 { // a cluster leaves requests unanswered while it elects
-		j.timing.request, j.timing.presence, j.timing.flush = 20*time.Second, 20*time.Second, 20*time.Second
+		patient.request, patient.lease.Request, patient.flush = 20*time.Second, 20*time.Second, 20*time.Second
 	}
-	return j
+	o, err := openWith(cfg, streamtest.Serve(t, cfg), slog.New(slog.NewTextHandler(t.Output(), nil)), patient)
+	must(t, err)
+	return o
 }
 
-var outsideTiming = timingFor(false)
-
-// losePatience lets the process take over from a silent leader, until the result is called.
-func (p *process) losePatience() (regain func()) {
-	set := func(lease, takeover time.Duration) {
-		p.mu.Lock()
-		defer p.mu.Unlock()
-		p.timing.lease, p.timing.takeover = lease, takeover
-	}
-	set(outsideTiming.lease, outsideTiming.takeover)
-	return func() { set(time.Hour, time.Hour) }
-}
-
-// takeOver leads a queue whose leader is silent.
-func (p *process) takeOver(queue string) *watcher {
+// depose ends an instance's lease, as the takeover time would.
+func (p *process) depose(instance string) {
 	p.t.Helper()
-	defer p.losePatience()()
-	return p.lead(queue)
+	l := p.bucket.lease(instance)
+	l.Abandoned = func(context.Context, leaseValue) bool { return true }
+	wait.For(p.t, "the lease to end", func() bool {
+		_, err := l.AwaitEnd(p.t.Context())
+		return err == nil
+	})
+}
+
+// identify tells the process which database its queues are in.
+func (p *process) identify(identity pg.Identity) {
+	for _, address := range p.databases.setup {
+		p.databases.set(address, identity)
+	}
 }
 
 // start runs a process that is to be stopped.
@@ -107,10 +109,10 @@ func start(t testing.TB, cfg *config.Config) *process {
 func startDoomed(t testing.TB, cfg *config.Config) *process {
 	t.Helper()
 	p := &process{Outbox: open(t, cfg), t: t}
-	halt := p.work(t.Context())
+	_, halt := p.Outbox.start(t.Context())
 	p.kill = sync.OnceFunc(func() {
 		halt()
-		p.disk.closeFile()
+		p.disk.setFile(nil)
 		_ = p.disk.lock.Unlock()
 		p.conn.Close()
 	})
@@ -141,29 +143,30 @@ func (p *process) standBy(queue string) {
 	ctx, cancel := context.WithCancel(p.t.Context())
 	cancel()
 	if _, err := p.Lead(ctx, queue); err == nil {
-		p.t.Fatal("a second copy leads the queue")
+		p.t.Fatal("a second instance leads the queue")
 	}
-	wait.For(p.t, "the copy to stand by", func() bool { return p.standsBy(queue) })
+	wait.For(p.t, "the instance to stand by", func() bool { return p.standsBy(queue) })
 }
 
-func (p *process) standsBy(queue string) bool {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return p.queues[queue].leader != nil
-}
+func (p *process) standsBy(queue string) bool { return p.queues[queue].terms.getRole().standby }
 
-// flushed waits until every event and memo is in NATS.
+// flushed waits until every event and checkpoint is in NATS, and every removal is done.
 func (p *process) flushed() {
 	p.t.Helper()
 	wait.For(p.t, "the outbox to empty", func() bool {
-		waiting, err := p.Backlog()
-		p.mu.Lock()
-		defer p.mu.Unlock()
-		for _, q := range p.queues {
-			if q.removed || p.holds(q) && string(q.claim.Memo) != string(q.Memo) {
+		for _, name := range p.contents.names() {
+			q := p.queues[name]
+			if q == nil {
 				return false
 			}
+			if checkpoint := p.Checkpoint(name); q.terms.getRole().leadsAs != "" && len(checkpoint) < 1<<20 {
+				record, err := p.bucket.queue(p.t.Context(), name)
+				if err != nil || string(record.Checkpoint) != string(checkpoint) {
+					return false
+				}
+			}
 		}
+		waiting, err := p.Backlog()
 		return waiting == 0 && err == nil
 	})
 }
@@ -237,7 +240,7 @@ func stored(t testing.TB, conn *stream.Conn, queue string) (events []event.Event
 	return events
 }
 
-// incoherence says how events fail to be one detector's story.
+// incoherence says how events fail to be one detector's history.
 func incoherence(events []event.Event) error {
 	var before event.State
 	seen := map[string]bool{}
@@ -262,7 +265,7 @@ func incoherence(events []event.Event) error {
 	return nil
 }
 
-func story(events []event.Event) string {
+func summary(events []event.Event) string {
 	var words []string
 	for _, e := range events {
 		if e.Change != nil {
@@ -278,11 +281,11 @@ func story(events []event.Event) string {
 	return strings.Join(words, " ")
 }
 
-func (p *process) wantStory(queue, want string) []event.Event {
+func (p *process) wantStored(queue, want string) []event.Event {
 	p.t.Helper()
 	p.flushed()
 	events := stored(p.t, p.conn, queue)
-	if got := story(events); got != want {
+	if got := summary(events); got != want {
 		p.t.Fatalf("stored %q, want %q", got, want)
 	}
 	must(p.t, incoherence(events))

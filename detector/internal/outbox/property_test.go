@@ -1,8 +1,8 @@
 package outbox
 
 import (
+	"errors"
 	"fmt"
-	"log/slog"
 	"math/rand/v2"
 	"slices"
 	"testing"
@@ -16,8 +16,8 @@ import (
 
 var statuses = []event.Status{idle, working, blind, partial}
 
-// drawStory goes on from last, as a detector would.
-func drawStory(t *rapid.T, label string, last *event.Event, at time.Time) (events []event.Event) {
+// drawHistory goes on from last, as a detector would.
+func drawHistory(t *rapid.T, label string, last *event.Event, at time.Time) (events []event.Event) {
 	before := stateOf(last)
 	for _, status := range rapid.SliceOfN(rapid.SampledFrom(statuses), 1, 40).Draw(t, label) {
 		at = at.Add(time.Duration(rapid.IntRange(1, 9).Draw(t, "seconds")) * time.Second)
@@ -32,45 +32,29 @@ func drawStory(t *rapid.T, label string, last *event.Event, at time.Time) (event
 	return events
 }
 
-func TestDivergedStoriesMergeIntoOne(t *testing.T) {
+func TestSheddingKeepsTheHistoryCoherent(t *testing.T) {
 	t.Parallel()
 	rapid.Check(t, func(t *rapid.T) {
-		shared := drawStory(t, "shared", nil, time.Unix(0, 0))
-		fork, base := shared[len(shared)-1].Time, lastState(shared)
-		stream := slices.Concat(shared, drawStory(t, "theirs", base, fork))
-		if rapid.Bool().Draw(t, "fresh copy") {
-			base = nil
-		}
-		mine, cutoff := drawStory(t, "mine", base, fork), stream[len(stream)-1].Time
-		kept := rebase(lastState(stream), cutoff, mine)
-		merged := slices.Concat(stream, kept)
-		if err := incoherence(merged); err != nil {
-			t.Fatal(err)
-		}
-		if len(kept) > 0 && !kept[0].Time.After(cutoff) {
-			t.Fatal("a stale event was kept")
-		}
-		if last := lastState(mine); last != nil && last.Time.After(cutoff) && lastState(merged).State.State != last.State.State {
-			t.Fatalf("the newest state is lost: %s", story(merged))
-		}
-	})
-}
+		events := drawHistory(t, "history", nil, time.Unix(0, 0))
+		stored := events[:rapid.IntRange(0, len(events)-1).Draw(t, "stored")]
+		s := &queueState{Stored: lastState(stored), Waiting: slices.Clone(events[len(stored):])}
+		target := rapid.IntRange(8, 20).Draw(t, "target")
+		shed(map[string]*queueState{"jobs": s}, target)
 
-func TestSheddingKeepsTheStoryAndTheBound(t *testing.T) {
-	t.Parallel()
-	cfg := watching(streamtest.Config(t), "jobs")
-	j, err := Open(cfg, nil, slog.New(slog.DiscardHandler))
-	must(t, err)
-	defer func() { must(t, j.Close()) }()
-	rapid.Check(t, func(t *rapid.T) {
-		q, events := j.queues["jobs"], drawStory(t, "story", nil, time.Unix(0, 0))
-		q.Waiting, j.bound = slices.Clone(events), rapid.IntRange(4, 20).Draw(t, "bound")
-		j.shed()
-		if err := incoherence(q.Waiting); err != nil {
+		after := slices.Concat(stored, s.Waiting)
+		if err := errors.Join(incoherence(after), incoherence(events)); err != nil {
 			t.Fatal(err)
 		}
-		if len(q.Waiting) > j.bound || q.Waiting[0].ID != events[0].ID || q.last().State.State != lastState(events).State.State {
-			t.Fatalf("%s became %s", story(events), story(q.Waiting))
+		if len(s.Waiting) > target || s.Waiting[0].ID != events[len(stored)].ID || idOf(s.last()) != idOf(lastState(events)) {
+			t.Fatalf("%s became %s", summary(events), summary(after))
+		}
+		for _, e := range events {
+			accounts := func(kept event.Event) bool {
+				return kept.ID == e.ID || kept.State != nil && !e.Time.Before(startOf(kept)) && !e.Time.After(kept.Time)
+			}
+			if e.State != nil && e.State.Phase == event.Opened && !slices.ContainsFunc(after, accounts) {
+				t.Fatalf("incident %d is neither kept nor in a gap: %s became %s", e.State.Seq, summary(events), summary(after))
+			}
 		}
 	})
 }
@@ -106,7 +90,7 @@ func TestRandomFaultsLoseAndDoubleNothing(t *testing.T) {
 			server.Start()
 			p = start(t, cfg)
 			p.lead("jobs")
-			for i, e := range p.wantStory("jobs", story(want)) {
+			for i, e := range p.wantStored("jobs", summary(want)) {
 				if e.ID != want[i].ID {
 					t.Fatalf("event %d is %s, want %s", i, e.ID, want[i].ID)
 				}

@@ -1,7 +1,6 @@
 package outbox
 
 import (
-	"cmp"
 	"crypto/rand"
 	"crypto/sha256"
 	"fmt"
@@ -17,13 +16,13 @@ import (
 	"github.com/blindspot-pg/blindspot/internal/config"
 )
 
-// embeddedCopy is the ID and the slot of the one copy that an embedded store has.
-const embeddedCopy = "embedded"
+// embeddedSlot is the slot of the one instance that an embedded server has.
+const embeddedSlot = "embedded"
 
-// header is the first line of a slot's log: who used the slot, and for what.
+// header is the first line of a slot's file: who used the slot, and for what.
 type header struct {
 	Format    int      `json:"format"`
-	Copy      string   `json:"copy"`
+	Instance  string   `json:"copy"`
 	Stream    string   `json:"stream"`
 	Servers   []string `json:"servers"`
 	Databases []string `json:"databases"`
@@ -66,10 +65,10 @@ func overlap(a, b []string) bool {
 	return slices.ContainsFunc(a, func(s string) bool { return slices.Contains(b, s) })
 }
 
-// openDisk locks a slot: a free one that served this set-up before, or a new one.
-func openDisk(cfg *config.Config, log *slog.Logger) (*disk, error) {
+// openSlot locks a slot: a free one that served this set-up before, or a new one.
+func openSlot(cfg *config.Config, log *slog.Logger) (*disk, error) {
 	root, setup := filepath.Join(cfg.DataDir, "detector"), describe(cfg)
-	slots := []string{embeddedCopy}
+	slots := []string{embeddedSlot}
 	if cfg.NATS.URL != "" {
 		used, err := slotsLike(root, setup)
 		if err != nil {
@@ -85,16 +84,18 @@ func openDisk(cfg *config.Config, log *slog.Logger) (*disk, error) {
 		} else if !locked {
 			continue
 		}
-		d, err := readDisk(dir, log)
+		found, err := readFile(dir, log)
 		if err != nil {
 			_ = lock.Unlock()
 			return nil, err
 		}
-		for _, o := range d.outboxes {
-			o.Watching = false
+		for _, s := range found.queues {
+			s.Watching = false
 		}
-		setup.Copy = cmp.Or(d.header.Copy, slot)
-		d.header, d.lock = setup, lock
+		d := &disk{contents: found, dir: dir, lock: lock, log: log, fresh: found.header.Format == 0, appended: make(chan struct{}, 1)}
+		setup.Instance = found.header.Instance
+		found.header = setup
+		d.write(true)
 		return d, nil
 	}
 	return nil, fmt.Errorf("%s is locked by another `blindspot run`", root)
@@ -117,21 +118,22 @@ func slotsLike(root string, setup header) ([]string, error) {
 	best, unfinished := 2, map[string]int{}
 	for _, entry := range entries {
 		slot := entry.Name()
-		if !entry.IsDir() || slot == embeddedCopy {
+		if !entry.IsDir() || slot == embeddedSlot {
 			continue
 		}
-		d, err := readDisk(filepath.Join(root, slot), slog.New(slog.DiscardHandler))
+		found, err := readFile(filepath.Join(root, slot), slog.New(slog.DiscardHandler))
 		if err != nil {
 			return nil, err
 		}
-		switch likeness := setup.likeness(d.header); {
+		switch likeness := setup.likeness(found.header); {
 		case likeness > best:
 			best, slots = likeness, []string{slot}
 		case likeness == best:
 			slots = append(slots, slot)
 		}
-		for _, o := range d.outboxes {
-			if unfinished[slot] += len(o.Waiting); o.Watching {
+		for _, s := range found.queues {
+			unfinished[slot] += len(s.Waiting)
+			if s.Watching {
 				unfinished[slot]++
 			}
 		}

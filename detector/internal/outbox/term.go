@@ -2,179 +2,178 @@ package outbox
 
 import (
 	"bytes"
-	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"time"
 
 	"github.com/blindspot-pg/blindspot/event"
 )
 
 // ErrTermOver is what Append returns once the term's Done is closed.
-var ErrTermOver = errors.New("this copy no longer leads the queue")
+var ErrTermOver = errors.New("this instance no longer leads the queue")
 
-// queue is a queue's outbox and what this process knows of its leadership.
-type queue struct {
-	*queueState
-	name      string
-	work      chan struct{} // wakes the worker
-	changed   chan struct{} // wakes Lead
-	forgotten chan struct{} // ends the worker
-
-	wanted  bool // Lead has been called
-	removed bool // it is not in the config
-	term    *Term
-	leader  *owner // the other copy that has it, if any
-	trouble error
-
-	claim         claim // as last read or written
-	claimRevision uint64
-	saveAt        time.Time // when to write the claim again; zero if it is up to date
-
-	// heads has, for both subjects, the stream sequence of the last message. It
-	// is nil until the outbox has been reconciled with the stream.
-	heads map[string]uint64
-}
-
-// queue returns the named queue, adding it if it is new.
-func (j *Outbox) queue(name string) *queue {
-	q := j.queues[name]
-	if q == nil {
-		q = &queue{
-			queueState: j.disk.outbox(name), name: name,
-			work: make(chan struct{}, 1), changed: make(chan struct{}, 1), forgotten: make(chan struct{}),
-		}
-		j.queues[name] = q
-		if j.start != nil {
-			j.start(q)
-		}
-	}
-	return q
-}
-
-// Checkpoint returns the queue's memo as this copy last knew it; nil if none. It
-// needs neither NATS nor Run.
-func (j *Outbox) Checkpoint(name string) []byte {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	if q := j.queues[name]; q != nil {
-		return bytes.Clone(q.Memo)
-	}
-	return nil
-}
-
-// Term is an unbroken time in which this copy leads a queue.
+// Term is an unbroken time in which this instance leads a queue.
 type Term struct {
-	// Last is the last state event, stored or still waiting; never a drill; nil if none.
+	// Last is the last state event, stored or still waiting. It is never a drill, and nil if there is none.
 	Last *event.Event
-	// Checkpoint is the detector's notes, as last saved by whoever led.
+	// Checkpoint is the detector's checkpoint, as last saved by whoever led.
 	Checkpoint []byte
-	// WatchedUntil is when anybody last provably watched the queue; zero if never.
+	// WatchedUntil is when anybody last provably watched the queue, or zero.
 	WatchedUntil time.Time
 
-	journal *Outbox
-	queue   *queue
-	done    chan struct{}
-	judged  bool // Append has been called
+	terms *terms
+	done  chan struct{}
 }
 
-// Lead blocks until this copy leads the queue, and fails only when ctx ends. It
-// needs Run. While NATS is down a copy leads any queue that it does not know to
-// be another's.
-func (j *Outbox) Lead(ctx context.Context, name string) (*Term, error) {
-	j.mu.Lock()
-	q := j.queue(name)
-	q.wanted, q.removed = true, false
-	j.mu.Unlock()
-	signal(q.work)
-	for {
-		if term := j.beginTerm(q); term != nil {
-			return term, nil
-		}
-		if !await(ctx, q.changed) {
-			return nil, ctx.Err()
-		}
-	}
-}
-
-func (j *Outbox) beginTerm(q *queue) *Term {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	j.checkPulse()
-	confirmed := j.holds(q) && q.heads != nil
-	alone := q.leader == nil && (j.trouble != nil || q.trouble != nil)
-	if j.stopping || !confirmed && !alone {
-		return nil
-	}
-	j.endTerm(q)
-	q.term = &Term{Checkpoint: bytes.Clone(q.Memo), WatchedUntil: q.WatchedUntil, journal: j, queue: q, done: make(chan struct{})}
-	if last := q.last(); last != nil {
-		q.term.Last = new(clone(*last))
-		q.term.WatchedUntil = latest(q.WatchedUntil, last.Time)
-	}
-	q.Watching, q.WatchedUntil = true, j.pulsedAt
-	j.disk.rewrite(q.name)
-	return q.term
-}
-
-func (j *Outbox) endTerm(q *queue) {
-	if q.term == nil {
-		return
-	}
-	close(q.term.done)
-	if q.Watching, q.WatchedUntil = false, j.pulsedAt; !q.term.judged {
-		q.WatchedUntil = q.term.WatchedUntil // the gap before this term is yet to be recorded
-	}
-	q.term = nil
-	j.disk.rewrite(q.name)
-}
-
-// Done is closed when the term is over: another copy leads, the process was
+// Done is closed when the term is over: another instance leads, the process was
 // frozen, or the stream holds a different history. Call Lead again to resume.
 func (t *Term) Done() <-chan struct{} { return t.done }
 
-// Append takes state and change events, in order, together with the memo (nil
-// leaves it as it is). When it returns, a kill cannot lose them, unless the disk
-// is full too. It never waits for NATS. What the events point to must not be
-// changed afterwards. Seq is set here, so that shedding leaves no hole in it.
-func (t *Term) Append(memo []byte, events ...event.Event) error {
-	j, q := t.journal, t.queue
+// Append takes state and change events, in order, together with the checkpoint (nil
+// leaves it as it is). It sets each state's Seq and Previous. What the events point
+// to must not be changed afterwards. The queue counts as watched from the term's
+// first call, even one with nothing in it.
+//
+// When Append returns, a kill cannot lose the events, unless the disk is full or has
+// taken over a second to write them. It never waits for NATS.
+func (t *Term) Append(checkpoint []byte, events ...event.Event) error {
 	for _, e := range events {
-		if e.Queue != q.name || e.ID == "" || e.State == nil && e.Change == nil {
-			return fmt.Errorf("event %q is not a state or change of queue %s", e.ID, q.name)
+		if e.Queue != t.terms.name || e.ID == "" || e.State == nil && e.Change == nil {
+			return fmt.Errorf("event %q is not a state or change of queue %s", e.ID, t.terms.name)
 		}
 	}
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	j.checkPulse()
-	if q.term != t {
-		return ErrTermOver
+	t.terms.pulse.check()
+	written, err := t.terms.append(t, checkpoint, events)
+	if written != nil {
+		select {
+		case <-written:
+		case <-time.After(t.terms.writeLimit):
+		}
 	}
-	t.judged = true
-	if bytes.Equal(memo, q.Memo) {
-		memo = nil
-	}
-	if memo != nil || len(events) > 0 {
-		j.add(q, bytes.Clone(memo), events...)
-	}
-	return nil
+	return err
 }
 
-func (j *Outbox) add(q *queue, memo []byte, events ...event.Event) {
-	j.disk.write(record{Queue: q.name, Memo: memo, Add: renumber(q.last(), events)})
-	if memo != nil {
-		q.saveWithin(memoDelay)
-	}
-	if j.waiting() > j.bound {
-		j.shed()
-	}
-	signal(q.work)
-	signal(j.appended)
+// terms begins and ends one queue's terms. It stands between the detector, which
+// appends, and the queue's goroutine, which learns from NATS who leads.
+type terms struct {
+	name       string
+	contents   *contents
+	pulse      *pulse
+	writeLimit time.Duration
+	stopping   <-chan struct{}
+	changed    chan struct{} // wakes Lead
+	appended   chan struct{} // wakes the queue's goroutine
+
+	mu      sync.Mutex
+	current *Term
+	role    role
 }
 
-func latest(a, b time.Time) time.Time {
-	if b.After(a) {
-		return b
+// role is what the queue's goroutine last learned.
+type role struct {
+	leadsAs string // the instance ID under which it has the record and agrees with the stream
+	standby bool   // another instance leads
+	err     error  // why its last request failed
+}
+
+// begin returns a new term, or nil if the instance may not lead yet.
+func (t *terms) begin(instance *instanceState) *Term {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	confirmed := instance.valid() && t.role.leadsAs == instance.id
+	unopposed := !t.role.standby && (instance.err != nil || t.role.err != nil)
+	if isClosed(t.stopping) || !confirmed && !unopposed {
+		return nil
 	}
-	return a
+	t.endLocked(time.Now())
+	state := t.contents.get(t.name)
+	t.current = &Term{Checkpoint: bytes.Clone(state.Checkpoint), WatchedUntil: state.lastWatched(), terms: t, done: make(chan struct{})}
+	if last := state.last(); last != nil {
+		t.current.Last = new(clone(*last))
+	}
+	return t.current
+}
+
+func (t *terms) append(term *Term, checkpoint []byte, events []event.Event) (written <-chan struct{}, err error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.current != term {
+		return nil, ErrTermOver
+	}
+	state := t.contents.get(t.name)
+	if bytes.Equal(checkpoint, state.Checkpoint) {
+		checkpoint = nil
+	}
+	if checkpoint != nil || len(events) > 0 {
+		written = t.contents.add(t.name, bytes.Clone(checkpoint), events...)
+		signal(t.appended)
+	}
+	if !state.Watching {
+		t.contents.update(t.name, func(s *queueState) { s.Watching, s.WatchedUntil = true, time.Now() })
+	}
+	return written, nil
+}
+
+// restate stores an open incident again in a stream that has lost it. Its next event
+// may be a long way off, and its alert may not have gone out. A new term begins with
+// an event anyway.
+func (t *terms) restate() (restated bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	state := t.contents.get(t.name)
+	again := stateOf(state.Stored)
+	if t.current == nil || lastState(state.Waiting) != nil || !again.Open() {
+		return false
+	}
+	again.Phase, again.Gap = event.Updated, nil
+	t.contents.add(t.name, nil, event.NewState(state.Stored.Source, time.Now(), again))
+	return true
+}
+
+func (t *terms) end(watchedUntil time.Time) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.endLocked(watchedUntil)
+}
+
+func (t *terms) endLocked(watchedUntil time.Time) {
+	if t.current == nil {
+		return
+	}
+	close(t.current.done)
+	t.current = nil
+	if t.contents.get(t.name).Watching {
+		t.contents.update(t.name, func(s *queueState) { s.Watching, s.WatchedUntil = false, watchedUntil })
+	}
+}
+
+// discard ends the term, drops the waiting events and lets edit replace the rest of
+// the state, all before another term can begin. It returns how many were dropped.
+func (t *terms) discard(next role, edit func(*queueState)) (dropped int) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.endLocked(time.Now())
+	t.role = next
+	t.contents.update(t.name, func(s *queueState) {
+		dropped, s.Waiting = len(s.Waiting), nil
+		edit(s)
+	})
+	return dropped
+}
+
+// setRole lets edit change the role, and returns what it was.
+func (t *terms) setRole(edit func(*role)) (before role) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	before = t.role
+	edit(&t.role)
+	signal(t.changed)
+	return before
+}
+
+func (t *terms) getRole() role {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.role
 }

@@ -25,10 +25,8 @@ func TestOneOfTwoStandbysTakesOver(t *testing.T) {
 	leader.kill()
 	killed := time.Now()
 
-	calmSecond, calmThird := second.losePatience(), third.losePatience()
+	second.depose(leader.contents.instanceID())
 	wait.For(t, "a takeover", func() bool { return !second.standsBy("jobs") || !third.standsBy("jobs") })
-	calmSecond()
-	calmThird()
 	if second.standsBy("jobs") {
 		second, third = third, second
 	}
@@ -40,64 +38,71 @@ func TestOneOfTwoStandbysTakesOver(t *testing.T) {
 	w.see(partial)
 	second.stop()
 	third.lead("jobs").see(idle)
-	third.wantStory("jobs", "1:blind/opened 2:partial/updated 3:idle/resolved")
+	third.wantStored("jobs", "1:blind/opened 2:partial/updated 3:idle/resolved")
 }
 
-func TestARestartedCopyKeepsItsQueues(t *testing.T) {
+func TestARestartedInstanceKeepsItsQueues(t *testing.T) {
 	t.Parallel()
 	server := streamtest.NewServer(t)
 	cfg := watching(server.Config(t), "jobs")
 	p := startDoomed(t, cfg)
 	p.lead("jobs")
-	before, _ := p.currentLink()
+	before := p.contents.instanceID()
 	standby := start(t, watching(server.Config(t), "jobs"))
 	standby.standBy("jobs")
 	p.kill()
 	p = start(t, cfg)
 	p.lead("jobs")
-	if after, _ := p.currentLink(); after.me != before.me || !standby.standsBy("jobs") {
-		t.Errorf("it was %v and is %v", before.me, after.me)
+	if after := p.contents.instanceID(); after != before || !standby.standsBy("jobs") {
+		t.Errorf("it was %v and is %v", before, after)
 	}
 }
 
-func TestAFrozenLeaderStoresNothingStale(t *testing.T) {
+func TestADeposedLeaderDropsWhatItHadNotStored(t *testing.T) {
 	t.Parallel()
 	server := streamtest.NewServer(t)
-	frozen := start(t, watching(server.Config(t), "jobs"))
-	w := frozen.lead("jobs")
+	proxy := streamtest.NewProxy(t, server)
+	old := start(t, through(proxy, watching(server.Config(t), "jobs")))
+	w := old.lead("jobs")
 	w.see(idle)
-	frozen.flushed()
+	old.flushed()
 	standby := start(t, watching(server.Config(t), "jobs"))
 	standby.standBy("jobs")
 
-	var next *watcher
-	func() {
-		frozen.mu.Lock() // stops every task of the journal, with an event just taken
-		defer frozen.mu.Unlock()
-		frozen.timing.lease, frozen.timing.freeze = outsideTiming.lease, outsideTiming.freeze
-		frozen.add(w.queue, nil, w.next(blind))
-		next = standby.takeOver("jobs")
-		wait.For(t, "the pause to count as a freeze", func() bool { return time.Since(frozen.pulsedAt) > frozen.timing.freeze })
-	}()
-	if err := w.Append(nil, w.next(partial)); !errors.Is(err, ErrTermOver) || !w.over() {
-		t.Fatalf("appending after the freeze gave %v", err)
+	proxy.Cut()
+	unstored := w.next(blind)
+	must(t, w.Append(nil, unstored))
+	standby.depose(old.contents.instanceID())
+	next := standby.lead("jobs")
+	if next.WatchedUntil.After(unstored.Time) {
+		t.Errorf("the gap begins at %s, after the dropped event of %s", next.WatchedUntil, unstored.Time)
 	}
-	frozen.wantStory("jobs", "1:idle")
+	proxy.Mend()
+	wait.For(t, "the old term to end", w.over)
+	if err := w.Append(nil, w.next(partial)); !errors.Is(err, ErrTermOver) {
+		t.Fatalf("appending after the takeover gave %v", err)
+	}
+	old.wantStored("jobs", "1:idle")
 	next.see(working)
-	standby.wantStory("jobs", "1:idle 2:working")
+	standby.wantStored("jobs", "1:idle 2:working")
 }
 
-func TestAStandbysOwnPauseIsNotTheLeadersSilence(t *testing.T) {
+func TestAFreezeEndsTheTermAndIsNotWatchedTime(t *testing.T) {
 	t.Parallel()
-	began := time.Now().Add(-time.Minute)
-	j := &Outbox{timing: outsideTiming, link: &link{steadySince: began, renewedAt: began}}
-	if _, tooLong := j.silence(rival{changedAt: began}); tooLong {
-		t.Error("a standby that has just woken would take over")
+	p := start(t, watching(streamtest.NewServer(t).Config(t), "jobs"))
+	w := p.lead("jobs")
+	w.see(idle)
+	frozenAt := time.Now().Add(-2 * p.timing.freeze)
+	p.pulse.mu.Lock()
+	p.pulse.awakeAt = frozenAt
+	p.pulse.mu.Unlock()
+	if err := w.Append(nil, w.next(blind)); !errors.Is(err, ErrTermOver) || !w.over() {
+		t.Fatalf("appending after the freeze gave %v", err)
 	}
-	j.link.renewedAt = time.Now().Add(time.Hour)
-	if _, tooLong := j.silence(rival{changedAt: began}); !tooLong {
-		t.Error("a standby that was awake would not")
+	if next := p.lead("jobs"); !next.WatchedUntil.Equal(next.Last.Time) {
+		t.Errorf("watched until %s, after the last event before the freeze", next.WatchedUntil)
 	}
+	p.wantStored("jobs", "1:idle")
 }
 
 func TestTheLeaderKeepsItsQueuesThroughAnOutage(t *testing.T) {
@@ -108,17 +113,16 @@ func TestTheLeaderKeepsItsQueuesThroughAnOutage(t *testing.T) {
 	standby := start(t, watching(server.Config(t), "jobs"))
 	standby.standBy("jobs")
 	server.Stop()
-	standby.losePatience()
 	late := start(t, watching(server.Config(t), "jobs"))
 	unaware := late.lead("jobs")
 	unaware.see(blind)
 	w.see(blind)
-	time.Sleep(outsideTiming.takeover) // the outage's length is the point
+	leader.troubled("not connected")
 	server.Start()
-	wait.For(t, "the late copy to give way", unaware.over)
+	wait.For(t, "the late instance to give way", unaware.over)
 	w.see(idle)
 	late.flushed()
-	leader.wantStory("jobs", "1:blind/opened 2:idle/resolved")
+	leader.wantStored("jobs", "1:blind/opened 2:idle/resolved")
 	if w.over() || !standby.standsBy("jobs") {
 		t.Error("the leader lost its queue")
 	}
@@ -132,20 +136,22 @@ func TestAReplacementStartedInAnOutageCarriesOnTheIncident(t *testing.T) {
 	old.flushed()
 	server.Stop()
 	old.kill()
+	killed := time.Now().Add(time.Millisecond) // as events are rounded up
 	p := start(t, watching(server.Config(t), "jobs"))
 	w := p.lead("jobs")
 	w.see(blind, working, partial)
-	p.losePatience()
 	server.Start()
 	wait.For(t, "the term to end", w.over)
-	p.lead("jobs").see(idle)
-	events := p.wantStory("jobs", "1:idle 2:blind/opened 3:blind/updated 4:working/resolved 5:partial/opened 6:idle/resolved")
-	if events[2].State.Gap == nil {
-		t.Error("the time between the two copies is not a gap")
+	p.depose(old.contents.instanceID())
+	w = p.lead("jobs")
+	if w.WatchedUntil.After(killed) {
+		t.Errorf("the gap begins at %s, after the old leader was killed", w.WatchedUntil)
 	}
+	w.see(idle)
+	p.wantStored("jobs", "1:idle 2:blind/opened 3:idle/resolved")
 }
 
-func TestAnOldOutboxIsNotStoredAfterAnotherCopyLed(t *testing.T) {
+func TestAnOldOutboxIsNotStoredAfterAnotherInstanceLed(t *testing.T) {
 	t.Parallel()
 	server := streamtest.NewServer(t)
 	proxy := streamtest.NewProxy(t, server)
@@ -158,7 +164,8 @@ func TestAnOldOutboxIsNotStoredAfterAnotherCopyLed(t *testing.T) {
 	w.see(blind)
 	old.kill()
 	other := start(t, watching(server.Config(t), "jobs"))
-	must(t, other.takeOver("jobs").Append([]byte("newer notes")))
+	other.depose(old.contents.instanceID())
+	must(t, other.lead("jobs").Append([]byte("newer notes")))
 	other.stop()
 
 	proxy.Mend()
@@ -166,7 +173,7 @@ func TestAnOldOutboxIsNotStoredAfterAnotherCopyLed(t *testing.T) {
 	if w = p.lead("jobs"); w.last.State != idle || string(w.Checkpoint) != "newer notes" {
 		t.Errorf("resumed from %+v", w.Term)
 	}
-	p.wantStory("jobs", "1:idle")
+	p.wantStored("jobs", "1:idle")
 }
 
 func TestAClonedDataDirectoryGivesOneLeader(t *testing.T) {
@@ -194,7 +201,7 @@ func TestClusterLosesItsLeader(t *testing.T) {
 	w.see(blind, partial)
 	leader.Stop()
 	w.see(blind, working)
-	p.wantStory("jobs", "1:idle 2:blind/opened 3:partial/updated 4:blind/updated 5:working/resolved")
+	p.wantStored("jobs", "1:idle 2:blind/opened 3:partial/updated 4:blind/updated 5:working/resolved")
 }
 
 func TestTheGapCoversWhatTheOldLeaderCouldNotStore(t *testing.T) {

@@ -2,7 +2,6 @@ package outbox
 
 import (
 	"fmt"
-	"log/slog"
 	"os"
 	"path/filepath"
 	"strings"
@@ -46,7 +45,7 @@ func TestResumesAfterARestart(t *testing.T) {
 		t.Fatalf("resumed from %+v", w.Term)
 	}
 	w.see(working)
-	p.wantStory("jobs", "1:idle change 2:blind/opened 3:working/resolved")
+	p.wantStored("jobs", "1:idle change 2:blind/opened 3:working/resolved")
 }
 
 func TestHeartbeatsArePublishedAndNotStored(t *testing.T) {
@@ -61,7 +60,7 @@ func TestHeartbeatsArePublishedAndNotStored(t *testing.T) {
 	if got := message.Header.Get("Content-Type"); got != stream.ContentType {
 		t.Errorf("content type %q", got)
 	}
-	p.wantStory("jobs", "")
+	p.wantStored("jobs", "")
 }
 
 func TestIncidentAndKillDuringAnOutage(t *testing.T) {
@@ -84,7 +83,7 @@ func TestIncidentAndKillDuringAnOutage(t *testing.T) {
 	}
 	w.see(partial, working)
 	server.Start()
-	p.wantStory("jobs", "1:idle change 2:blind/opened 3:partial/updated 4:working/resolved")
+	p.wantStored("jobs", "1:idle change 2:blind/opened 3:partial/updated 4:working/resolved")
 	if w.over() {
 		t.Error("the term ended although nobody else led")
 	}
@@ -105,7 +104,7 @@ func TestLostAcknowledgements(t *testing.T) {
 			p.flushed()
 		}
 	}
-	p.wantStory("jobs", "change 1:blind/opened 2:idle/resolved")
+	p.wantStored("jobs", "change 1:blind/opened 2:idle/resolved")
 	if w.over() {
 		t.Error("the term ended")
 	}
@@ -124,7 +123,7 @@ func TestFullStreamMadeBeforehand(t *testing.T) {
 	made.MaxBytes = 1 << 20
 	_, err = js.UpdateStream(streamtest.Patient(t), made)
 	must(t, err)
-	p.wantStory("jobs", "1:blind/opened 2:idle/resolved")
+	p.wantStored("jobs", "1:blind/opened 2:idle/resolved")
 }
 
 func TestOwnDiskFails(t *testing.T) {
@@ -134,15 +133,13 @@ func TestOwnDiskFails(t *testing.T) {
 	p := startDoomed(t, cfg)
 	w := p.lead("jobs")
 	server.Stop()
-	obstacle := filepath.Join(p.disk.dir, logName+".tmp")
+	obstacle := filepath.Join(p.disk.dir, fileName+".tmp")
 	must(t, os.Mkdir(obstacle, 0o700))
-	p.mu.Lock()
-	_ = p.disk.file.Close()
-	p.mu.Unlock()
+	_ = p.disk.file.Load().Close()
 	w.see(blind, idle)
 	p.troubled("cannot be written")
 	must(t, os.Remove(obstacle))
-	wait.For(t, "the log to be written anew", func() bool {
+	wait.For(t, "the file to be written anew", func() bool {
 		_, err := p.Backlog()
 		return err == nil || !strings.Contains(err.Error(), "cannot be written")
 	})
@@ -150,7 +147,7 @@ func TestOwnDiskFails(t *testing.T) {
 	server.Start()
 	p = start(t, cfg)
 	p.lead("jobs")
-	p.wantStory("jobs", "1:blind/opened 2:idle/resolved")
+	p.wantStored("jobs", "1:blind/opened 2:idle/resolved")
 }
 
 func TestSeqOutlivesTheStream(t *testing.T) {
@@ -161,25 +158,19 @@ func TestSeqOutlivesTheStream(t *testing.T) {
 	w.see(blind, idle)
 	p.wipeNATS()
 	w.see(event.Working)
-	p.wantStory("jobs", "3:working")
+	p.wantStored("jobs", "3:working")
 	s, err := p.conn.Stream(streamtest.Patient(t))
 	must(t, err)
 	must(t, s.Purge(streamtest.Patient(t)))
-	wait.For(t, "the queue to be claimed in a new bucket", func() bool {
-		bucket, err := p.conn.JS.KeyValue(t.Context(), "BLINDSPOT_detector")
-		if err != nil {
-			return false
-		}
-		_, err = bucket.Get(t.Context(), "queue.jobs")
-		p.mu.Lock()
-		defer p.mu.Unlock()
-		return err == nil && p.holds(w.queue)
+	wait.For(t, "the queue to be taken in a new bucket", func() bool {
+		record, err := p.bucket.queue(t.Context(), "jobs")
+		return err == nil && !record.missing && p.queues["jobs"].terms.getRole().leadsAs == record.Leader
 	})
 	p.stop()
 
 	p = start(t, watching(server.Config(t), "jobs"))
 	p.lead("jobs").see(idle)
-	p.wantStory("jobs", "4:idle")
+	p.wantStored("jobs", "4:idle")
 }
 
 func (p *process) wipeNATS() {
@@ -196,7 +187,7 @@ func TestAWipedStreamGetsTheOpenIncidentAgain(t *testing.T) {
 	p.wipeNATS()
 	wait.For(t, "an event", func() bool { return len(stored(t, p.conn, "jobs")) > 0 })
 	w.see(idle)
-	p.wantStory("jobs", "3:blind/updated 4:idle/resolved")
+	p.wantStored("jobs", "3:blind/updated 4:idle/resolved")
 }
 
 func TestADeletedOutboxIsWrittenAnew(t *testing.T) {
@@ -208,15 +199,15 @@ func TestADeletedOutboxIsWrittenAnew(t *testing.T) {
 	server.Stop()
 	w.see(blind, idle)
 	must(t, os.Rename(filepath.Join(cfg.DataDir, "detector"), filepath.Join(t.TempDir(), "trash")))
-	wait.For(t, "a new log", func() bool {
-		_, err := os.Stat(filepath.Join(p.disk.dir, logName))
+	wait.For(t, "a new file", func() bool {
+		_, err := os.Stat(filepath.Join(p.disk.dir, fileName))
 		return err == nil
 	})
 	p.kill()
 	server.Start()
 	p = start(t, cfg)
 	p.lead("jobs")
-	p.wantStory("jobs", "1:blind/opened 2:idle/resolved")
+	p.wantStored("jobs", "1:blind/opened 2:idle/resolved")
 }
 
 func TestDrillsAndJunkAreNotHistory(t *testing.T) {
@@ -240,7 +231,7 @@ func TestDrillsAndJunkAreNotHistory(t *testing.T) {
 	must(t, os.RemoveAll(filepath.Join(cfg.DataDir, "detector")))
 	p = start(t, cfg)
 	p.lead("drill").see(idle)
-	p.wantStory("drill", "1:idle 2:working 3:idle")
+	p.wantStored("drill", "1:idle 2:working 3:idle")
 }
 
 func TestAHugeEventHoldsUpNoOther(t *testing.T) {
@@ -250,7 +241,7 @@ func TestAHugeEventHoldsUpNoOther(t *testing.T) {
 	huge := w.next(blind)
 	huge.State.Cause = &event.Cause{Code: event.PolicyFilter, Policies: []event.Policy{{Using: strings.Repeat("x", 1<<20)}}}
 	must(t, w.Append(make([]byte, 1<<20), huge, w.next(idle)))
-	if events := p.wantStory("jobs", "1:blind/opened 2:idle/resolved"); events[0].State.Cause.Code != event.PolicyFilter {
+	if events := p.wantStored("jobs", "1:blind/opened 2:idle/resolved"); events[0].State.Cause.Code != event.PolicyFilter {
 		t.Error("the cause is gone")
 	}
 }
@@ -261,37 +252,12 @@ func TestShedsCountsBeforeTransitions(t *testing.T) {
 	server.Stop()
 	p := start(t, watching(server.Config(t), "jobs", "mail"))
 	jobs, mail := p.lead("jobs"), p.lead("mail")
-	p.bound = 10
+	p.contents.bound = 10
 	mail.see(blind, blind, blind, blind, blind, blind, idle)
 	jobs.see(idle, blind, partial, idle, blind)
 	server.Start()
-	p.wantStory("mail", "1:blind/opened 2:idle/resolved")
-	p.wantStory("jobs", "1:idle 2:blind/opened 3:partial/updated 4:idle/resolved 5:blind/opened")
-}
-
-func TestDataDirectoryFormat(t *testing.T) {
-	t.Parallel()
-	cfg := watching(streamtest.Config(t), "jobs")
-	must(t, os.CopyFS(cfg.DataDir, os.DirFS("testdata/format1")))
-	j := open(t, cfg)
-	if got := j.queues["jobs"]; string(got.Memo) != "later notes" || got.WatchedUntil.Format(time.TimeOnly) != "03:05:00" {
-		t.Errorf("read %+v", got.queueState)
-	}
-	must(t, j.Close())
-	j.conn.Close()
-	p := start(t, cfg)
-	p.lead("jobs").see(idle)
-	p.wantStory("jobs", "7:blind/opened 8:idle/resolved")
-	p.stop()
-
-	path := filepath.Join(cfg.DataDir, "detector", embeddedCopy, logName)
-	if text, _ := os.ReadFile(path); strings.Contains(string(text), "hunter2") {
-		t.Error("the log holds a password")
-	}
-	must(t, os.WriteFile(path, []byte(`{"format":2,"copy":{}}`), 0o600))
-	if _, err := Open(cfg, nil, slog.Default()); err == nil || !strings.Contains(err.Error(), "newer blindspot") {
-		t.Errorf("a newer format gave %v", err)
-	}
+	p.wantStored("mail", "1:blind/opened 2:idle/resolved")
+	p.wantStored("jobs", "1:idle 2:blind/opened 3:partial/updated 4:idle/resolved 5:blind/opened")
 }
 
 func BenchmarkAppendToSubscriber(b *testing.B) {
