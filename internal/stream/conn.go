@@ -40,6 +40,10 @@ type Conn struct {
 	lastFailure atomic.Pointer[string]
 	closeOnce   sync.Once
 	requests    sync.Map // of *context.CancelFunc, for Request
+
+	open        context.Context // ends at Close
+	stopRetries context.CancelFunc
+	retries     sync.WaitGroup
 }
 
 // Serve connects `run` to the store, embedding a server if the config names none.
@@ -82,6 +86,7 @@ func Open(ctx context.Context, cfg *config.Config) (*Conn, error) {
 
 func newConn(cfg *config.Config, log *slog.Logger) *Conn {
 	c := &Conn{Subjects: event.Subjects{Prefix: cfg.NATS.Prefix}, settings: cfg.NATS, log: log}
+	c.open, c.stopRetries = context.WithCancel(context.Background())
 	if cfg.NATS.URL == "" {
 		c.settings.Replicas = 1
 	}
@@ -128,8 +133,21 @@ func (c *Conn) connect(options ...nats.Option) error {
 		// The embedded server answers after an fsync, which a busy disk can hold up for seconds.
 		patience = append(patience, jetstream.WithDefaultTimeout(30*time.Second))
 	}
-	c.JS, err = jetstream.New(c.NATS, patience...)
-	return err
+	if c.JS, err = jetstream.New(c.NATS, patience...); err != nil {
+		return err
+	}
+	return c.checkVersion()
+}
+
+// checkVersion refuses a server before 2.10, which lacks stream metadata and
+// consumers of several subjects. It passes while there is no connection.
+func (c *Conn) checkVersion() error {
+	version := c.NATS.ConnectedServerVersion()
+	var major, minor int
+	if _, err := fmt.Sscanf(version, "%d.%d", &major, &minor); err == nil && (major < 2 || major == 2 && minor < 10) {
+		return fmt.Errorf("the NATS server is version %d.%d, and blindspot needs 2.10 or later: upgrade it, or leave nats.url out to use the embedded server", major, minor)
+	}
+	return nil
 }
 
 func outsideOptions(settings config.NATS) []nats.Option {
@@ -157,7 +175,7 @@ func (c *Conn) failed(err error) {
 	}
 	reason := strings.TrimPrefix(err.Error(), "nats: ")
 	if last := c.lastFailure.Swap(&reason); last == nil || *last != reason {
-		c.log.Warn("NATS connection trouble", "error", reason)
+		c.log.Warn("the connection to NATS has failed", "error", reason)
 	}
 }
 
@@ -200,6 +218,8 @@ func (c *Conn) Down() error {
 // Closing twice is harmless.
 func (c *Conn) Close() {
 	c.closeOnce.Do(func() {
+		c.stopRetries()
+		c.retries.Wait()
 		if c.NATS != nil {
 			c.NATS.Close()
 		}

@@ -12,7 +12,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -65,7 +64,6 @@ type embedded struct {
 	fatal       atomic.Pointer[string]
 	writeFailed atomic.Bool
 	atStart     []server.HealthzError
-	warnOnce    sync.Once
 }
 
 func startEmbedded(dataDir string, log *slog.Logger) (*embedded, error) {
@@ -92,9 +90,9 @@ func startEmbedded(dataDir string, log *slog.Logger) (*embedded, error) {
 	srv.SetLogger(e, false, false)
 	srv.Start()
 	if err = e.awaitReady(); err == nil {
-		e.saveMemory()
 		e.atStart = e.problems()
-		if now.port = srv.Addr().(*net.TCPAddr).Port; now != before {
+		now.port = srv.Addr().(*net.TCPAddr).Port
+		if now != before {
 			err = now.write(dataDir)
 		}
 	}
@@ -132,13 +130,6 @@ func (e *embedded) problems() []server.HealthzError {
 
 func unopened(p server.HealthzError) bool {
 	return strings.HasSuffix(p.Error, "could not be recovered")
-}
-
-// saveMemory is repeated, as any client may make a bucket at any time.
-func (e *embedded) saveMemory() {
-	if err := useSmallBlocks(e.server); err != nil {
-		e.warnOnce.Do(func() { e.log.Warn("the embedded store will take more memory than it needs", "error", err) })
-	}
 }
 
 func (e *embedded) stop() {

@@ -239,36 +239,3 @@ func TestAStoreThatOpenedInPartIsReopened(t *testing.T) {
 func streamDir(cfg *config.Config, stream string) string {
 	return filepath.Join(cfg.DataDir, "nats", "jetstream", "$G", "streams", stream)
 }
-
-// The server holds a file in memory while it is in use, so small files are what keeps memory flat.
-func TestFilesStaySmallAlsoAfterARestart(t *testing.T) {
-	t.Parallel()
-	cfg := streamtest.Config(t)
-	for run := 1; run <= 2; run++ {
-		conn := streamtest.Serve(t, cfg)
-		must(t, conn.Publish(t.Context(), anEvent()))
-		bucket, err := conn.Bucket(t.Context(), "notes")
-		must(t, err)
-		// Each write is more than a small file takes, and all are less than a large one does.
-		_, err = bucket.Put(t.Context(), "large", make([]byte, 300<<10))
-		must(t, err)
-		for range 2 {
-			_, err = conn.JS.Publish(t.Context(), "blindspot.state.jobs", make([]byte, 600<<10))
-			must(t, err)
-		}
-		wait.For(t, "the next writes to go to new files", func() bool {
-			_, err := bucket.Put(t.Context(), "small", nil)
-			must(t, errors.Join(err, conn.Publish(t.Context(), anEvent())))
-			return lastFileSize(t, cfg, "KV_BLINDSPOT_notes") < 256<<10 && lastFileSize(t, cfg, "BLINDSPOT") < 1<<20
-		})
-		conn.Close()
-	}
-}
-
-func lastFileSize(t *testing.T, cfg *config.Config, stream string) int64 {
-	files, err := filepath.Glob(filepath.Join(streamDir(cfg, stream), "msgs", "?.blk"))
-	must(t, err)
-	info, err := os.Stat(files[len(files)-1])
-	must(t, err)
-	return info.Size()
-}

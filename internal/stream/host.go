@@ -34,7 +34,7 @@ var (
 
 // host is one process's part in keeping an embedded store served. NATS takes no
 // lock on its files, so whoever holds store.lock runs the one server and all
-// others are its clients. `run` has first claim; short commands, the guests,
+// others are its clients. `run` has priority; short commands, the guests,
 // serve only while there is no `run`.
 type host struct {
 	dir   string
@@ -62,7 +62,7 @@ func storeDir(dataDir string) string { return filepath.Join(dataDir, "nats") }
 
 func hostForRun(ctx context.Context, dataDir string, log *slog.Logger) (*host, error) {
 	h := newHost(dataDir, log)
-	if err := h.claimForRun(ctx); err != nil {
+	if err := h.lockForRun(ctx); err != nil {
 		return nil, err
 	}
 	if err := within(ctx, 2*guestGrace, h.storeLock.TryLockContext); err != nil {
@@ -74,8 +74,8 @@ func hostForRun(ctx context.Context, dataDir string, log *slog.Logger) (*host, e
 	return h, nil
 }
 
-// claimForRun makes the store's directory, and keeps any other `run` out of it.
-func (h *host) claimForRun(ctx context.Context) error {
+// lockForRun makes the store's directory, and keeps any other `run` out of it.
+func (h *host) lockForRun(ctx context.Context) error {
 	// The guests' lock is made here so that it belongs to the store's owner.
 	err := os.MkdirAll(storeDir(h.dir), 0o700)
 	if err == nil {
@@ -84,7 +84,7 @@ func (h *host) claimForRun(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("data_dir must be a directory that this user can write: %w", err)
 	}
-	// A guest holds the lock for an instant when it looks for `run`.
+	// A guest holds the lock for an instant when it checks for `run`.
 	if err := within(ctx, time.Second, h.runLock.TryLockContext); errors.Is(err, context.DeadlineExceeded) {
 		return fmt.Errorf("the store in %s is locked by another `blindspot run`: stop it, give this one its own data_dir, or point both at an outside NATS with nats.url", h.dir)
 	} else if err != nil {
@@ -187,11 +187,10 @@ func (h *host) tendForRun() {
 		h.release()
 		_ = h.runLock.Unlock()
 	}
-	if !h.runLock.Locked() && h.claimForRun(context.Background()) != nil {
-		return // meanwhile the journal reports that it cannot store
+	if !h.runLock.Locked() && h.lockForRun(context.Background()) != nil {
+		return // meanwhile the outbox reports that it cannot store
 	}
 	if h.server != nil && h.server.healthy() {
-		h.server.saveMemory()
 		return
 	}
 	if time.Since(h.restartedAt) < restartPause || !hasRoom(storeDir(h.dir)) {

@@ -1,12 +1,14 @@
 package stream_test
 
 import (
+	"bufio"
 	"crypto/ed25519"
 	"crypto/rand"
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/pem"
 	"errors"
+	"fmt"
 	"log/slog"
 	"net"
 	"os"
@@ -174,5 +176,63 @@ func TestOnlyRunChangesRetention(t *testing.T) {
 	}
 	if got := retention(t, streamtest.Serve(t, cfg)); got != time.Minute {
 		t.Errorf("retention is %s", got)
+	}
+}
+
+func TestRetentionIsChangedEvenIfTheFirstTryFails(t *testing.T) {
+	t.Parallel()
+	outside := streamtest.NewServer(t)
+	cfg := outside.Config(t)
+	direct := streamtest.Serve(t, cfg)
+	before := retention(t, direct)
+	proxy := streamtest.NewProxy(t, outside)
+	cfg.NATS.URL, cfg.NATS.Retention = config.Secret(proxy.URL()), time.Minute
+	conn := streamtest.Serve(t, cfg)
+
+	proxy.CutAtRequest("STREAM.UPDATE")
+	ctx, cancel := conn.Request(t.Context(), time.Minute)
+	defer cancel()
+	_, err := conn.Stream(ctx)
+	must(t, err)
+	if got := retention(t, direct); got != before {
+		t.Fatalf("the first try changed retention to %s", got)
+	}
+	proxy.Restore()
+	wait.For(t, "the new retention", func() bool { return retention(t, direct) == time.Minute })
+}
+
+// serveVersion runs enough of a server for a client to connect and learn its version.
+func serveVersion(t *testing.T, version string) *config.Config {
+	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
+	must(t, err)
+	t.Cleanup(func() { _ = listener.Close() })
+	go func() {
+		client, err := listener.Accept()
+		if err != nil {
+			return
+		}
+		defer client.Close()
+		fmt.Fprintf(client, "INFO {\"version\":%q,\"headers\":true,\"max_payload\":1024}\r\n", version)
+		for lines := bufio.NewScanner(client); lines.Scan(); {
+			if lines.Text() == "PING" {
+				fmt.Fprint(client, "PONG\r\n")
+			}
+		}
+	}()
+	cfg := streamtest.Config(t)
+	cfg.NATS.URL = config.Secret("nats://" + listener.Addr().String())
+	return cfg
+}
+
+func TestAServerBefore210IsRefused(t *testing.T) {
+	t.Parallel()
+	_, err := stream.Open(t.Context(), serveVersion(t, "2.9.10"))
+	wantError(t, err, "version 2.9, and blindspot needs 2.10")
+	_, err = stream.Serve(t.Context(), serveVersion(t, "1.14.0"), slog.New(slog.DiscardHandler))
+	wantError(t, err, "needs 2.10")
+	for _, version := range []string{"2.10.0-RC.1", "3.0.0"} {
+		conn, err := stream.Open(t.Context(), serveVersion(t, version))
+		must(t, err)
+		conn.Close()
 	}
 }

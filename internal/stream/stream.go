@@ -13,6 +13,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/blindspot-pg/blindspot/event"
+	"github.com/blindspot-pg/blindspot/internal/timeutil"
 )
 
 const (
@@ -30,6 +31,9 @@ const (
 // Stream returns the stream of state and change events, creating it if it is
 // missing. One that somebody else made is used as it is. Each call asks the server.
 func (c *Conn) Stream(ctx context.Context) (jetstream.Stream, error) {
+	if err := c.checkVersion(); err != nil {
+		return nil, err
+	}
 	stream, err := c.JS.Stream(ctx, c.settings.Stream)
 	if errors.Is(err, jetstream.ErrStreamNotFound) {
 		stream, err = c.JS.CreateStream(ctx, c.withLimits(jetstream.StreamConfig{
@@ -51,9 +55,12 @@ func (c *Conn) Stream(ctx context.Context) (jetstream.Stream, error) {
 		return nil, fmt.Errorf("stream %s %w", found.Name, err)
 	}
 	c.checked.Store(true)
-	// Only `run` applies limits: a look at the history must never shorten it.
+	// Only `run` applies limits: reading the history must never shorten it.
 	if c.applyLimits.Swap(false) && found.Metadata[formatKey] == format {
-		c.updateLimits(ctx, found)
+		if err := c.updateLimits(ctx, found); err != nil {
+			c.log.Warn("the stream keeps its old retention, size and replicas until NATS accepts the change", "stream", found.Name, "error", err)
+			c.retries.Go(c.retryLimits)
+		}
 	}
 	return stream, nil
 }
@@ -73,38 +80,47 @@ func (c *Conn) withLimits(stream jetstream.StreamConfig) jetstream.StreamConfig 
 	return stream
 }
 
-// updateLimits only logs a refusal, as the stream serves with its old limits.
-func (c *Conn) updateLimits(ctx context.Context, found jetstream.StreamConfig) {
+func (c *Conn) updateLimits(ctx context.Context, found jetstream.StreamConfig) error {
 	want := c.withLimits(found)
 	if want.MaxAge == found.MaxAge && want.MaxBytes == found.MaxBytes && want.Replicas == found.Replicas {
-		return
+		return nil
 	}
 	if _, err := c.JS.UpdateStream(ctx, want); err != nil {
-		c.log.Warn("the stream keeps its old retention, size and replicas", "stream", found.Name, "error", err)
-		return
+		return err
 	}
 	c.log.Info("changed the stream's limits", "stream", found.Name,
 		"retention", want.MaxAge, "max_bytes", want.MaxBytes, "replicas", want.Replicas)
+	return nil
+}
+
+// retryLimits runs in the background, because the stream serves with its old limits meanwhile.
+func (c *Conn) retryLimits() {
+	for pause := time.Second; timeutil.Sleep(c.open, pause); pause = min(2*pause, 5*time.Minute) {
+		stream, err := c.JS.Stream(c.open, c.settings.Stream)
+		if err == nil && c.updateLimits(c.open, stream.CachedInfo().Config) == nil {
+			return
+		}
+	}
 }
 
 func (c *Conn) canServe(found jetstream.StreamConfig) error {
-	const mend = "or name another in nats.stream"
+	const otherwise = "or name another in nats.stream"
 	if made := found.Metadata[formatKey]; made != "" && made != format {
 		return fmt.Errorf("is in format %q, from a newer blindspot: upgrade this one", made)
 	}
 	for _, subject := range c.storedSubjects() {
 		covers := func(filter string) bool { return server.SubjectMatchesFilter(subject, filter) }
 		if !slices.ContainsFunc(found.Subjects, covers) {
-			return fmt.Errorf("does not store %s: add that subject to it, correct nats.prefix, %s", subject, mend)
+			return fmt.Errorf("does not store %s: add that subject to it, correct nats.prefix, %s", subject, otherwise)
 		}
 	}
 	switch {
 	case found.Retention != jetstream.LimitsPolicy:
-		return fmt.Errorf("has %s retention, which deletes an event once it is read: make it again with limits retention, %s", found.Retention, mend)
+		return fmt.Errorf("has %s retention, which deletes an event once it is read: make it again with limits retention, %s", found.Retention, otherwise)
 	case found.NoAck:
-		return fmt.Errorf("does not acknowledge what it stores: turn no_ack off, %s", mend)
+		return fmt.Errorf("does not acknowledge what it stores: turn no_ack off, %s", otherwise)
 	case found.SubjectTransform != nil:
-		return fmt.Errorf("rewrites subjects: remove its subject transform, %s", mend)
+		return fmt.Errorf("rewrites subjects: remove its subject transform, %s", otherwise)
 	}
 	return nil
 }
@@ -114,6 +130,9 @@ func (c *Conn) BucketName(name string) string { return c.settings.Stream + "_" +
 
 // Bucket returns a key-value bucket, creating it if it is missing.
 func (c *Conn) Bucket(ctx context.Context, name string) (jetstream.KeyValue, error) {
+	if err := c.checkVersion(); err != nil {
+		return nil, err
+	}
 	name = c.BucketName(name)
 	bucket, err := c.JS.KeyValue(ctx, name)
 	if errors.Is(err, jetstream.ErrBucketNotFound) {

@@ -77,7 +77,7 @@ func TestADeposedLeaderDropsWhatItHadNotStored(t *testing.T) {
 	if next.WatchedUntil.After(unstored.Time) {
 		t.Errorf("the gap begins at %s, after the dropped event of %s", next.WatchedUntil, unstored.Time)
 	}
-	proxy.Mend()
+	proxy.Restore()
 	wait.For(t, "the old term to end", w.over)
 	if err := w.Append(nil, w.next(partial)); !errors.Is(err, ErrTermOver) {
 		t.Fatalf("appending after the takeover gave %v", err)
@@ -168,7 +168,7 @@ func TestAnOldOutboxIsNotStoredAfterAnotherInstanceLed(t *testing.T) {
 	must(t, other.lead("jobs").Append([]byte("newer notes")))
 	other.stop()
 
-	proxy.Mend()
+	proxy.Restore()
 	p := start(t, cfg)
 	if w = p.lead("jobs"); w.last.State != idle || string(w.Checkpoint) != "newer notes" {
 		t.Errorf("resumed from %+v", w.Term)

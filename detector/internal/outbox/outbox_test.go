@@ -99,7 +99,7 @@ func TestLostAcknowledgements(t *testing.T) {
 		proxy.CutAtReply(`"stream":"BLINDSPOT",`)
 		must(t, w.Append(nil, e))
 		wait.For(t, "the acknowledgement to be lost", proxy.IsCut)
-		proxy.Mend()
+		proxy.Restore()
 		if e.Change != nil {
 			p.flushed()
 		}

@@ -72,10 +72,10 @@ func TestRandomFaultsLoseAndDoubleNothing(t *testing.T) {
 			w := p.lead("jobs")
 			var want []event.Event
 			faults := []func(){
-				server.Stop, server.Start, server.Start, proxy.Cut, proxy.Mend, proxy.Mend,
+				server.Stop, server.Start, server.Start, proxy.Cut, proxy.Restore, proxy.Restore,
 				func() { proxy.CutAtReply(`"stream":"BLINDSPOT",`) },
 				func() { p.kill(); p = startDoomed(t, cfg); w = p.lead("jobs") },
-				func() { p.kill(); proxy.Mend(); server.Start(); p = startDoomed(t, cfg); w = p.lead("jobs") },
+				func() { p.kill(); proxy.Restore(); server.Start(); p = startDoomed(t, cfg); w = p.lead("jobs") },
 			}
 			for range 40 {
 				batch := []event.Event{w.change("policy"), w.next(statuses[random.IntN(len(statuses))])}[random.IntN(2):]
@@ -86,7 +86,7 @@ func TestRandomFaultsLoseAndDoubleNothing(t *testing.T) {
 			}
 			proxy.CutAtReply("no such reply")
 			p.kill()
-			proxy.Mend()
+			proxy.Restore()
 			server.Start()
 			p = start(t, cfg)
 			p.lead("jobs")

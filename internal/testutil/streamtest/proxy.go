@@ -16,7 +16,8 @@ type Proxy struct {
 	mu       sync.Mutex
 	conns    []net.Conn
 	cut      bool
-	loseNext []byte
+	loseNext []byte // in a reply if ofReply, and otherwise in a request
+	ofReply  bool
 }
 
 // NewProxy forwards connections to the server until the test ends.
@@ -43,7 +44,7 @@ func NewProxy(t testing.TB, s *Server) *Proxy {
 // URL returns the address to give a client.
 func (p *Proxy) URL() string { return "nats://" + p.listener.Addr().String() }
 
-// Cut closes every connection, and refuses new ones until Mend.
+// Cut closes every connection, and refuses new ones until Restore.
 func (p *Proxy) Cut() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -57,8 +58,8 @@ func (p *Proxy) sever() {
 	p.conns, p.cut = nil, true
 }
 
-// Mend lets connections through again.
-func (p *Proxy) Mend() {
+// Restore lets connections through again.
+func (p *Proxy) Restore() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.cut = false
@@ -75,14 +76,21 @@ func (p *Proxy) IsCut() bool {
 func (p *Proxy) CutAtReply(text string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.loseNext = []byte(text)
+	p.loseNext, p.ofReply = []byte(text), true
 }
 
-// loses decides and cuts in one step, so that no cut lands after a later Mend.
-func (p *Proxy) loses(reply []byte) bool {
+// CutAtRequest cuts the link in place of the next request that contains the text.
+func (p *Proxy) CutAtRequest(text string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.loseNext == nil || !bytes.Contains(reply, p.loseNext) {
+	p.loseNext, p.ofReply = []byte(text), false
+}
+
+// loses decides and cuts in one step, so that no cut lands after a later Restore.
+func (p *Proxy) loses(data []byte, isReply bool) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.loseNext == nil || isReply != p.ofReply || !bytes.Contains(data, p.loseNext) {
 		return false
 	}
 	p.loseNext = nil
@@ -109,7 +117,7 @@ func (p *Proxy) forward(to, from net.Conn, replies bool) {
 	buffer := make([]byte, 32<<10)
 	for {
 		n, err := from.Read(buffer)
-		if replies && p.loses(buffer[:n]) {
+		if p.loses(buffer[:n], replies) {
 			return
 		}
 		if _, failed := to.Write(buffer[:n]); failed != nil || err != nil {
