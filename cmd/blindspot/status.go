@@ -4,6 +4,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/blindspot-pg/blindspot/cmd/blindspot/internal/health"
+	"github.com/blindspot-pg/blindspot/internal/config"
 )
 
 func newStatusCommand(g *globals) *cobra.Command {
@@ -13,6 +14,7 @@ func newStatusCommand(g *globals) *cobra.Command {
 		Short: "Show each queue's current state",
 		Long: `Ask the running blindspot processes for each queue's state, and for any problem of their own.
 A queue that no process answers for is shown as not watched, with its last stored state.
+It connects to the database only to confirm that the answers are about that database.
 
 Exit status: 0 all is well; 1 a queue is blind, partial or stalled, or blindspot has a
 problem; 2 a queue is unknown or not watched.`,
@@ -20,7 +22,7 @@ problem; 2 a queue is unknown or not watched.`,
   blindspot status --json | jq '.queues[] | select(.incident)'`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			cfg, err := g.load()
+			cfg, err := g.loadFor(config.Store | config.Database)
 			if err != nil {
 				return err
 			}

@@ -11,16 +11,18 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/blindspot-pg/blindspot/event"
 	"github.com/blindspot-pg/blindspot/internal/config"
 	"github.com/blindspot-pg/blindspot/internal/stream"
 )
 
 const (
-	// answerWait is the longest wait for a process that should answer.
-	answerWait = 2 * time.Second
-	// stragglerWait is the wait for standbys, once nothing else is missing.
-	stragglerWait = 50 * time.Millisecond
+	// Waiting is counted in steps, so that a pause of this process or its machine
+	// uses up one step, and not all the time that the answers have.
+	waitStep = 25 * time.Millisecond
+	// answerSteps is the longest wait for a process that should answer: 2 s.
+	answerSteps = 80
+	// stragglerSteps is the wait for standbys, once nothing else is missing.
+	stragglerSteps = 2
 	// queuesPerAnswer keeps a message far below the payload limit of NATS.
 	queuesPerAnswer = 200
 )
@@ -36,18 +38,24 @@ type answer struct {
 	Process string   `json:"process,omitempty"`
 	Leads   int      `json:"leads,omitempty"`
 	Overdue []string `json:"overdue,omitempty"`
+	// Databases says, for each queue in this message, which database the verdict is about.
+	Databases map[string]database `json:"databases,omitempty"`
 }
 
 func (s *server) answer(request *nats.Msg) {
 	r := s.report()
-	overdue := s.overdue(r)
+	overdue, databases := s.overdue(r), databasesOf(s.logins, r.Identities)
 	var parts []answer
 	for queues := range slices.Chunk(r.Queues, queuesPerAnswer) {
-		parts = append(parts, answer{Report: Report{Queues: queues}, Overdue: overdue})
+		part := answer{Report: Report{Queues: queues}, Overdue: overdue, Databases: map[string]database{}}
+		for _, beat := range queues {
+			part.Databases[beat.Queue] = databases[beat.Queue]
+		}
+		parts = append(parts, part)
 	}
 	host, _ := os.Hostname()
 	last := answer{Report: r, Process: fmt.Sprintf("%s pid %d", host, os.Getpid()), Leads: len(r.Queues)}
-	last.Queues = nil
+	last.Queues, last.Problems = nil, s.ownProblems(r)
 	for _, part := range append(parts, last) {
 		message, err := json.Marshal(part)
 		if err == nil {
@@ -61,65 +69,51 @@ func (s *server) answer(request *nats.Msg) {
 }
 
 // ask gathers the answers of the running processes.
-func ask(ctx context.Context, cfg *config.Config, conn *stream.Conn) (*Status, error) {
+func ask(ctx context.Context, cfg *config.Config, conn *stream.Conn) ([]answer, error) {
 	inbox, err := conn.NATS.SubscribeSync(conn.NATS.NewInbox())
 	if err == nil {
 		defer func() { _ = inbox.Unsubscribe() }()
 		err = conn.NATS.PublishRequest(statusSubject(conn), inbox.Subject, nil)
 	}
-	status := newStatus(cfg)
-	for deadline := time.Now().Add(answerWait); err == nil; {
-		var message *nats.Msg
-		waitCtx, cancel := context.WithDeadline(ctx, deadline)
-		message, err = inbox.NextMsgWithContext(waitCtx)
-		cancel()
-		var part answer
-		if err != nil || json.Unmarshal(message.Data, &part) != nil {
-			continue
-		}
-		status.add(part)
-		if part.Process != "" && status.allAnswered(cfg) {
-			deadline = time.Now().Add(stragglerWait)
-		}
+	var answers []answer
+	if err == nil {
+		answers, err = gather(ctx, cfg, inbox.NextMsgWithContext)
 	}
-	if !errors.Is(err, nats.ErrNoResponders) && !errors.Is(err, context.DeadlineExceeded) {
+	if err != nil {
 		return nil, fmt.Errorf("ask the running processes: %w", err)
 	}
-	if len(status.Processes) == 0 && errors.Is(conn.NATS.LastError(), nats.ErrPermissionViolation) {
+	if len(answers) == 0 && errors.Is(conn.NATS.LastError(), nats.ErrPermissionViolation) {
 		return nil, fmt.Errorf("%w; let this login publish and subscribe to %s", conn.NATS.LastError(), statusSubject(conn))
 	}
-	if len(status.Processes) > 0 && status.lacksNotifier(cfg) {
-		status.Problems = append(status.Problems, "No notifier is running, so alerts do not reach Slack. Start `blindspot run --only notifier`.")
-	}
-	return status, nil
+	return answers, nil
 }
 
-func (s *Status) add(part answer) {
-	now := event.Timestamp(time.Now())
-	for _, beat := range part.Queues {
-		// Just after a takeover two processes can answer for one queue.
-		if queue := s.byName[beat.Queue]; queue != nil && !beat.LookedAt.Before(queue.LookedAt) {
-			*queue = Queue{Heartbeat: beat, LastHeartbeat: now, Watched: !slices.Contains(part.Overdue, beat.Queue)}
+// gather reads answers until every queue and the notifier are accounted for, or the time is up.
+func gather(ctx context.Context, cfg *config.Config, next func(context.Context) (*nats.Msg, error)) ([]answer, error) {
+	var answers []answer
+	for steps := answerSteps; steps > 0; {
+		step, cancel := context.WithTimeout(ctx, waitStep)
+		message, err := next(step)
+		cancel()
+		switch {
+		case ctx.Err() != nil:
+			return nil, ctx.Err()
+		case errors.Is(err, nats.ErrNoResponders):
+			return answers, nil
+		case errors.Is(err, context.DeadlineExceeded):
+			steps--
+			continue
+		case err != nil:
+			return nil, err
+		}
+		var part answer
+		if json.Unmarshal(message.Data, &part) != nil {
+			continue
+		}
+		answers = append(answers, part)
+		if part.Process != "" && newStatus(cfg, answers, nil).allAnswered(cfg) {
+			steps = stragglerSteps
 		}
 	}
-	if part.Process == "" {
-		return
-	}
-	s.Processes = append(s.Processes, Process{
-		Name: part.Process, Leads: part.Leads, StandsBy: len(part.Standby), Unstored: part.Unstored,
-		Notifier: part.Notifier, SlackWaiting: part.SlackWaiting, SlackPosted: part.SlackPosted,
-	})
-	for _, problem := range part.Problems {
-		if !slices.Contains(s.Problems, problem) {
-			s.Problems = append(s.Problems, problem)
-		}
-	}
-}
-
-func (s *Status) allAnswered(cfg *config.Config) bool {
-	return !s.lacksNotifier(cfg) && !slices.ContainsFunc(s.Queues, func(q Queue) bool { return q.LastHeartbeat.IsZero() })
-}
-
-func (s *Status) lacksNotifier(cfg *config.Config) bool {
-	return cfg.Slack.Enabled() && !slices.ContainsFunc(s.Processes, func(p Process) bool { return p.Notifier })
+	return answers, nil
 }

@@ -19,12 +19,13 @@ import (
 	"github.com/blindspot-pg/blindspot/event"
 	"github.com/blindspot-pg/blindspot/internal/config"
 	"github.com/blindspot-pg/blindspot/internal/humanize"
+	"github.com/blindspot-pg/blindspot/internal/pg"
 	"github.com/blindspot-pg/blindspot/internal/stream"
 )
 
-// lookSlack is what a look may take beyond two intervals, since sweeps back off
-// on a slow table.
-const lookSlack = 2 * time.Minute
+// probeSlack is how late a verdict may be beyond two intervals, since sweeps back
+// off on a slow table.
+const probeSlack = 2 * time.Minute
 
 // Report is what one running process says of itself.
 type Report struct {
@@ -35,6 +36,13 @@ type Report struct {
 	SlackWaiting int               `json:"slack_waiting"`
 	SlackPosted  uint64            `json:"slack_posted"`
 	Problems     []string          `json:"problems,omitempty"` // whole sentences, free of secrets
+
+	// Detector is set if this process runs one. Each queue must then be in Queues or Standby.
+	Detector bool `json:"-"`
+	// Identities gives the database of each queue, where the detector has reached it.
+	Identities map[string]pg.Identity `json:"-"`
+	// Unconfirmed are the queues of Standby whose leader may be watching another database.
+	Unconfirmed []string `json:"-"`
 }
 
 type server struct {
@@ -42,12 +50,13 @@ type server struct {
 	conn   *stream.Conn
 	report func() Report
 	log    *slog.Logger
+	logins map[string]pg.Login // by queue
 }
 
 // Serve answers /metrics, /healthz and status requests, and calls the ping URL,
 // until ctx ends. It calls report from several goroutines.
 func Serve(ctx context.Context, cfg *config.Config, conn *stream.Conn, report func() Report, log *slog.Logger) error {
-	s := &server{cfg: cfg, conn: conn, report: report, log: log}
+	s := &server{cfg: cfg, conn: conn, report: report, log: log, logins: loginsOf(cfg)}
 	requests, err := conn.NATS.Subscribe(statusSubject(conn), s.answer)
 	if err != nil {
 		return fmt.Errorf("listen for status requests: %w", err)
@@ -92,35 +101,46 @@ func (s *server) healthz(w http.ResponseWriter, _ *http.Request) {
 	w.Header().Set("Content-Type", "text/plain; charset=utf-8")
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 	body := "ok"
-	if troubles := s.troubles(s.report()); len(troubles) > 0 {
+	if problems := s.problems(s.report()); len(problems) > 0 {
 		w.WriteHeader(http.StatusServiceUnavailable)
-		body = humanize.Lines(strings.Join(troubles, "\n"))
+		body = humanize.Lines(strings.Join(problems, "\n"))
 	}
 	_, _ = io.WriteString(w, body+"\n")
 }
 
-// troubles lists what keeps this process from its job. A blind queue is not one:
+// problems lists what keeps this process from its job. A blind queue is not one:
 // finding it is the job.
-func (s *server) troubles(r Report) []string {
-	troubles := slices.Clone(r.Problems)
-	if down := s.conn.Down(); down != nil && len(troubles) == 0 {
-		troubles = append(troubles, fmt.Sprintf("No event can be passed on: %v.", down))
-	}
-	for _, name := range s.overdue(r) {
-		troubles = append(troubles, "Queue "+name+" is not being looked at.")
+func (s *server) problems(r Report) []string {
+	problems := s.ownProblems(r)
+	if down := s.conn.Down(); down != nil && len(r.Problems) == 0 {
+		problems = append(problems, fmt.Sprintf("No event can be passed on: %v.", down))
 	}
 	for _, beat := range r.Queues {
 		if beat.State == event.Unknown {
-			troubles = append(troubles, "The state of queue "+beat.Queue+" is unknown.")
+			problems = append(problems, "The state of queue "+beat.Queue+" is unknown.")
 		}
 	}
-	return troubles
+	return problems
 }
 
-// overdue names the queues that this process should have looked at by now.
+// ownProblems are those that `status` cannot see in the queues' states.
+func (s *server) ownProblems(r Report) []string {
+	problems := slices.Clone(r.Problems)
+	for _, name := range s.overdue(r) {
+		problems = append(problems, "Queue "+name+" is not being probed.")
+	}
+	if len(r.Unconfirmed) > 0 {
+		problems = append(problems, "A standby cannot confirm that the leader of "+nameQueues(r.Unconfirmed)+
+			" watches the same database. Check that both can reach it. "+separateDeployments)
+	}
+	return problems
+}
+
+// overdue names the queues that this process should have probed by now. A queue
+// whose detector is stuck is among them, as the report leaves it out.
 func (s *server) overdue(r Report) []string {
-	if r.Notifier && len(r.Queues)+len(r.Standby) == 0 {
-		return nil // a notifier alone looks at none
+	if r.Notifier && !r.Detector {
+		return nil
 	}
 	covered := make(map[string]bool, len(s.cfg.Queues))
 	for _, name := range r.Standby {
@@ -128,7 +148,7 @@ func (s *server) overdue(r Report) []string {
 	}
 	for _, beat := range r.Queues {
 		// An unknown queue is tried again and again, and is reported as unknown.
-		covered[beat.Queue] = beat.State == event.Unknown || time.Since(beat.LookedAt) < 2*s.cfg.Interval+lookSlack
+		covered[beat.Queue] = beat.State == event.Unknown || time.Since(beat.LookedAt) < 2*s.cfg.Interval+probeSlack
 	}
 	var overdue []string
 	for _, queue := range s.cfg.Queues {

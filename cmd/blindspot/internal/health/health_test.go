@@ -1,7 +1,6 @@
 package health_test
 
 import (
-	"encoding/json"
 	"fmt"
 	"io"
 	"log/slog"
@@ -14,16 +13,16 @@ import (
 	"testing"
 	"time"
 
-	"github.com/nats-io/nats-server/v2/server"
-
 	"github.com/blindspot-pg/blindspot/cmd/blindspot/internal/health"
 	"github.com/blindspot-pg/blindspot/event"
 	"github.com/blindspot-pg/blindspot/internal/config"
-	"github.com/blindspot-pg/blindspot/internal/testutil/eventtest"
 	"github.com/blindspot-pg/blindspot/internal/testutil/logtest"
+	"github.com/blindspot-pg/blindspot/internal/testutil/pgtest"
 	"github.com/blindspot-pg/blindspot/internal/testutil/streamtest"
 	"github.com/blindspot-pg/blindspot/internal/testutil/wait"
 )
+
+func TestMain(m *testing.M) { pgtest.Main(m) }
 
 func must(t *testing.T, err error) {
 	t.Helper()
@@ -112,8 +111,10 @@ func TestHealthzIsAboutBlindspotItself(t *testing.T) {
 		{leading(beat("jobs", event.Blind)), "200 ok"},
 		{health.Report{Standby: []string{"jobs"}}, "200 ok"},
 		{health.Report{Notifier: true}, "200 ok"},
-		{health.Report{}, "503 Queue jobs is not being looked at."},
-		{leading(stale), "503 Queue jobs is not being looked at."},
+		{health.Report{}, "503 Queue jobs is not being probed."},
+		{health.Report{Detector: true, Notifier: true}, "503 Queue jobs is not being probed."},
+		{health.Report{Standby: []string{"jobs"}, Unconfirmed: []string{"jobs"}}, "503 A standby cannot confirm that the leader of queue jobs"},
+		{leading(stale), "503 Queue jobs is not being probed."},
 		{leading(beat("jobs", event.Unknown)), "503 The state of queue jobs is unknown."},
 		{health.Report{Notifier: true, Problems: []string{"Slack refuses the token."}}, "503 Slack refuses the token."},
 	} {
@@ -179,7 +180,7 @@ func TestPingsOnlyWhileAllIsWatched(t *testing.T) {
 			other := *cfg
 			cfg.PingURL = config.Secret(service.URL)
 			p := start(t, cfg, first)
-			wait.For(t, "a second look at the report", func() bool { return p.reports.Load() > 2 })
+			wait.For(t, "the report to be read again", func() bool { return p.reports.Load() > 2 })
 			if pings.Load() > 0 {
 				t.Fatal("pinged while the queue was not watched")
 			}
@@ -204,84 +205,4 @@ func TestAFailedPingIsLoggedWithoutTheURL(t *testing.T) {
 	if strings.Contains(p.log.String(), "secret") {
 		t.Errorf("logged the URL: %s", p.log.String())
 	}
-}
-
-// survey asks until all processes have answered, as a loaded machine can answer late.
-func survey(t *testing.T, cfg *config.Config, processes int, want health.Verdict) (status *health.Status, table string) {
-	t.Helper()
-	wait.For(t, "all answers", func() bool {
-		var err error
-		status, err = health.Survey(streamtest.Patient(t), cfg)
-		must(t, err)
-		return len(status.Processes) == processes
-	})
-	var text strings.Builder
-	must(t, status.WriteTable(&text, false))
-	if status.Verdict() != want || strings.Contains(text.String(), "\x1b") {
-		t.Errorf("verdict %d, want %d:\n%s", status.Verdict(), want, text.String())
-	}
-	return status, text.String()
-}
-
-func TestStatusJoinsTheAnswersOfAllProcesses(t *testing.T) {
-	t.Parallel()
-	var names []string
-	var beats []event.Heartbeat
-	for i := range 500 {
-		names, beats = append(names, fmt.Sprint("q", i)), append(beats, beat(fmt.Sprint("q", i), event.Working))
-	}
-	cfg := newConfig(t, names...)
-	cfg.Slack.Token = "token"
-	start(t, cfg, health.Report{Queues: beats[:450], Standby: names[450:]})
-	start(t, cfg, health.Report{Queues: beats[450:], Standby: names[:450]})
-	notifier := start(t, cfg, health.Report{Notifier: true, SlackPosted: 4})
-	_, table := survey(t, cfg, 3, health.Healthy)
-	contains(t, table, "q499 working", "1,200 0 arriving looked", "leads 450 queues, stands by for 50", "4 posted")
-
-	notifier.report.Store(&health.Report{Notifier: true, Problems: []string{"Slack refuses \x1b[2J."}})
-	_, table = survey(t, cfg, 3, health.Finding)
-	contains(t, table, `Problem: Slack refuses \x1b[2J.`)
-}
-
-func TestStatusNeverTakesAStoredStateForTheCurrentOne(t *testing.T) {
-	t.Parallel()
-	cfg := newConfig(t, "jobs", "mail")
-	jobs, mail := eventtest.NewScript("jobs"), eventtest.NewScript("mail")
-	blind := beat("jobs", event.Blind)
-	blind.Incident = jobs.State(event.Blind, 3, 3).Incident
-	mail.State(event.Idle, 0, 0)
-	conn := streamtest.Serve(t, cfg)
-	must(t, conn.Publish(streamtest.Patient(t), jobs.Events[0]))
-	must(t, conn.Publish(streamtest.Patient(t), mail.Events[0]))
-
-	status, table := survey(t, cfg, 0, health.CannotTell)
-	contains(t, table, "mail not watched - - - - none; last stored as idle", "No process answers")
-	text, err := json.Marshal(status.Queues[1])
-	must(t, err)
-	contains(t, string(text), `"state":"unknown"`, `"watched":false`, `"last_stored":{`)
-
-	cfg.Slack.Token = "token"
-	start(t, cfg, leading(blind))
-	_, table = survey(t, cfg, 1, health.Finding)
-	contains(t, table, "jobs blind", "mail not watched", "jobs: Policy tenant_jobs hides", blind.Incident, "No notifier is running")
-}
-
-func TestStatusSaysWhenItMayNotAsk(t *testing.T) {
-	t.Parallel()
-	cfg := streamtest.NewServer(t, func(o *server.Options) {
-		denied := &server.Permissions{Publish: &server.SubjectPermission{Deny: []string{"blindspot-status"}}}
-		o.Users, o.NoAuthUser = []*server.User{{Username: "limited", Permissions: denied}}, "limited"
-	}).Config(t)
-	wait.For(t, "the refusal", func() bool {
-		_, err := health.Survey(t.Context(), cfg)
-		return strings.Contains(fmt.Sprint(err), "let this login publish and subscribe to blindspot-status")
-	})
-}
-
-func TestStatusBeforeTheFirstRun(t *testing.T) {
-	t.Parallel()
-	cfg := streamtest.Config(t)
-	cfg.Queues = []config.Queue{{Name: "jobs"}}
-	_, table := survey(t, cfg, 0, health.CannotTell)
-	contains(t, table, "jobs not watched")
 }

@@ -27,7 +27,7 @@ var (
 	hiddenDesc   = describe("queue_hidden_jobs", "Pending jobs that the worker cannot obtain; absent when not known.", "queue")
 	completeDesc = describe("queue_counts_complete", "0 when the counts are lower bounds.", "queue")
 	noticesDesc  = describe("queue_notices_arriving", "1 if the trigger's notices arrive; absent with notify: false.", "queue")
-	lookedDesc   = describe("queue_last_look_timestamp_seconds", "When a look last reached a verdict.", "queue")
+	probedDesc   = describe("queue_last_look_timestamp_seconds", "When a probe last reached a verdict.", "queue")
 )
 
 var states = []event.Status{event.Working, event.Idle, event.Blind, event.Partial, event.Stalled, event.Unknown}
@@ -43,17 +43,17 @@ func (s *server) metrics() http.Handler {
 }
 
 // collector makes its metrics from a fresh report at each scrape.
-type collector struct{ *server }
+type collector struct{ server *server }
 
 // Describe is empty because the metrics come and go with the queues.
 func (collector) Describe(chan<- *prometheus.Desc) {}
 
-func (s collector) Collect(out chan<- prometheus.Metric) {
+func (c collector) Collect(out chan<- prometheus.Metric) {
 	gauge := func(desc *prometheus.Desc, value float64, labels ...string) {
 		out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, value, labels...)
 	}
-	r := s.report()
-	gauge(healthyDesc, bit(len(s.troubles(r)) == 0))
+	r := c.server.report()
+	gauge(healthyDesc, bit(len(c.server.problems(r)) == 0))
 	gauge(unstoredDesc, float64(r.Unstored))
 	if r.Notifier {
 		gauge(waitingDesc, float64(r.SlackWaiting))
@@ -82,7 +82,7 @@ func (s collector) Collect(out chan<- prometheus.Metric) {
 			gauge(sinceDesc, float64(beat.Since.UnixMilli())/1000, beat.Queue)
 		}
 		if !beat.LookedAt.IsZero() {
-			gauge(lookedDesc, float64(beat.LookedAt.UnixMilli())/1000, beat.Queue)
+			gauge(probedDesc, float64(beat.LookedAt.UnixMilli())/1000, beat.Queue)
 		}
 	}
 }

@@ -20,7 +20,7 @@ const (
 // keepPinging calls the dead-man service while all is being watched.
 func (s *server) keepPinging(ctx context.Context) {
 	failing := false
-	// The waits start short, so that the first ping follows the first look.
+	// The waits start short, so that the first ping follows the first probe.
 	for wait := 100 * time.Millisecond; timeutil.Sleep(ctx, wait); wait = min(2*wait, pingEvery) {
 		if !s.allWatched(ctx) {
 			continue
@@ -32,7 +32,8 @@ func (s *server) keepPinging(ctx context.Context) {
 		case err != nil && !failing && ctx.Err() == nil:
 			s.log.Warn("cannot call ping_url", "error", err)
 		}
-		if failing = err != nil; !failing {
+		failing = err != nil
+		if !failing {
 			wait = pingEvery
 		}
 	}
@@ -42,14 +43,18 @@ func (s *server) keepPinging(ctx context.Context) {
 // so that a standby or a notifier never vouches for a detector that is gone.
 func (s *server) allWatched(ctx context.Context) bool {
 	r := s.report()
-	if len(s.troubles(r)) > 0 {
+	if len(s.problems(r)) > 0 {
 		return false
 	}
 	if len(r.Queues) == len(s.cfg.Queues) && (r.Notifier || !s.cfg.Slack.Enabled()) {
 		return true
 	}
-	status, err := ask(ctx, s.cfg, s.conn)
-	return err == nil && len(status.Problems) == 0 && !slices.ContainsFunc(status.Queues, Queue.untold)
+	answers, err := ask(ctx, s.cfg, s.conn)
+	if err != nil {
+		return false
+	}
+	status := newStatus(s.cfg, answers, databasesOf(s.logins, r.Identities))
+	return len(status.Problems) == 0 && !slices.ContainsFunc(status.Queues, Queue.unknown)
 }
 
 // ping returns errors that leave out the URL, which is a secret.

@@ -1,19 +1,12 @@
 package health
 
 import (
-	"context"
-	"errors"
-	"fmt"
+	"maps"
 	"slices"
 	"time"
 
-	"github.com/nats-io/nats.go/jetstream"
-	"golang.org/x/sync/errgroup"
-
 	"github.com/blindspot-pg/blindspot/event"
 	"github.com/blindspot-pg/blindspot/internal/config"
-	"github.com/blindspot-pg/blindspot/internal/stream"
-	"github.com/blindspot-pg/blindspot/notifier"
 )
 
 // Status is the whole installation at one moment.
@@ -34,6 +27,8 @@ type Queue struct {
 	SilencedUntil time.Time `json:"silenced_until,omitzero"` // when it may be posted to Slack again
 	// LastStored is the last state event of a queue that is not known to be healthy.
 	LastStored *event.Event `json:"last_stored,omitempty"`
+
+	match match // of the verdict that was left out, if no other came
 }
 
 // Process is one running `blindspot run`.
@@ -57,88 +52,84 @@ const (
 	CannotTell
 )
 
-func newStatus(cfg *config.Config) *Status {
+// newStatus joins the processes' answers. It leaves out each verdict that is about
+// another database than the queue's own.
+func newStatus(cfg *config.Config, answers []answer, own map[string]database) *Status {
 	s := &Status{Queues: make([]Queue, len(cfg.Queues)), Processes: []Process{}, Problems: []string{}, byName: map[string]*Queue{}}
 	for i, queue := range cfg.Queues {
 		s.Queues[i].Heartbeat = event.Heartbeat{Queue: queue.Name, Table: queue.Table, Role: queue.Worker.Role, State: event.Unknown, Canary: event.Unproven, Notices: event.Silent}
 		s.byName[queue.Name] = &s.Queues[i]
 	}
+	for _, part := range answers {
+		s.addQueues(part, own)
+		if part.Process != "" {
+			s.addProcess(part)
+		}
+	}
+
+	leftOut := map[match][]string{}
+	for i := range s.Queues {
+		queue := &s.Queues[i]
+		if !queue.Watched {
+			queue.State, queue.Pending, queue.Hidden = event.Unknown, nil, nil
+		}
+		if queue.match != sameDatabase {
+			leftOut[queue.match] = append(leftOut[queue.match], queue.Queue)
+		}
+	}
+	for _, match := range slices.Sorted(maps.Keys(leftOut)) {
+		s.Problems = append(s.Problems, match.explain(leftOut[match]))
+	}
+	if len(s.Processes) > 0 && s.lacksNotifier(cfg) {
+		s.Problems = append(s.Problems, "No notifier is running, so alerts do not reach Slack. Start `blindspot run --only notifier`.")
+	}
 	return s
 }
 
-// Survey asks the running processes for their state, and the stream for the last
-// word on queues that are not healthy or that nobody answers for.
-func Survey(ctx context.Context, cfg *config.Config) (*Status, error) {
-	conn, err := stream.Open(ctx, cfg)
-	if errors.Is(err, stream.ErrNoStore) {
-		return newStatus(cfg), nil
-	}
-	if err != nil {
-		return nil, err
-	}
-	defer conn.Close()
-	status, err := ask(ctx, cfg, conn)
-	if err != nil {
-		return nil, err
-	}
-	for i := range status.Queues {
-		if queue := &status.Queues[i]; !queue.Watched {
-			queue.State, queue.Pending, queue.Hidden = event.Unknown, nil, nil
+func (s *Status) addQueues(part answer, own map[string]database) {
+	now := event.Timestamp(time.Now())
+	for _, beat := range part.Queues {
+		queue, match := s.byName[beat.Queue], own[beat.Queue].compare(part.Databases[beat.Queue])
+		switch {
+		case queue == nil:
+		case match != sameDatabase:
+			if queue.LastHeartbeat.IsZero() {
+				queue.match = match
+			}
+		// Just after a takeover two processes can answer for one queue.
+		case !beat.LookedAt.Before(queue.LookedAt):
+			*queue = Queue{Heartbeat: beat, LastHeartbeat: now, Watched: !slices.Contains(part.Overdue, beat.Queue)}
 		}
 	}
-	// What the processes said stands even when the stream cannot be read.
-	if err = status.addLastStored(ctx, conn); err == nil || errors.Is(err, stream.ErrNoStore) {
-		err = status.addSilences(ctx, conn)
-	}
-	if err != nil {
-		status.Problems = append(status.Problems, fmt.Sprintf("What NATS stores cannot be read: %v.", err))
-	}
-	return status, nil
 }
 
-func (s *Status) addSilences(ctx context.Context, conn *stream.Conn) error {
-	silences, err := notifier.Silences(ctx, conn)
-	for name, queue := range s.byName {
-		queue.SilencedUntil = event.Timestamp(silences[name])
-	}
-	return err
-}
-
-func (s *Status) addLastStored(ctx context.Context, conn *stream.Conn) error {
-	stored, err := conn.Stream(ctx)
-	if err != nil {
-		return err
-	}
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(32)
-	for _, queue := range s.byName {
-		if queue.State.Healthy() {
-			continue
+func (s *Status) addProcess(part answer) {
+	s.Processes = append(s.Processes, Process{
+		Name: part.Process, Leads: part.Leads, StandsBy: len(part.Standby), Unstored: part.Unstored,
+		Notifier: part.Notifier, SlackWaiting: part.SlackWaiting, SlackPosted: part.SlackPosted,
+	})
+	for _, problem := range part.Problems {
+		if !slices.Contains(s.Problems, problem) {
+			s.Problems = append(s.Problems, problem)
 		}
-		group.Go(func() error {
-			message, err := stored.GetLastMsgForSubject(ctx, conn.Subjects.State(queue.Queue))
-			if errors.Is(err, jetstream.ErrMsgNotFound) {
-				return nil
-			}
-			if err != nil {
-				return err
-			}
-			if last, err := event.Parse(message.Data); err == nil && last.State != nil {
-				queue.LastStored = &last
-			}
-			return nil
-		})
 	}
-	return group.Wait()
 }
 
-// Verdict puts a fault in a queue before doubt about another, and doubt before
-// a problem in delivering alerts.
+func (s *Status) allAnswered(cfg *config.Config) bool {
+	return !s.lacksNotifier(cfg) && !slices.ContainsFunc(s.Queues, func(q Queue) bool { return q.LastHeartbeat.IsZero() })
+}
+
+func (s *Status) lacksNotifier(cfg *config.Config) bool {
+	return cfg.Slack.Enabled() && !slices.ContainsFunc(s.Processes, func(p Process) bool { return p.Notifier })
+}
+
+// Verdict ranks a fault in a queue above an unknown queue, and that above a
+// problem of blindspot's own.
 func (s *Status) Verdict() Verdict {
 	switch {
-	case slices.ContainsFunc(s.Queues, func(q Queue) bool { return !q.untold() && !q.State.Healthy() }):
+	case slices.ContainsFunc(s.Queues, func(q Queue) bool { return !q.unknown() && !q.State.Healthy() }):
 		return Finding
-	case slices.ContainsFunc(s.Queues, Queue.untold):
+	case slices.ContainsFunc(s.Queues, Queue.unknown):
 		return CannotTell
 	case len(s.Problems) > 0:
 		return Finding
@@ -147,4 +138,4 @@ func (s *Status) Verdict() Verdict {
 	}
 }
 
-func (q Queue) untold() bool { return !q.Watched || q.State == event.Unknown }
+func (q Queue) unknown() bool { return !q.Watched || q.State == event.Unknown }

@@ -46,7 +46,7 @@ func (s *Status) WriteTable(w io.Writer, colour humanize.Colour) error {
 func (q Queue) cells(colour humanize.Colour) []string {
 	heartbeat := "none"
 	if !q.LookedAt.IsZero() {
-		heartbeat = "looked " + ago(q.LookedAt)
+		heartbeat = "probed " + ago(q.LookedAt)
 	} else if !q.LastHeartbeat.IsZero() {
 		heartbeat = "no verdict yet"
 	}
@@ -88,7 +88,7 @@ func (s *Status) notes() []string {
 		notes = append(notes, process.Name+": "+process.duties())
 	}
 	if len(s.Processes) == 0 {
-		notes = append(notes, "No process answers, so nothing is being watched. Start `blindspot run`, or look once with `blindspot check`.")
+		notes = append(notes, "No process answers, so nothing is being watched. Start `blindspot run`, or probe once with `blindspot check`.")
 	}
 	return notes
 }
