@@ -15,9 +15,9 @@ import (
 
 const holdsSomething = "(backend_xmin IS NOT NULL OR xact_start IS NOT NULL OR pid IN (SELECT pid FROM pg_locks))"
 
-// midProbe waits for a look to be inside a slow policy, holding its snapshot and locks.
+// midProbe waits for a probe to be inside a slow policy, holding its snapshot and locks.
 func (r *rig) midProbe() {
-	r.await("a look in progress", func() bool {
+	r.await("a probe in progress", func() bool {
 		return r.db.backends("wait_event = 'PgSleep' AND now() - query_start < '200ms'") > 0
 	})
 }
@@ -26,8 +26,8 @@ func TestAMigrationWaitsAtMostOneProbeTimeout(t *testing.T) {
 	t.Parallel()
 	for name, fault := range map[string]func(*rig) func(){
 		"running":        func(*rig) func() { return nothing },
-		"frozen":         func(r *rig) func() { return r.copies[0].freeze() },
-		"gone":           func(r *rig) func() { return r.copies[0].kill() },
+		"frozen":         func(r *rig) func() { return r.instances[0].freeze() },
+		"gone":           func(r *rig) func() { return r.instances[0].kill() },
 		"link half open": func(r *rig) func() { return r.db.halfOpen() },
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -70,7 +70,7 @@ func TestTheNotificationQueueDoesNotFill(t *testing.T) {
 			r := start(t, layout{route: test.route})
 			r.await("the listener", func() bool { return r.db.backends(listens) == 1 })
 
-			heal := test.fault(r.copies[0])
+			heal := test.fault(r.instances[0])
 			r.db.exec(fmt.Sprintf("SELECT blindspot.send(json_build_object('n', n, 'padding', repeat('x', 7000))) FROM generate_series(1, %d) n", test.notices))
 			within(t, 30*time.Second, "evicting the listener", func() {
 				r.await("the listener to be evicted", func() bool { return r.db.backends(listens) == 0 })
@@ -94,7 +94,7 @@ func TestMigrationsUnderARunningDetector(t *testing.T) {
 	app := r.db.connect("app")
 	insert := func() {
 		t.Helper()
-		time.Sleep(interval) // the trigger's gate opens again
+		time.Sleep(interval) // the trigger's throttle opens again
 		_, err := app.Exec(t.Context(), "INSERT INTO sick DEFAULT VALUES")
 		must(t, err)
 	}
@@ -124,7 +124,7 @@ func TestRestartWithATableGone(t *testing.T) {
 	r := start(t, layout{queues: []string{sick}})
 	heal := r.dropTable(sick)
 	r.awaitUnknown(sick, event.QueryFailed)
-	r.copies[0].kill()()
+	r.instances[0].kill()()
 	r.incident(jobs, nothing)
 	heal()
 	r.audit()
@@ -133,12 +133,12 @@ func TestRestartWithATableGone(t *testing.T) {
 // checkBoundedCost holds what blindspot spends during a flood to fixed limits.
 func (r *rig) checkBoundedCost(flood func() (heal func())) {
 	const (
-		lasts             = 10 * time.Second
-		mostMiB           = 16
-		mostLooksInSecond = 150
+		lasts              = 10 * time.Second
+		mostMiB            = 16
+		mostProbesInSecond = 150
 	)
-	c := r.copies[0]
-	// Only blindspot rolls back: once for each of a look's two sessions.
+	c := r.instances[0]
+	// Only blindspot rolls back: once for each of a probe's two sessions.
 	rollbacks := func() (count float64) {
 		r.db.exec("SELECT xact_rollback FROM pg_stat_database WHERE datname = current_database()", &count)
 		return count
@@ -147,10 +147,10 @@ func (r *rig) checkBoundedCost(flood func() (heal func())) {
 	heal := flood()
 	r.promptIncidents()
 	time.Sleep(lasts - time.Since(began))
-	grown, looks := c.metrics().residentMiB()-before.residentMiB(), (rollbacks()-rolledBack)/2/time.Since(began).Seconds()
+	grown, probes := c.metrics().residentMiB()-before.residentMiB(), (rollbacks()-rolledBack)/2/time.Since(began).Seconds()
 	heal()
-	r.t.Logf("memory grew by %.1f MiB; %.0f looks a second", grown, looks)
-	if grown > mostMiB || looks > mostLooksInSecond || r.db.backends("true") > 10 {
+	r.t.Logf("memory grew by %.1f MiB; %.0f probes a second", grown, probes)
+	if grown > mostMiB || probes > mostProbesInSecond || r.db.backends("true") > 10 {
 		r.t.Error("the flood cost too much")
 	}
 }

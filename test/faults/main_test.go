@@ -11,7 +11,6 @@ import (
 	"os"
 	"os/exec"
 	"sync"
-	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -36,7 +35,6 @@ func TestMain(m *testing.M) {
 		serveNATS(os.Args[2:])
 		return
 	}
-	meterStalls()
 	pgtest.Main(m)
 }
 
@@ -86,46 +84,54 @@ func eventually(ctx context.Context, cond func() bool) bool {
 	return true
 }
 
-// stalled sums the time for which the machine kept this process from running,
-// or from writing to its disk.
-var stalled atomic.Int64
-
-func meterStalls() {
+// meterStalls measures, until stop is called, for how long the machine keeps this
+// process from running or from writing to its disk.
+func meterStalls(t *testing.T) (stop func() time.Duration) {
 	const nap = 20 * time.Millisecond
-	file, err := os.CreateTemp("", "blindspot-stalls-")
-	if err != nil {
-		panic(err)
-	}
-	_ = os.Remove(file.Name())
-	go meter(nap, nap/4, func() { time.Sleep(nap) })
-	go meter(5*nap, nap, func() {
-		time.Sleep(5 * nap)
-		_, _ = file.Write([]byte{0})
-		_ = file.Sync()
+	file, err := os.CreateTemp(t.TempDir(), "stalls")
+	must(t, err)
+	ctx, cancel := context.WithCancel(t.Context())
+	var meters sync.WaitGroup
+	var running, writing time.Duration
+	meters.Go(func() { running = lateness(ctx, nap, nap/4, nothing) })
+	meters.Go(func() {
+		defer file.Close()
+		writing = lateness(ctx, 5*nap, nap, func() {
+			_, _ = file.Write([]byte{0})
+			_ = file.Sync()
+		})
 	})
+	return func() time.Duration {
+		cancel()
+		meters.Wait()
+		return max(running, writing) // a pause of the machine shows in both
+	}
 }
 
-// meter repeats a step, and counts its lateness where that is more than usual.
-func meter(takes, usual time.Duration, step func()) {
-	for {
+// lateness repeats a nap and a step, and sums how late they end where that is more than usual.
+func lateness(ctx context.Context, nap, usual time.Duration, step func()) (sum time.Duration) {
+	for ctx.Err() == nil {
 		start := time.Now()
+		timeutil.Sleep(ctx, nap)
 		step()
-		if late := time.Since(start) - takes; late > usual {
-			stalled.Add(int64(late))
+		if late := time.Since(start) - nap; late > usual {
+			sum += late
 		}
 	}
+	return sum
 }
 
-// within holds do to a promised time, to which it adds what a busy machine took away.
+// within holds do to a promised time. A busy machine may add to that by at most half.
 func within(t *testing.T, promised time.Duration, what string, do func()) {
 	t.Helper()
-	start, before := time.Now(), stalled.Load()
+	stopMeter, start := meterStalls(t), time.Now()
 	do()
+	took := time.Since(start)
 	// The work passes through several processes, each kept waiting as this one was.
 	const processes = 4
-	took, stall := time.Since(start), processes*time.Duration(stalled.Load()-before)
-	verdict := fmt.Sprintf("%s took %s (limit %s, machine stalled %s)", what, took.Round(time.Millisecond), promised, stall.Round(time.Millisecond))
-	if took > promised+stall {
+	allowance := min(processes*stopMeter(), promised/2)
+	verdict := fmt.Sprintf("%s took %s (limit %s, and %s for stalls)", what, took.Round(time.Millisecond), promised, allowance.Round(time.Millisecond))
+	if took > promised+allowance {
 		t.Error(verdict)
 	} else {
 		t.Log(verdict)

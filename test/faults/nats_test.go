@@ -13,13 +13,13 @@ import (
 // takeover is the longest that a standby may take to carry on.
 const takeover = 10 * time.Second
 
-// unstoredIncident has a copy see a whole incident that NATS cannot take. That
+// unstoredIncident has an instance see a whole incident that NATS cannot take. That
 // may not be the first: a full disk still has room in a file's last page.
 func (r *rig) unstoredIncident(c *instance) {
 	r.await("an incident to wait, and /healthz to show that", func() bool {
-		var mend func()
-		r.awaitObserved(c, jobs, event.Opened, func() { mend = r.lockOut(jobs, hideAll) })
-		r.awaitObserved(c, jobs, event.Resolved, mend)
+		var undo func()
+		r.awaitObserved(c, jobs, event.Opened, func() { undo = r.lockOut(jobs, hideAll) })
+		r.awaitObserved(c, jobs, event.Resolved, undo)
 		m := c.metrics()
 		return m["blindspot_unstored_events"] >= 4 && m["blindspot_healthy"] == 0 // two changes and two states
 	})
@@ -33,7 +33,7 @@ func (r *rig) hasGap(queue string, during time.Time) bool {
 
 func TestIncidentsAndAKillWhileNATSIsDown(t *testing.T) {
 	r := start(t, layout{brokers: 1})
-	c, heal := r.copies[0], r.killNATS()
+	c, heal := r.instances[0], r.killNATS()
 	r.unstoredIncident(c)
 	restart := c.kill()
 	dead := time.Now()
@@ -48,7 +48,7 @@ func TestIncidentsAndAKillWhileNATSIsDown(t *testing.T) {
 
 func TestNATSDiskFull(t *testing.T) {
 	r := start(t, layout{brokers: 1, smallDisks: true})
-	c, heal := r.copies[0], r.fillNATSDisk()
+	c, heal := r.instances[0], r.fillNATSDisk()
 	r.unstoredIncident(c)
 	c.kill()()
 	heal()
@@ -57,8 +57,8 @@ func TestNATSDiskFull(t *testing.T) {
 
 func TestEmbeddedNATSDiskFull(t *testing.T) {
 	r := start(t, layout{smallDisks: true})
-	heal := r.copies[0].fillDisk()
-	r.unstoredIncident(r.copies[0])
+	heal := r.instances[0].fillDisk()
+	r.unstoredIncident(r.instances[0])
 	heal()
 	r.audit()
 }
@@ -66,8 +66,8 @@ func TestEmbeddedNATSDiskFull(t *testing.T) {
 func TestStartWhileNATSIsDown(t *testing.T) {
 	r := prepare(t, layout{brokers: 1})
 	heal := r.killNATS()
-	r.copies[0].start()
-	r.unstoredIncident(r.copies[0])
+	r.instances[0].start()
+	r.unstoredIncident(r.instances[0])
 	heal()
 	r.audit()
 }
@@ -78,7 +78,7 @@ func TestAStandbyCarriesOnTheIncident(t *testing.T) {
 		"killed": (*instance).kill, "frozen": (*instance).freeze, "cut off": (*instance).cutOffFromNATS,
 	} {
 		t.Run(name, func(t *testing.T) {
-			r := start(t, layout{brokers: 1, copies: 3})
+			r := start(t, layout{brokers: 1, instances: 3})
 			old := r.leader(jobs)
 			var heal func()
 			r.incident(jobs, func() {
@@ -107,8 +107,8 @@ func TestAStandbyCarriesOnTheIncident(t *testing.T) {
 
 func TestSeveralNotifiersPostOneThread(t *testing.T) {
 	r := prepare(t, layout{brokers: 1})
-	r.copies[0].args = []string{"--only", "detector"}
-	r.copies[0].start()
+	r.instances[0].args = []string{"--only", "detector"}
+	r.instances[0].start()
 	var notifiers []*instance
 	for range 3 {
 		n := r.configure()
@@ -144,7 +144,7 @@ func TestSeveralNotifiersPostOneThread(t *testing.T) {
 }
 
 func TestAClusterLosesItsLeader(t *testing.T) {
-	r := start(t, layout{brokers: 3, copies: 2})
+	r := start(t, layout{brokers: 3, instances: 2})
 	for range 3 {
 		var heal func()
 		r.incident(jobs, func() { heal = r.store.leader().kill() })
@@ -159,7 +159,7 @@ func TestAClusterLosesItsLeader(t *testing.T) {
 }
 
 func TestCopiesKeepTheirRolesWhileNATSIsDown(t *testing.T) {
-	r := start(t, layout{brokers: 1, copies: 2})
+	r := start(t, layout{brokers: 1, instances: 2})
 	leader, heal := r.leader(jobs), r.killNATS()
 	r.unstoredIncident(leader)
 	time.Sleep(takeover)
@@ -167,5 +167,24 @@ func TestCopiesKeepTheirRolesWhileNATSIsDown(t *testing.T) {
 	r.audit()
 	if r.leader(jobs) != leader || !slices.Contains(r.toldSlack(jobs), "blind") {
 		t.Error("the leader did not keep its queue and its incident")
+	}
+}
+
+func TestWhatAStandbySawAloneBecomesAGap(t *testing.T) {
+	r := start(t, layout{brokers: 1, instances: 2})
+	leader, standby := r.leader(jobs), r.instances[0]
+	if standby == leader {
+		standby = r.instances[1]
+	}
+	healNATS, healLeader := r.killNATS(), leader.kill()
+	standby.kill()() // it starts while NATS is down, so it watches every queue
+	r.unstoredIncident(standby)
+	alone := time.Now()
+	healNATS()
+	r.await("a gap over that time", func() bool { return r.hasGap(jobs, alone) })
+	healLeader()
+	r.audit()
+	if told := r.toldSlack(jobs); standby.droppedEvents() == 0 || len(told) > 0 {
+		t.Errorf("it dropped %d events, and Slack was told %q", standby.droppedEvents(), told)
 	}
 }

@@ -20,29 +20,29 @@ func (r *rig) audit() {
 	for _, queue := range r.queues {
 		r.awaitState(queue, event.Working)
 	}
-	var observed []observation
-	for _, c := range r.copies {
-		observed = append(observed, c.observations()...)
+	observed := map[*instance][]observation{}
+	for _, c := range r.instances {
+		observed[c] = c.observations()
 	}
 	r.awaitRecovery()
 
 	events := r.rereadStream()
 	for _, queue := range r.queues {
 		states := r.store.states(queue)
-		r.checkStory(states)
+		r.checkLifeCycle(states)
 		r.checkVerdicts(states)
 		r.checkSlack(queue)
 	}
-	yielded := r.checkNothingLost(observed, events)
+	dropped := r.checkNothingLost(observed, events)
 	// A Retry-After is known only to the process that was told it.
-	replaced := len(r.copies) > 1 || len(r.copies[0].lives) > 1
+	replaced := len(r.instances) > 1 || len(r.instances[0].lives) > 1
 	violations := slices.DeleteFunc(r.slack.Violations(), func(v string) bool { return replaced && strings.Contains(v, "Retry-After") })
 	if len(violations) > 0 {
 		r.t.Errorf("Slack's limits were broken: %q", violations)
 	}
 	incidents := len(slices.DeleteFunc(slices.Clone(events), func(e event.Event) bool { return e.State == nil || e.State.Phase != event.Opened }))
-	r.t.Logf("%d lockouts, %d incidents, %d events, %d yielded to another copy, %d Slack messages, %d inserts",
-		len(r.truth.windows), incidents, len(events), yielded, len(r.slack.Messages()), r.db.inserted.Load())
+	r.t.Logf("%d lockouts, %d incidents, %d events, %d dropped by an instance that did not lead, %d Slack messages, %d inserts",
+		len(r.truth.windows), incidents, len(events), dropped, len(r.slack.Messages()), r.db.inserted.Load())
 }
 
 // rereadStream proves that what was once read is still there, and there once.
@@ -70,8 +70,8 @@ func (r *rig) reject(e event.Event, why string) {
 	r.t.Errorf("%s: %s seq %d (%s after %s, %s): %s", clock(e.Time), e.Queue, e.State.Seq, e.State.State, e.State.Previous, e.State.Phase, why)
 }
 
-// checkStory holds one queue's states to the life cycle of incidents.
-func (r *rig) checkStory(states []event.Event) {
+// checkLifeCycle holds one queue's states to the life cycle of incidents.
+func (r *rig) checkLifeCycle(states []event.Event) {
 	before, incidents := event.Event{State: new(event.State)}, map[string]bool{}
 	for _, e := range states {
 		s, last := e.State, before.State
@@ -89,20 +89,20 @@ func (r *rig) checkStory(states []event.Event) {
 	}
 }
 
-// checkVerdicts holds one queue's states to what was really done to it. The look
+// checkVerdicts holds one queue's states to what was really done to it. The probe
 // that confirms a state comes after its since, and before its time.
 func (r *rig) checkVerdicts(states []event.Event) {
-	const rounding, lookToVerdict = time.Millisecond, probeTimeout
+	const rounding, probeToVerdict = time.Millisecond, probeTimeout
 	for i, e := range states {
 		s, from := e.State, e.State.Since
 		if i > 0 && s.State == s.Previous {
 			from = states[i-1].Time
 		}
 		hid := r.truth.any(func(w window) bool {
-			return w.queue == e.Queue && w.state == s.State && w.sent.Before(e.Time.Add(rounding)) && w.mended.After(from)
+			return w.queue == e.Queue && w.state == s.State && w.sent.Before(e.Time.Add(rounding)) && w.undone.After(from)
 		})
 		hidThroughout := r.truth.any(func(w window) bool {
-			return w.queue == e.Queue && w.committed.Before(from.Add(-lookToVerdict)) && w.mending.After(e.Time)
+			return w.queue == e.Queue && w.committed.Before(from.Add(-probeToVerdict)) && w.undoing.After(e.Time)
 		})
 		// An incident stays open, with no job hidden, while health has yet to last.
 		recovering := s.State == s.Previous && s.Hidden != nil && *s.Hidden == 0
@@ -117,35 +117,43 @@ func (r *rig) checkVerdicts(states []event.Event) {
 	}
 }
 
-// checkNothingLost finds each logged event in the stream. A copy may yield one
-// to another copy, if the stream then says the same or has a gap for that time,
-// or if the other need not have seen it.
-func (r *rig) checkNothingLost(observed []observation, events []event.Event) (yielded int) {
-	if len(observed) == 0 {
+// checkNothingLost finds each logged event in the stream. An instance may drop one
+// if another has led meanwhile. It must then say so in its log, and the stream must
+// have the same state or a gap for that time, unless the leader need not have seen it.
+func (r *rig) checkNothingLost(observed map[*instance][]observation, events []event.Event) (dropped int) {
+	logged := 0
+	for c, observations := range observed {
+		missing := 0
+		for _, o := range observations {
+			switch {
+			case slices.ContainsFunc(events, func(e event.Event) bool { return e.ID == o.ID }):
+			case len(r.instances) > 1 && (accountedFor(o, r.store.states(o.Queue)) || r.fleeting(o)):
+				missing++
+			default:
+				r.t.Errorf("%s: %s was logged as %s (%s, id %q), and that is not stored", clock(o.Time), o.Queue, o.State, o.Phase, o.ID)
+			}
+		}
+		if admitted := c.droppedEvents(); missing > admitted {
+			r.t.Errorf("%d of an instance's events are not stored, and it logged dropping %d", missing, admitted)
+		}
+		logged, dropped = logged+len(observations), dropped+missing
+	}
+	if logged == 0 {
 		r.t.Error("no state was logged")
 	}
-	for _, o := range observed {
-		switch {
-		case slices.ContainsFunc(events, func(e event.Event) bool { return e.ID == o.ID }):
-		case len(r.copies) > 1 && (accountedFor(o, r.store.states(o.Queue)) || r.fleeting(o)):
-			yielded++
-		default:
-			r.t.Errorf("%s: %s was logged as %s (%s, id %q), and that is not stored", clock(o.Time), o.Queue, o.State, o.Phase, o.ID)
-		}
-	}
-	return yielded
+	return dropped
 }
 
-// fleeting reports whether one copy can see this while another does not: trouble
-// with its own connections, or a lockout that ends before a sweep has confirmed it.
+// fleeting reports whether one instance can see this while another does not: a failure
+// of its own connections, or a lockout that ends before a sweep has confirmed it.
 func (r *rig) fleeting(o observation) bool {
 	return o.State == event.Unknown || r.truth.any(func(w window) bool {
-		return w.queue == o.Queue && w.state == o.State && w.mending.Sub(w.committed) < 3*interval && o.Time.Sub(w.sent).Abs() < probeTimeout+3*interval
+		return w.queue == o.Queue && w.state == o.State && w.undoing.Sub(w.committed) < 3*interval && o.Time.Sub(w.sent).Abs() < probeTimeout+3*interval
 	})
 }
 
 func accountedFor(o observation, states []event.Event) bool {
-	// Two copies look at different moments.
+	// Two instances probe at different moments.
 	const apart = 2 * probeTimeout
 	for i, e := range states {
 		inForce := e.State.Since.Before(o.Time.Add(apart)) && (i == len(states)-1 || states[i+1].Time.After(o.Time.Add(-apart)))
@@ -195,6 +203,6 @@ func (r *rig) checkSlack(queue string) {
 		return len(told) >= len(want)
 	})
 	if !slices.Equal(told, want) {
-		r.t.Errorf("Slack's story of %s is not the stream's:\n  Slack: %s\n stream: %s", queue, told, want)
+		r.t.Errorf("Slack's account of %s is not the stream's:\n  Slack: %s\n stream: %s", queue, told, want)
 	}
 }

@@ -11,8 +11,8 @@ import (
 	"github.com/blindspot-pg/blindspot/event"
 )
 
-// recovery is the longest that blindspot may take to see a mended database: a
-// connect and a look that were under way when it healed, and a rest.
+// recovery is the longest that blindspot may take to see a repaired database: a
+// connect and a probe that were under way when it healed, and a rest.
 const recovery = 20 * time.Second
 
 // awaitUnknown waits for an incident that says why blindspot cannot tell.
@@ -28,9 +28,9 @@ func (r *rig) promptIncidents() {
 	r.t.Helper()
 	for range 3 {
 		r.awaitState(jobs, event.Working)
-		mend := r.lockOut(jobs, hideAll)
+		undo := r.lockOut(jobs, hideAll)
 		within(r.t, probeTimeout, "catching a lockout", func() { r.awaitState(jobs, event.Blind) })
-		mend()
+		undo()
 	}
 }
 
@@ -92,7 +92,7 @@ func TestStartWhileADatabaseIsDown(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			r := prepare(t, layout{elsewhere: []string{sick}})
 			heal := fault(r.far)
-			r.copies[0].start()
+			r.instances[0].start()
 			r.promptIncidents()
 			r.awaitUnknown(sick, event.Unreachable)
 			heal()
@@ -143,7 +143,7 @@ func TestSickQueuesDelayNoOther(t *testing.T) {
 	}
 }
 
-// After one slow look the queue counts as large, and hidden jobs are confirmed by
+// After one slow probe the queue counts as large, and hidden jobs are confirmed by
 // key. The application takes each new one before that, so only a sweep can tell.
 func TestALockoutAfterASlowLook(t *testing.T) {
 	r := start(t, layout{})

@@ -23,7 +23,7 @@ var (
 	}{
 		{"embedded", layout{}},
 		{"outside", layout{brokers: 1}},
-		{"cluster", layout{brokers: 3, copies: 2}},
+		{"cluster", layout{brokers: 3, instances: 2}},
 	}
 )
 
@@ -95,7 +95,7 @@ func (r *rig) round(random *rand.Rand, most int, spared part) int {
 	var heals []func()
 	taken := spared
 	for range min(most, 1+random.IntN(4)) {
-		free := slices.DeleteFunc(r.catalogue(pick(random, r.copies), random), func(f fault) bool { return f.takes&taken != 0 })
+		free := slices.DeleteFunc(r.catalogue(pick(random, r.instances), random), func(f fault) bool { return f.takes&taken != 0 })
 		if len(free) == 0 {
 			break
 		}

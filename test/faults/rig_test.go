@@ -34,9 +34,9 @@ const (
 
 // layout is how blindspot is deployed.
 type layout struct {
-	brokers int      // none embeds NATS
-	copies  int      // default: one
-	queues  []string // besides jobs and control
+	brokers   int      // none embeds NATS
+	instances int      // default: one
+	queues    []string // besides jobs and control
 	// elsewhere are queues on a second PostgreSQL server.
 	elsewhere  []string
 	route      route
@@ -55,28 +55,28 @@ const (
 
 // rig is a deployment, the truth about its queues, and what it has told the world.
 type rig struct {
-	t        *testing.T
-	binary   string
-	db, far  *database
-	layout   layout
-	standby  *pgserver.Postgres
-	queues   []string
-	brokers  []*broker
-	copies   []*instance
-	slack    *slackfake.Server
-	store    *store
-	truth    truth
-	tasks    sync.WaitGroup
-	timeline []string
+	t         *testing.T
+	binary    string
+	db, far   *database
+	layout    layout
+	standby   *pgserver.Postgres
+	queues    []string
+	brokers   []*broker
+	instances []*instance
+	slack     *slackfake.Server
+	store     *store
+	truth     truth
+	tasks     sync.WaitGroup
+	timeline  []string
 }
 
 // start deploys blindspot, and returns once it watches every queue.
 func start(t *testing.T, l layout) *rig {
 	t.Helper()
 	r := prepare(t, l)
-	for _, c := range r.copies {
+	for _, c := range r.instances {
 		c.start()
-		r.await("a copy to start", func() bool { return c.get("/healthz") == "ok\n" })
+		r.await("an instance to start", func() bool { return c.get("/healthz") == "ok\n" })
 	}
 	r.awaitRecovery()
 	return r
@@ -99,8 +99,8 @@ func prepare(t *testing.T, l layout) *rig {
 	r.slack, err = slackfake.Start(slackfake.Options{})
 	must(t, err)
 	t.Cleanup(r.slack.Close)
-	for range cmp.Or(l.copies, 1) {
-		r.copies = append(r.copies, r.configure())
+	for range cmp.Or(l.instances, 1) {
+		r.instances = append(r.instances, r.configure())
 	}
 	for _, d := range r.databases() {
 		r.install(d)
@@ -165,10 +165,12 @@ func (r *rig) writeConfig(settings object) string {
 	return path
 }
 
-func (r *rig) configure() *instance {
+func (r *rig) configure() *instance { return r.configureFor(r.databases()...) }
+
+func (r *rig) configureFor(databases ...*database) *instance {
 	c := &instance{rig: r, disk: newDisk(r.t, r.layout.smallDisks), http: freeAddress(r.t)}
 	settings := object{
-		"data_dir": c.disk.dir, "http": c.http, "queues": r.queueSettings(r.databases()...),
+		"data_dir": c.disk.dir, "http": c.http, "queues": r.queueSettings(databases...),
 		"interval": interval.String(), "recover_after": "1s", "unknown_after": "3s",
 	}
 	var urls []string
@@ -206,7 +208,7 @@ func (r *rig) awaitState(queue string, want event.Status) (state *event.State) {
 	return state
 }
 
-// awaitObserved waits for a copy to log one more event of this phase.
+// awaitObserved waits for an instance to log one more event of this phase.
 func (r *rig) awaitObserved(c *instance, queue string, phase event.Phase, cause func()) {
 	r.t.Helper()
 	count := func() int {
@@ -217,8 +219,8 @@ func (r *rig) awaitObserved(c *instance, queue string, phase event.Phase, cause 
 	r.await(fmt.Sprintf("an incident of %s to be logged as %s", queue, phase), func() bool { return count() > before })
 }
 
-// awaitRecovery waits until every copy says that all is well and has stored its
-// events, and each queue has been looked at afresh by its one leader.
+// awaitRecovery waits until every instance says that all is well and has stored its
+// events, and each queue has been probed afresh by its one leader.
 func (r *rig) awaitRecovery() {
 	r.t.Helper()
 	since, lacking := time.Now(), ""
@@ -229,34 +231,34 @@ func (r *rig) awaitRecovery() {
 
 func (r *rig) unrecovered(since time.Time) string {
 	leaders := map[string]int{}
-	for i, c := range r.copies {
+	for i, c := range r.instances {
 		m := c.metrics()
 		if m["blindspot_healthy"] == 0 || m["blindspot_unstored_events"] > 0 {
-			return fmt.Sprintf("copy %d has %v unstored events, and /healthz says %q", i, m["blindspot_unstored_events"], c.get("/healthz"))
+			return fmt.Sprintf("instance %d has %v unstored events, and /healthz says %q", i, m["blindspot_unstored_events"], c.get("/healthz"))
 		}
 		for _, queue := range r.queues {
-			if m.lookedAt(queue).After(since) && m.of("notices_arriving", queue) == 1 {
+			if m.probedAt(queue).After(since) && m.of("notices_arriving", queue) == 1 {
 				leaders[queue]++
 			}
 		}
 	}
 	for _, queue := range r.queues {
 		if leaders[queue] != 1 {
-			return fmt.Sprintf("%d copies look at %s and hear its notices", leaders[queue], queue)
+			return fmt.Sprintf("%d instances probe %s and hear its notices", leaders[queue], queue)
 		}
 	}
 	return ""
 }
 
-// leader returns the copy that leads a queue.
+// leader returns the instance that leads a queue.
 func (r *rig) leader(queue string) *instance {
 	r.t.Helper()
 	i := -1
 	r.await("a leader of "+queue, func() bool {
-		i = slices.IndexFunc(r.copies, func(c *instance) bool { return c.metrics().of("leader", queue) == 1 })
+		i = slices.IndexFunc(r.instances, func(c *instance) bool { return c.metrics().of("leader", queue) == 1 })
 		return i >= 0
 	})
-	return r.copies[i]
+	return r.instances[i]
 }
 
 // background runs a task until stop, which waits for it.
@@ -278,8 +280,8 @@ func (r *rig) keepEvidence() {
 		return
 	}
 	files := map[string]string{"faults.txt": strings.Join(r.timeline, "\n"), "postgres.log": r.db.primary.Load().Log()}
-	for i, c := range r.copies {
-		files[fmt.Sprint("copy", i, ".log")] = c.log()
+	for i, c := range r.instances {
+		files[fmt.Sprint("instance", i, ".log")] = c.log()
 	}
 	for _, b := range r.brokers {
 		files[b.name+".log"] = b.Stderr()

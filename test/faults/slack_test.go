@@ -16,7 +16,7 @@ func TestSlackFails(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			r := start(t, layout{})
 			// The fault meets a first message, then replies, and outlasts the process.
-			for _, meanwhile := range []func(){nothing, func() { r.copies[0].kill()() }} {
+			for _, meanwhile := range []func(){nothing, func() { r.instances[0].kill()() }} {
 				heal, posts := r.breakSlack(fault), r.slack.Calls(slackfake.Post)
 				r.incident(jobs, func() {
 					r.await("a post to fail", func() bool { return r.slack.Calls(slackfake.Post) > posts })
@@ -34,7 +34,7 @@ func TestABadChannelHoldsUpNoOther(t *testing.T) {
 	r := start(t, layout{queues: []string{sick}})
 	heal := r.breakSlack(slackfake.Fault{Channel: "#" + sick, Error: "channel_not_found"})
 	r.incident(sick, func() {
-		r.await("/healthz to name the channel", func() bool { return strings.Contains(r.copies[0].get("/healthz"), "#"+sick) })
+		r.await("/healthz to name the channel", func() bool { return strings.Contains(r.instances[0].get("/healthz"), "#"+sick) })
 		r.incident(jobs, nothing)
 		r.checkSlack(jobs)
 	})
@@ -54,7 +54,7 @@ func TestAMalformedEventHoldsUpNoOther(t *testing.T) {
 	r.incident(jobs, func() {
 		addJunk()
 		seq := r.store.last(jobs).Seq
-		r.copies[0].kill()()
+		r.instances[0].kill()()
 		r.await("the detector to resume", func() bool { return r.store.last(jobs).Seq > seq })
 		r.awaitState(jobs, event.Blind)
 	})

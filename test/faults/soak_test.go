@@ -25,7 +25,7 @@ func TestSoak(t *testing.T) {
 				r.awaitRecovery()
 				for range 4 {
 					time.Sleep(time.Second)
-					m := r.copies[0].metrics()
+					m := r.instances[0].metrics()
 					m["connections"], m["resident MiB"] = float64(r.db.backends("true")), m.residentMiB()
 					samples = append(samples, m)
 				}

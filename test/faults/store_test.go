@@ -43,7 +43,7 @@ func (s *store) open(ctx context.Context) error {
 		addresses = append(addresses, b.address)
 	}
 	if addresses == nil {
-		url, err := os.ReadFile(s.rig.copies[0].disk.dir + "/nats.url")
+		url, err := os.ReadFile(s.rig.instances[0].disk.dir + "/nats.url")
 		if err != nil || len(url) == 0 {
 			return errors.New("the embedded server has no URL yet")
 		}

@@ -36,7 +36,7 @@ var (
 type window struct {
 	queue                            string
 	state                            event.Status
-	sent, committed, mending, mended time.Time
+	sent, committed, undoing, undone time.Time
 }
 
 // truth is what the tests did to the queues.
@@ -51,15 +51,15 @@ func (t *truth) any(match func(window) bool) bool {
 	return slices.ContainsFunc(t.windows, match)
 }
 
-// lockOut hides a queue's jobs until mend. Any goroutine may call it.
-func (r *rig) lockOut(queue string, l lockout) (mend func()) {
+// lockOut hides a queue's jobs until undo. Any goroutine may call it.
+func (r *rig) lockOut(queue string, l lockout) (undo func()) {
 	d, w := r.databaseOf(queue), window{queue: queue, state: l.state, sent: time.Now()}
 	d.insist(forQueue(l.do, queue))
 	w.committed = time.Now()
 	return func() {
-		w.mending = time.Now()
+		w.undoing = time.Now()
 		d.insist(forQueue(l.undo, queue))
-		w.mended = time.Now()
+		w.undone = time.Now()
 		r.truth.mu.Lock()
 		defer r.truth.mu.Unlock()
 		r.truth.windows = append(r.truth.windows, w)
@@ -70,10 +70,10 @@ func (r *rig) lockOut(queue string, l lockout) (mend func()) {
 func (r *rig) incident(queue string, during func()) {
 	r.t.Helper()
 	r.awaitState(queue, event.Working)
-	mend := r.lockOut(queue, hideAll)
+	undo := r.lockOut(queue, hideAll)
 	r.awaitState(queue, event.Blind)
 	during()
-	mend()
+	undo()
 	r.awaitState(queue, event.Working)
 }
 
@@ -84,12 +84,12 @@ func nothing() {}
 func (r *rig) flip(ctx context.Context, queue string, random *rand.Rand) {
 	for timeutil.Sleep(ctx, between(random, time.Second, 8*time.Second)) {
 		l, awaited, hold := pick(random, lockouts), random.IntN(3) == 0, between(random, 0, 4*time.Second)
-		mend := r.lockOut(queue, l)
+		undo := r.lockOut(queue, l)
 		if awaited && !eventually(ctx, func() bool { return r.store.last(queue).State == l.state }) && ctx.Err() == nil {
 			r.t.Errorf("%s: %s has been %s for %s, and the stream does not say so", clock(time.Now()), queue, l.state, patience)
 		}
 		timeutil.Sleep(ctx, hold)
-		mend()
+		undo()
 	}
 }
 

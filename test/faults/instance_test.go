@@ -15,7 +15,7 @@ import (
 	"github.com/blindspot-pg/blindspot/internal/testutil/program"
 )
 
-// instance is one copy of `blindspot run`, through all its restarts.
+// instance is one `blindspot run`, through all its restarts.
 type instance struct {
 	rig          *rig
 	config, http string
@@ -62,7 +62,21 @@ func (c *instance) observations() (all []observation) {
 	return all
 }
 
-// leadsSlack reports whether the copy's notifier last said that it leads.
+// droppedEvents counts the events that the instance says it gave up to another leader.
+func (c *instance) droppedEvents() (dropped int) {
+	for line := range strings.Lines(c.log()) {
+		var entry struct {
+			Msg    string
+			Events int
+		}
+		if json.Unmarshal([]byte(line), &entry) == nil && strings.HasPrefix(entry.Msg, "dropped events") {
+			dropped += entry.Events
+		}
+	}
+	return dropped
+}
+
+// leadsSlack reports whether the instance's notifier last said that it leads.
 func (c *instance) leadsSlack() bool {
 	log := c.Stderr()
 	return strings.LastIndex(log, "notifier is leading") > strings.LastIndex(log, "another notifier")
@@ -70,7 +84,7 @@ func (c *instance) leadsSlack() bool {
 
 var web = http.Client{Timeout: 2 * time.Second}
 
-// get returns nothing if the copy does not answer.
+// get returns nothing if the instance does not answer.
 func (c *instance) get(path string) string {
 	reply, err := web.Get("http://" + c.http + path)
 	if err != nil {
@@ -98,7 +112,7 @@ func (m metrics) of(name, queue string) float64 {
 	return m["blindspot_queue_"+name+`{queue="`+queue+`"}`]
 }
 
-func (m metrics) lookedAt(queue string) time.Time {
+func (m metrics) probedAt(queue string) time.Time {
 	return time.UnixMilli(int64(1000 * m.of("last_look_timestamp_seconds", queue)))
 }
 
