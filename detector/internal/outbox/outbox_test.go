@@ -279,9 +279,9 @@ func BenchmarkAppendToSubscriber(b *testing.B) {
 	b.ReportMetric(float64(heard.Microseconds())/float64(b.N), "µs-to-subscriber")
 }
 
-func BenchmarkStart500Queues(b *testing.B) {
+func BenchmarkStart1000Queues(b *testing.B) {
 	var names []string
-	for i := range 500 {
+	for i := range 1000 {
 		names = append(names, fmt.Sprint("queue", i))
 	}
 	for b.Loop() {
