@@ -39,7 +39,7 @@ What the URL leaves out comes from the PG* variables and .pgpass.`,
 		if err := discover.CheckFree(g.configPath); err != nil && !*printOnly {
 			return err
 		}
-		survey, err := lookWithProgress(cmd, options)
+		survey, err := surveyWithProgress(cmd, options)
 		if err != nil {
 			return err
 		}
@@ -56,8 +56,8 @@ What the URL leaves out comes from the PG* variables and .pgpass.`,
 	return cmd
 }
 
-// lookWithProgress goes by the clock, since one slow query reports nothing until it ends.
-func lookWithProgress(cmd *cobra.Command, options discover.Options) (*discover.Survey, error) {
+// surveyWithProgress reports progress on a timer, because a slow query reports nothing until it ends.
+func surveyWithProgress(cmd *cobra.Command, options discover.Options) (*discover.Survey, error) {
 	var step atomic.Value
 	options.Progress = func(now string) { step.Store(now) }
 	progress, done := newProgress(cmd), make(chan struct{})
@@ -72,5 +72,5 @@ func lookWithProgress(cmd *cobra.Command, options discover.Options) (*discover.S
 			}
 		}
 	}()
-	return discover.Look(cmd.Context(), options)
+	return discover.Run(cmd.Context(), options)
 }

@@ -15,19 +15,19 @@ import (
 )
 
 func newInstallCommand(g *globals) *cobra.Command {
-	return withScripts(g, installer.Install, "Installed in", &cobra.Command{
+	return withScripts(g, config.Database|config.Probes|config.Triggers, installer.Install, "Installed in", &cobra.Command{
 		Use:   "install",
 		Short: "Add the insert triggers and the worker's canary",
 		Long: `Add the insert triggers and the worker's canary, in a schema called blindspot, or
 bring them up to date with the configuration. Each database gets one transaction,
-which gives way to the application's locks. It is safe to run again.`,
+which backs off and retries if the application holds a lock. It is safe to run again.`,
 		Example: `  blindspot install --admin "$ADMIN_URL"
   blindspot install --print > migrations/0042_blindspot.sql`,
 	})
 }
 
 func newUninstallCommand(g *globals) *cobra.Command {
-	return withScripts(g, installer.Uninstall, "Removed from", &cobra.Command{
+	return withScripts(g, config.Database, installer.Uninstall, "Removed from", &cobra.Command{
 		Use:   "uninstall",
 		Short: "Remove the triggers and the canary",
 		Long: `Remove all that install added, in one transaction for each database. It is safe to
@@ -37,15 +37,19 @@ run again. Workers that read the canary get an error from then on.`,
 	})
 }
 
-func withScripts(g *globals, plan func(context.Context, *config.Config) ([]*installer.Script, error), done string, cmd *cobra.Command) *cobra.Command {
+// planner returns the SQL for each of a configuration's databases.
+type planner func(context.Context, *config.Config) ([]*installer.Script, error)
+
+// withScripts makes cmd print or apply the planned scripts. done starts the line that reports success.
+func withScripts(g *globals, uses config.Use, plan planner, done string, cmd *cobra.Command) *cobra.Command {
 	printOnly := cmd.Flags().Bool("print", false, "write the SQL to standard output instead of running it")
-	admin := cmd.Flags().String("admin", "", "run it by this `URL`, a login that owns the job tables (default: the watcher)")
+	admin := cmd.Flags().String("admin", "", "run it with this `URL`, a login that owns the job tables (default: the watcher)")
 	only := cmd.Flags().String("database", "", "where the queues are in several databases, take only the one with this `NAME` or this queue")
 	cmd.MarkFlagsMutuallyExclusive("print", "admin")
 	cmd.Args = cobra.NoArgs
 
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		cfg, err := g.load()
+		cfg, err := g.loadFor(uses)
 		if err != nil {
 			return err
 		}
@@ -79,7 +83,8 @@ func withScripts(g *globals, plan func(context.Context, *config.Config) ([]*inst
 				remark(cmd, fmt.Sprintf("database %s (%s) is on another server; run this again with that server's --admin", script.Database, humanize.List(script.Queues)))
 				continue
 			}
-			if applied = true; err != nil {
+			applied = true
+			if err != nil {
 				return fmt.Errorf("database %s: %w", script.Database, err)
 			}
 			for _, warning := range warnings {

@@ -21,7 +21,7 @@ const (
 
 // Pool shares a few connections of one login.
 //
-// A session remembers things that a policy can see: the role defaults it was
+// A session keeps state that a policy can see: the role defaults it was
 // opened with, and every custom setting that was ever set on it, which from then
 // on reads as empty instead of NULL. So each connection has a history, and is
 // only handed to callers that ask for the same one.

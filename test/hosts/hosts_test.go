@@ -68,7 +68,7 @@ func blindThenMend(t *testing.T, user *usertest.User, db *pgtest.DB, queue strin
 		user.AwaitNotices(queue, event.Arriving)
 		db.Exec(t, userPolicy+addJob)
 	} else {
-		// An insert would move the trigger's gate, which counts as a notice even if none is heard.
+		// An insert would move the trigger's throttle, which counts as a notice even if none is heard.
 		db.Exec(t, userPolicy+"update jobs set status = 'pending'")
 	}
 	incident := user.AwaitIncident(queue, event.Blind, event.PolicyFilter, by)

@@ -122,7 +122,8 @@ func TestLoginsAsLibpqUsersWriteThem(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			user, status := usertest.New(t), 0
-			if user.Env = c.env; c.refusal != "" {
+			user.Env = c.env
+			if c.refusal != "" {
 				status = 2
 			}
 			check := user.Do(status, usertest.ByFlags("check", "--database", c.login, "--table", "jobs", "--pending", "status = 'pending'", "--worker-role", "worker")...)

@@ -51,7 +51,8 @@ func findBinaries(ctx context.Context, opts Options) (binaries, error) {
 		found.binDir, err = filepath.Abs(dir)
 		return found, err
 	}
-	if found.binDir = installedBinDir(); found.binDir != "" {
+	found.binDir = installedBinDir()
+	if found.binDir != "" {
 		return found, nil
 	}
 	return download(ctx, opts)
@@ -74,7 +75,8 @@ func download(ctx context.Context, opts Options) (binaries, error) {
 // installedBinDir prefers the server on PATH, and then the newest.
 var installedBinDir = sync.OnceValue(func() string {
 	if initdb, err := exec.LookPath("initdb"); err == nil {
-		if initdb, err = filepath.EvalSymlinks(initdb); err == nil && major(filepath.Dir(initdb)) >= oldestMajor {
+		initdb, err = filepath.EvalSymlinks(initdb)
+		if err == nil && major(filepath.Dir(initdb)) >= oldestMajor {
 			return filepath.Dir(initdb)
 		}
 	}
@@ -83,7 +85,8 @@ var installedBinDir = sync.OnceValue(func() string {
 	for _, pattern := range installPatterns {
 		matches, _ := filepath.Glob(pattern) // the patterns are well formed
 		for _, dir := range matches {
-			if majors[dir] = major(dir); majors[dir] >= oldestMajor {
+			majors[dir] = major(dir)
+			if majors[dir] >= oldestMajor {
 				dirs = append(dirs, dir)
 			}
 		}

@@ -137,7 +137,8 @@ func (p *Postgres) configure(opts Options) error {
 	hba := "local all all trust\nlocal replication all trust\n"
 	if opts.TCP {
 		settings["listen_addresses"] = "127.0.0.1"
-		if hba += opts.HBA; opts.HBA == "" {
+		hba += opts.HBA
+		if opts.HBA == "" {
 			hba += "host all all 127.0.0.1/32 trust"
 		}
 	}
@@ -188,7 +189,7 @@ func (p *Postgres) URL(role, database string) string {
 // TCPURL is URL over loopback. It panics unless Options.TCP was set.
 func (p *Postgres) TCPURL(role, database string) string {
 	if !p.tcp {
-		panic("throwaway: TCPURL needs Options.TCP")
+		panic("pgserver: TCPURL needs Options.TCP")
 	}
 	return loginURL(role, loopback(p.Port), database, "")
 }

@@ -53,7 +53,7 @@ func newWorkspace(ctx context.Context, opts Options) (*workspace, error) {
 	return w, nil
 }
 
-// prepare hands the directory to its owner and posts the janitor.
+// prepare hands the directory to its owner and starts the janitor process.
 func (w *workspace) prepare(ctx context.Context, found binaries) (dismiss func() error, err error) {
 	if w.owner != nil {
 		if found.private {
@@ -83,7 +83,7 @@ func (w *workspace) prepare(ctx context.Context, found binaries) (dismiss func()
 	}, nil
 }
 
-// handOver goes from the leaves up, so that the owner cannot enter meanwhile.
+// handOver changes the owner of the deepest files first, so that the new owner cannot enter until it is done.
 func (w *workspace) handOver() error {
 	var paths []string
 	err := filepath.WalkDir(w.dir, func(path string, _ fs.DirEntry, err error) error {
@@ -121,7 +121,7 @@ func serverOwner() (*syscall.Credential, error) {
 	return &syscall.Credential{Uid: uint32(uid), Gid: uint32(gid)}, errors.Join(uidErr, gidErr)
 }
 
-// tempDir passes over a TMPDIR that cannot hold the socket: a socket's path has
+// tempDir skips a TMPDIR that cannot hold the socket: a socket's path has
 // at most 103 bytes, and root's own directory may be closed to the server.
 func tempDir() string {
 	const longest = 103 - len("/blindspot-pg-0123456789/.s.PGSQL.65535")

@@ -125,7 +125,7 @@ func NewCluster(t testing.TB, opts pgserver.Options) *DB {
 	return &DB{Name: pgserver.Superuser, Server: server}
 }
 
-// URL logs in to the database as role, and outwaits any pause of a busy machine.
+// URL logs in to the database as role, with a timeout long enough for a busy machine.
 func (db *DB) URL(role string) string { return db.Server.URL(role, db.Name) + "&connect_timeout=60" }
 
 // Exec runs one or more statements as the superuser, on a connection of their

@@ -1,4 +1,5 @@
--- Who has to do with some tables, and their policies. $1 the tables, $2 the watcher's policy.
+-- The policies of some tables, and the roles that can use them.
+-- $1 is the tables, and $2 the name of the watcher's policy.
 WITH sessions AS MATERIALIZED (
     SELECT usesysid, application_name, query,
            query ~* '\mfor\s+(no\s+key\s+)?update\M|\mpg_try_advisory' AS claims

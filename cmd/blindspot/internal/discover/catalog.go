@@ -47,7 +47,11 @@ type role struct {
 	ThroughAPI bool // PostgREST's authenticator can become it
 	HasWatcher bool // the watcher is a member already
 
-	// What the login that looks can do with it: use its rights, SET ROLE to it, grant it.
+	// NoPasswordVia is rds_iam or rds_ad if the role is a member of one, even through
+	// other roles. Amazon RDS turns off password login for every such member.
+	NoPasswordVia string
+
+	// Whether the surveying login inherits its rights, may SET ROLE to it, and may grant it.
 	Inherited, Assumable, Administered bool
 }
 
@@ -71,7 +75,7 @@ type states struct {
 	Labels, Common  []string
 }
 
-// access is who has to do with a table.
+// access lists a table's policies and the roles that can use it.
 type access struct {
 	HasWatcherPolicy bool
 	RestrictsAll     bool   // a restrictive policy binds every role's SELECT
@@ -85,7 +89,7 @@ type user struct {
 	Connected, AsWorker, Claiming       bool
 }
 
-// limits hold for one batch, since a pooler passes the session on.
+// limits are local to one batch, because a pooler hands the session to other clients.
 var limits = pg.SQL(`SELECT pg_catalog.set_config('search_path', 'pg_catalog, pg_temp', true),
 	pg_catalog.set_config('statement_timeout', '2min', true),
 	pg_catalog.set_config('lock_timeout', '5s', true),
@@ -106,6 +110,9 @@ func read[T any](ctx context.Context, conn *pg.Conn, sql string, args ...string)
 }
 
 func (s *server) me() *role { return s.Roles[s.Me] }
+
+// onNeon reports whether the server is Neon's, which takes new passwords only as plain text.
+func (s *server) onNeon() bool { return s.Roles["neon_superuser"] != nil }
 
 // hasRoleOptions reports whether memberships and CREATEROLE work as from PostgreSQL 16 on.
 func (s *server) hasRoleOptions() bool { return s.Version >= 160000 }

@@ -26,7 +26,7 @@ const (
 	watcherPolicy = "blindspot_watches"
 )
 
-// Options say where to look, and overrule the guesses.
+// Options name the database, and override the guesses.
 type Options struct {
 	URL        config.Secret // what it leaves out comes from the PG* variables
 	Tables     []string      // if any, take just these, whatever they look like
@@ -42,9 +42,9 @@ type Survey struct {
 	url    config.Secret
 	pooled bool
 	queues []*queue
-	// doubtful are tables with something of a queue about them, but too little.
-	doubtful []string
-	access   map[pg.OID]access
+	// nearMisses are tables that resemble a queue, but too little to be taken for one.
+	nearMisses []string
+	access     map[pg.OID]access
 }
 
 type queue struct {
@@ -64,8 +64,8 @@ func (q *queue) pending() string {
 	return q.preset.For(q.Name, q.columnNames()).Pending
 }
 
-// Look surveys a database. Finding no queue is an error, which says what to try next.
-func Look(ctx context.Context, options Options) (*Survey, error) {
+// Run surveys a database. Finding no queue is an error, which says what to try next.
+func Run(ctx context.Context, options Options) (*Survey, error) {
 	progress := options.Progress
 	if progress == nil {
 		progress = func(string) {}
@@ -113,11 +113,11 @@ func connect(ctx context.Context, url config.Secret) (*pg.Conn, error) {
 	}
 	conn, err := login.Connect(ctx, pg.Handlers{})
 	if err != nil {
-		mend := "give the primary's URL, as in postgres://USER:PASSWORD@HOST:5432/DATABASE, or set the PG* variables"
+		fix := "give the primary's URL, as in postgres://USER:PASSWORD@HOST:5432/DATABASE, or set the PG* variables"
 		if pg.LoginRefused(err) {
-			mend = "check the user, and the password in the URL, PGPASSWORD or .pgpass"
+			fix = "check the user, and the password in the URL, PGPASSWORD or .pgpass"
 		}
-		return nil, fmt.Errorf("cannot connect to database %s as %s: %s; %s", login.Database, login.User, pg.Describe(err), mend)
+		return nil, fmt.Errorf("cannot connect to database %s as %s: %s; %s", login.Database, login.User, pg.Describe(err), fix)
 	}
 	return conn, nil
 }
@@ -141,7 +141,8 @@ func (s *Survey) findQueues(ctx context.Context, conn *pg.Conn, named []string) 
 	var columns []string
 	for _, t := range others {
 		if sh := shapeOf(t); len(named) > 0 || sh.evidence() > 0 {
-			if shapes = append(shapes, sh); sh.status != nil {
+			shapes = append(shapes, sh)
+			if sh.status != nil {
 				oids, columns = append(oids, t.OID), append(columns, sh.status.Raw)
 			}
 		}
@@ -155,7 +156,7 @@ func (s *Survey) findQueues(ctx context.Context, conn *pg.Conn, named []string) 
 		case g.likely || len(named) > 0:
 			s.queues = append(s.queues, &queue{table: sh.table, guess: g})
 		case g.possible:
-			s.doubtful = append(s.doubtful, sh.Name)
+			s.nearMisses = append(s.nearMisses, sh.Name)
 		}
 	}
 	switch {
@@ -175,7 +176,8 @@ func (s *Survey) resolve(names []string) (tables []*table, err error) {
 		for _, t := range s.Tables {
 			bare := strings.TrimPrefix(t.Name, s.Schemas[t.Schema].Name+".")
 			if slices.Contains([]string{t.Name, bare, t.Raw, t.Schema + "." + t.Raw}, name) {
-				if found = true; !slices.Contains(tables, t) {
+				found = true
+				if !slices.Contains(tables, t) {
 					tables = append(tables, t)
 				}
 			}
@@ -189,8 +191,8 @@ func (s *Survey) resolve(names []string) (tables []*table, err error) {
 
 func (s *Survey) nothingFound() error {
 	text := fmt.Sprintf("found no job queue among the %s of database %s, and wrote nothing.", humanize.Count(int64(len(s.Tables)), "table"), s.Database.Name)
-	if len(s.doubtful) > 0 {
-		text += "\nThe nearest: " + some(s.doubtful) + "."
+	if len(s.nearMisses) > 0 {
+		text += "\nThe nearest: " + some(s.nearMisses) + "."
 	}
 	if len(s.Tables) > 0 {
 		text += "\nIf you know the job table, name it: blindspot init URL --table NAME"
@@ -215,7 +217,8 @@ func (s *Survey) nameQueues() {
 	}
 	uses := map[string]int{}
 	for _, q := range s.queues {
-		if q.name = simple(q.Raw); q.preset != nil && strings.HasSuffix("."+q.preset.Table, "."+q.Raw) {
+		q.name = simple(q.Raw)
+		if q.preset != nil && strings.HasSuffix("."+q.preset.Table, "."+q.Raw) {
 			q.name = q.preset.Name
 		}
 		uses[strings.ToLower(q.name)]++
@@ -238,7 +241,8 @@ func (s *Survey) watched() (tables []*table) {
 	for _, q := range s.queues {
 		for _, t := range append([]*table{q.table}, q.consults...) {
 			if !seen[t] {
-				seen[t], tables = true, append(tables, t)
+				seen[t] = true
+				tables = append(tables, t)
 			}
 		}
 	}

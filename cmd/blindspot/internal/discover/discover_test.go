@@ -22,10 +22,10 @@ import (
 
 func TestMain(m *testing.M) { pgtest.Main(m) }
 
-func look(t *testing.T, db *pgtest.DB, as string, options Options) *Survey {
+func survey(t *testing.T, db *pgtest.DB, as string, options Options) *Survey {
 	t.Helper()
 	options.URL, options.planTimeout = config.Secret(db.URL(as)), time.Minute
-	s, err := Look(t.Context(), options)
+	s, err := Run(t.Context(), options)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -128,7 +128,7 @@ func TestThePrintedStepsLeadToAVerdict(t *testing.T) {
 			db.Exec(t, "alter database postgres owner to "+c.owner+"; revoke connect on database postgres from public; grant connect on database postgres to worker, "+c.as)
 			run(t, db, c.owner, application)
 
-			s := look(t, db, c.as, Options{})
+			s := survey(t, db, c.as, Options{})
 			if got := len(s.Scripts()); got != c.scripts {
 				t.Errorf("got %d scripts:\n%s", got, s.SQL())
 			}
@@ -156,7 +156,7 @@ func TestThePrintedStepsLeadToAVerdict(t *testing.T) {
 			}
 
 			// A second run, as for a queue that was added, finds the watcher in place.
-			check(t, follow(t, db, c.as, look(t, db, c.as, Options{})), event.Blind)
+			check(t, follow(t, db, c.as, survey(t, db, c.as, Options{})), event.Blind)
 		})
 	}
 }
@@ -188,7 +188,7 @@ func TestEveryLibraryIsRecognisedAndWatched(t *testing.T) {
 		create policy works on "graphile-worker"._private_job_queues to worker using (true);
 		alter table solid_queue.solid_queue_jobs add finished_at timestamp, add arguments text`)
 
-	s := look(t, db, "admin", Options{}) // who cannot give BYPASSRLS
+	s := survey(t, db, "admin", Options{}) // who cannot give BYPASSRLS
 	for _, table := range []string{"_private_jobs", "_private_tasks", "_private_job_queues"} {
 		contains(t, s.SQL(), `CREATE POLICY blindspot_watches ON "graphile-worker".`+table+" FOR SELECT")
 	}
@@ -218,7 +218,7 @@ func TestNamesStayText(t *testing.T) {
 		create table %s (%[1]s serial primary key, "Status" text default 'QUEUED'); insert into %[3]s default values;
 		grant usage on schema %[1]s to %[2]s; grant all on %[3]s to %[2]s`, schema, role, table))
 
-	s := look(t, db, "postgres", Options{})
+	s := survey(t, db, "postgres", Options{})
 	if all := s.Steps("x", true) + s.Config(); strings.ContainsAny(all, "\x1b\u202e") || strings.Contains(all, "\n- c") {
 		t.Errorf("a name got out of its quotes:\n%q", all)
 	}
@@ -246,13 +246,13 @@ func TestErrorsSayWhatToDoAndHoldNoPassword(t *testing.T) {
 		"the URL: has an @, /, ? or % out": {URL: config.Secret(strings.Replace(db.URL("app"), "app@", "app:hunter2%zz@", 1))},
 		"the URL: is not a PostgreSQL":     {URL: "hunter2"},
 	} {
-		_, err := Look(t.Context(), options)
+		_, err := Run(t.Context(), options)
 		if err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("want %q, got %v", want, err)
 		}
 	}
 
-	s, err := Look(t.Context(), Options{URL: url("postgres"), Tables: []string{"tasks"}})
+	s, err := Run(t.Context(), Options{URL: url("postgres"), Tables: []string{"tasks"}})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -278,7 +278,7 @@ func TestTheEnvironmentFillsInTheURL(t *testing.T) {
 	t.Setenv("PGUSER", "postgres")
 	t.Setenv("PGDATABASE", db.Name)
 	for _, url := range []config.Secret{"", config.Secret("postgres:///" + db.Name), "user=postgres"} {
-		s, err := Look(t.Context(), Options{URL: url})
+		s, err := Run(t.Context(), Options{URL: url})
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -289,10 +289,10 @@ func TestTheEnvironmentFillsInTheURL(t *testing.T) {
 func TestCommentsSayWhatIsLeftToTheUser(t *testing.T) {
 	db := pgtest.NewCluster(t, pgserver.Options{})
 	db.Exec(t, "create role worker login;"+application)
-	s := look(t, db, "postgres", Options{})
+	s := survey(t, db, "postgres", Options{})
 	contains(t, s.SQL(), "-- The new role has no password", `\password `+Watcher)
 	run(t, db, "postgres", s.SQL())
-	if sql := look(t, db, "postgres", Options{}).SQL(); strings.Contains(sql, "password") {
+	if sql := survey(t, db, "postgres", Options{}).SQL(); strings.Contains(sql, "password") {
 		t.Errorf("the watcher exists, yet:\n%s", sql)
 	}
 

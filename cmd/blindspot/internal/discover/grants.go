@@ -16,8 +16,8 @@ type Script struct {
 
 const administrator = "an administrator"
 
-// exempt reports whether the watcher has or gets BYPASSRLS. Otherwise it needs policies.
-func (s *Survey) exempt() bool {
+// bypassesRLS reports whether the watcher has or gets BYPASSRLS. Otherwise it needs policies.
+func (s *Survey) bypassesRLS() bool {
 	if existing := s.Roles[Watcher]; existing != nil {
 		return existing.BypassRLS || existing.Superuser
 	}
@@ -31,7 +31,8 @@ func (s *Survey) Scripts() []Script {
 	add := func(runAs string, statements ...string) {
 		i := slices.IndexFunc(scripts, func(script Script) bool { return script.RunAs == runAs })
 		if i < 0 {
-			i, scripts = len(scripts), append(scripts, Script{RunAs: runAs})
+			i = len(scripts)
+			scripts = append(scripts, Script{RunAs: runAs})
 		}
 		scripts[i].SQL += printable(strings.Join(statements, "\n")) + "\n"
 	}
@@ -60,7 +61,7 @@ func (s *Survey) Scripts() []Script {
 func (s *Survey) roleStatements() (statements []string) {
 	if s.Roles[Watcher] == nil {
 		create := "CREATE ROLE " + Watcher + " LOGIN NOINHERIT"
-		if s.exempt() {
+		if s.bypassesRLS() {
 			create += " BYPASSRLS"
 		}
 		statements = append(statements, create+";")
@@ -98,8 +99,8 @@ func (s *Survey) ownerStatements() (owners []string, statements map[string][]str
 			add(schema.Owner, "GRANT USAGE ON SCHEMA %s TO %s;", schema.Name, Watcher)
 		}
 		add(t.Owner, "GRANT SELECT ON %s TO %s;", t.Name, Watcher)
-		// Also where row-level security is off: the day it is turned on is the day that matters.
-		if !s.exempt() && !s.access[t.OID].HasWatcherPolicy {
+		// The policy is made even while row-level security is off, so that it is there when that is turned on.
+		if !s.bypassesRLS() && !s.access[t.OID].HasWatcherPolicy {
 			add(t.Owner, "CREATE POLICY %s ON %s FOR SELECT TO %s USING (true);", watcherPolicy, t.Name, Watcher)
 		}
 	}
@@ -121,7 +122,16 @@ func (s *Survey) SQL() string {
 	if s.Roles[Watcher] != nil {
 		return s.joinedScripts()
 	}
-	return "-- The new role has no password. Set one afterwards, outside this file; in psql: \\password " + Watcher + "\n" + s.joinedScripts()
+	return "-- The new role has no password. Set one afterwards, outside this file. In psql:\n--   " +
+		strings.Join(s.passwordCommands(), "\n--   ") + "\n" + s.joinedScripts()
+}
+
+// passwordCommands returns the psql commands that ask for the watcher's password and set it.
+func (s *Survey) passwordCommands() []string {
+	if s.onNeon() {
+		return []string{`\prompt 'Password for the watcher: ' password`, "ALTER ROLE " + Watcher + " PASSWORD :'password';"}
+	}
+	return []string{`\password ` + Watcher}
 }
 
 // joinedScripts returns the scripts as one, with a comment where another role must take over.

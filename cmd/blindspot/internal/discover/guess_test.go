@@ -53,7 +53,7 @@ func TestHomeMadeTables(t *testing.T) {
 	db.Exec(t, sql+"insert into seen_jobs values ('todo'), ('todo'), ('done'), ('done'); analyze seen_jobs")
 
 	got := map[string]string{}
-	for _, q := range look(t, db, "postgres", Options{}).queues {
+	for _, q := range survey(t, db, "postgres", Options{}).queues {
 		got[q.Name] = q.pending()
 		db.Exec(t, "select from "+q.Name+" where "+q.pending())
 	}
@@ -62,7 +62,7 @@ func TestHomeMadeTables(t *testing.T) {
 			t.Errorf("%s: got %q, want %q", table.name, pending, table.pending)
 		}
 	}
-	if s := look(t, db, "postgres", Options{Tables: []string{"orders"}}); len(s.queues) != 1 || s.queues[0].pending() != "status = 'pending'" {
+	if s := survey(t, db, "postgres", Options{Tables: []string{"orders"}}); len(s.queues) != 1 || s.queues[0].pending() != "status = 'pending'" {
 		t.Errorf("with the table named:\n%s", s.Config())
 	}
 }
@@ -99,10 +99,10 @@ func TestWorkerGuesses(t *testing.T) {
 	}
 	for _, c := range cases {
 		t.Run(c.table, func(t *testing.T) {
-			contains(t, look(t, db, "postgres", Options{Tables: []string{c.table + "_jobs"}}).Config(), c.want)
+			contains(t, survey(t, db, "postgres", Options{Tables: []string{c.table + "_jobs"}}).Config(), c.want)
 		})
 	}
-	contains(t, look(t, db, "postgres", Options{WorkerRole: "reports"}).SQL(), "GRANT reports TO "+Watcher)
+	contains(t, survey(t, db, "postgres", Options{WorkerRole: "reports"}).SQL(), "GRANT reports TO "+Watcher)
 }
 
 func TestAnyNameSurvivesTheFileAndTheSQL(t *testing.T) {

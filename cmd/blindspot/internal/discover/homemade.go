@@ -13,7 +13,7 @@ import (
 // oneOf matches a whole name in snake case.
 func oneOf(pattern string) *regexp.Regexp { return regexp.MustCompile(`(?s)^(?:` + pattern + `)$`) }
 
-// The words by which people name the parts of a queue.
+// The usual names for the parts of a queue.
 var (
 	queueTable  = oneOf(`(.*_)?(jobs?|queues?|outbox(es)?)|(.*_)?(queue|outbox)_(items?|entries|entry|messages?|events?|tasks?)`)
 	workTable   = oneOf(`(.*_)?(tasks?|inbox|deliver(y|ies)|work_items?)|(pending|queued|scheduled|outgoing|outbound)_.*`)
@@ -90,8 +90,8 @@ func shapeOf(t *table) shape {
 	}
 }
 
-// machinery returns the columns that ordinary tables seldom need.
-func (s shape) machinery() (names []string) {
+// queueColumns returns the columns that ordinary tables seldom need.
+func (s shape) queueColumns() (names []string) {
 	for _, c := range []*column{s.due, s.held, s.lease, s.attempts, s.payload, s.lastError} {
 		if c != nil {
 			names = append(names, c.Name)
@@ -100,13 +100,13 @@ func (s shape) machinery() (names []string) {
 	return names
 }
 
-// likelyFrom is the evidence that makes a queue of a table whose rows can wait.
+// likelyFrom is the weight of evidence from which a table is taken for a queue.
 const likelyFrom = 3
 
 // evidence weighs the names of the table and its columns. A status counts for
 // nothing, since orders and users have one too.
 func (s shape) evidence() int {
-	weight := len(s.machinery())
+	weight := len(s.queueColumns())
 	switch name := snake(s.Raw); {
 	case recordTable.MatchString(name):
 		return 0
@@ -138,31 +138,32 @@ func (s shape) guess(values states) guess {
 	switch {
 	case len(waiting) == 1 && (basis != byDefault || s.done == nil):
 		terms, g.basis = []string{s.status.Name + " = " + waiting[0]}, basis+s.status.Name
-		// A job board's jobs start as 'draft'.
-		marked = basis != byDefault || len(s.machinery()) > 0 || s.status.Category == "N"
+		// A default alone is weak evidence: a job board's "jobs" start as 'draft'.
+		marked = basis != byDefault || len(s.queueColumns()) > 0 || s.status.Category == "N"
 	case len(waiting) > 1:
 		terms, g.basis = []string{s.status.Name + " in (" + strings.Join(waiting, ", ") + ")"}, basis+s.status.Name
 	case s.done != nil:
 		terms, g.basis = append([]string{notYet(s.done)}, s.untaken()...), "the column "+s.done.Name
-		// A job board's jobs are published, too.
-		marked = len(s.machinery()) > 0 || !strings.Contains(snake(s.done.Raw), "published") || outboxTable.MatchString(snake(s.Raw))
+		// "published" alone is weak evidence: a job board's "jobs" are published too.
+		marked = len(s.queueColumns()) > 0 || !strings.Contains(snake(s.done.Raw), "published") || outboxTable.MatchString(snake(s.Raw))
 	case s.status != nil && s.status.Category == "S" && len(known) == 0:
-		terms, g.basis = []string{s.status.Name + " = 'pending'"}, "custom alone: nothing tells the values of "+s.status.Name
+		terms, g.basis = []string{s.status.Name + " = 'pending'"}, "convention alone, as the catalog does not show the values of "+s.status.Name
 	default:
-		terms, g.basis, g.deleted = s.untaken(), "the lack of a mark for finished jobs, which are taken to be deleted", true
-		marked = s.status == nil && (len(s.machinery()) > 0 || outboxTable.MatchString(snake(s.Raw)))
+		terms, g.basis, g.deleted = s.untaken(), "the lack of a column that marks finished jobs, which suggests that they are deleted", true
+		marked = s.status == nil && (len(s.queueColumns()) > 0 || outboxTable.MatchString(snake(s.Raw)))
 	}
 	for _, c := range []*column{s.due, s.lease} {
 		if c != nil {
 			terms = append(terms, passed(c))
 		}
 	}
-	if g.pending = strings.Join(terms, " and "); g.pending == "" {
+	g.pending = strings.Join(terms, " and ")
+	if g.pending == "" {
 		g.pending = "true"
 	}
 	g.likely, g.possible = marked && weight >= likelyFrom, marked && weight > 0 && !g.deleted || weight >= likelyFrom
 
-	signs := s.machinery()
+	signs := s.queueColumns()
 	if s.evidence() > len(signs) {
 		signs = slices.Insert(signs, 0, "its name")
 	}
@@ -172,8 +173,8 @@ func (s shape) guess(values states) guess {
 
 const byDefault = "the default of "
 
-// waitingValues returns, as SQL, the values that mean "not yet taken", how they
-// are known, and all the values that are.
+// waitingValues returns, as SQL, the values that mean "not yet taken", where they
+// were found, and all of the column's known values.
 func waitingValues(values states) (waiting []string, basis string, known []string) {
 	var checked, initial []string
 	for _, match := range literal.FindAllStringSubmatch(values.Checks, -1) {
@@ -203,7 +204,7 @@ func waitingValues(values states) (waiting []string, basis string, known []strin
 	return waiting, byDefault, known
 }
 
-// untaken is what a table without a status says of a job that is neither running nor given up.
+// untaken returns, for a table without a status, the conditions that a job is neither running nor given up.
 func (s shape) untaken() (terms []string) {
 	if s.held != nil && s.lease == nil {
 		terms = append(terms, notYet(s.held))

@@ -23,7 +23,7 @@ func (s *Survey) recogniseLibraries() (queues []*queue, others []*table) {
 	for _, t := range s.Tables {
 		columns := t.columnNames()
 		i := slices.IndexFunc(presets, func(p config.Preset) bool {
-			// The first test only spares Recognises its search of the siblings.
+			// The first test is a shortcut that avoids searching the schema's other tables.
 			return slices.Contains(columns, p.Signature.Columns[len(p.Signature.Columns)-1]) &&
 				(!t.Partition || p.Signature.Parent != "") && p.Recognises(t.Raw, columns, siblings[t.Schema])
 		})

@@ -21,6 +21,8 @@ SELECT json_build_object(
             SELECT oid FROM pg_roles WHERE rolsuper OR rolcreaterole OR rolname ~ '^pg_.*_server_'
         ), end_users AS MATERIALIZED (
             SELECT oid FROM pg_roles WHERE rolname IN ('anon', 'authenticated', 'web_anon')
+        ), no_password AS MATERIALIZED (
+            SELECT oid FROM pg_roles WHERE rolname IN ('rds_iam', 'rds_ad')
         )
         SELECT json_object_agg(r.rolname, json_build_object(
             'Raw', r.rolname,
@@ -31,6 +33,7 @@ SELECT json_build_object(
             'BypassRLS', r.rolbypassrls,
             'Inherit', r.rolinherit,
             'Powerful', EXISTS (SELECT FROM powerful p WHERE pg_has_role(r.oid, p.oid, 'MEMBER')),
+            'NoPasswordVia', (SELECT min(n.oid::regrole::text) FROM no_password n WHERE pg_has_role(r.oid, n.oid, 'MEMBER') AND NOT r.rolsuper),
             'EndUsers', EXISTS (SELECT FROM end_users e WHERE pg_has_role(e.oid, r.oid, 'USAGE')),
             'ThroughAPI', EXISTS (
                 SELECT FROM pg_roles a WHERE a.rolname = 'authenticator' AND pg_has_role(a.oid, r.oid, 'MEMBER')),

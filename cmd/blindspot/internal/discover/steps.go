@@ -26,7 +26,7 @@ func (s *Survey) Steps(path string, flagged bool) string {
 	file := shellWord(path)
 	p.WriteString("\nWrote " + file + ".")
 	if strings.Contains(s.Config(), "# GUESS") {
-		p.WriteString(" Check the lines marked GUESS: blindspot can only vouch for the worker that you name.")
+		p.WriteString(" Check the lines marked GUESS: blindspot tests only the worker that the file names.")
 	}
 
 	steps := 0
@@ -38,19 +38,19 @@ func (s *Survey) Steps(path string, flagged bool) string {
 	if s.Roles[Watcher] == nil {
 		step("Create the watcher, which reads the job tables. In psql:")
 		p.WriteString(s.joinedScripts())
-		p.line(`\password %s`, Watcher)
+		p.WriteString(strings.Join(s.passwordCommands(), "\n") + "\n")
 	} else {
 		step("Let the watcher, which exists already, read the job tables. In psql:")
 		p.WriteString(s.joinedScripts())
 	}
 	for _, t := range s.watched() {
-		if !s.exempt() && s.access[t.OID].RestrictsAll {
-			p.line("-- A restrictive policy on %s binds every role, so the watcher too. Until that", t.Name)
-			p.line("-- policy names its roles, or the watcher has BYPASSRLS, the state will be unknown.")
+		if !s.bypassesRLS() && s.access[t.OID].RestrictsAll {
+			p.line("-- A restrictive policy on %s applies to every role, including the watcher. Until that", t.Name)
+			p.line("-- policy names its roles, or the watcher has BYPASSRLS, the watcher cannot count hidden jobs.")
 		}
 	}
 	if indexes := s.Indexes(); len(indexes) > 0 {
-		step("Index the pending jobs, or each look reads the whole table. Outside a transaction:")
+		step("Index the pending jobs, or each scan reads the whole table. Run this outside a transaction:")
 		p.WriteString(strings.Join(indexes, "\n") + "\n")
 	}
 
@@ -93,8 +93,8 @@ func (s *Survey) findings(p *page) {
 	if more := len(s.queues) - maxListed; more > 0 {
 		p.line("  and %s more", humanize.Number(int64(more)))
 	}
-	if len(s.doubtful) > 0 {
-		p.line("\nLeft out, as too little like a queue: %s. --table chooses the tables.", some(s.doubtful))
+	if len(s.nearMisses) > 0 {
+		p.line("\nLeft out, because they do not look enough like queues: %s. Use --table to choose the tables yourself.", some(s.nearMisses))
 	}
 }
 
@@ -109,6 +109,10 @@ func (s *Survey) workerVariables(p *page) {
 		user := "USER"
 		if w.role != nil && w.CanLogin {
 			user = w.Raw
+		}
+		if w.role != nil && w.NoPasswordVia != "" {
+			p.line("# %s is in %s, so it has no password login, and blindspot cannot renew tokens. Move its", w.Name, w.NoPasswordVia)
+			p.line("# grants and policies to a role that is not, make it a member of that role, and name that role in worker.role.")
 		}
 		p.line("export %s=%s", w.variable, shellWord(s.urlFor(user)))
 	}

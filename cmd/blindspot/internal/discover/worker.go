@@ -23,10 +23,10 @@ var (
 type worker struct {
 	*role             // nil if there is no guess
 	reasons  string   // empty if the user named it
-	others   []string // the roles that came next
+	others   []string // the next most likely roles
 	deletes  bool     // it may delete jobs, and not update them
-	variable string   // holds its own login; empty where SET ROLE will do
-	whyLogin string   // why SET ROLE will not
+	variable string   // the variable for its own login; empty if SET ROLE is enough
+	whyLogin string   // why SET ROLE is not enough
 }
 
 func (s *Survey) chooseWorkers(named string) error {
@@ -40,7 +40,8 @@ func (s *Survey) chooseWorkers(named string) error {
 			w = s.guessWorker(q)
 		}
 		w.deletes = w.role != nil && slices.ContainsFunc(s.access[q.OID].Users, func(u user) bool { return u.Role == w.Raw && u.Deletes && !u.Updates })
-		if w.whyLogin = s.needsLogin(q, w.role); w.whyLogin != "" {
+		w.whyLogin = s.needsLogin(q, w.role)
+		if w.whyLogin != "" {
 			if variables[w.role] == "" {
 				variables[w.role] = strings.TrimSuffix(fmt.Sprintf("WORKER_URL_%d", len(variables)+1), "_1")
 			}
@@ -64,7 +65,7 @@ func (s *Survey) guessWorker(q *queue) worker {
 			continue
 		}
 		named, owns, writes := workerName.MatchString(snake(r.Raw)), r.Raw == q.Owner, u.Updates || u.Deletes
-		// A superuser may do anything, so only being seen at it counts.
+		// A superuser may do anything, so its privileges are no evidence.
 		if r.Superuser && !u.Claiming && !u.AsWorker && !named || !writes && !named {
 			continue
 		}
@@ -86,7 +87,8 @@ func (s *Survey) guessWorker(q *queue) worker {
 			{adminName.MatchString(snake(r.Raw)) || r.Powerful, -4, ""},
 		} {
 			if sign.holds {
-				if c.score += sign.weight; sign.reason != "" {
+				c.score += sign.weight
+				if sign.reason != "" {
 					c.reasons = append(c.reasons, sign.reason)
 				}
 			}
@@ -121,6 +123,8 @@ func (s *Survey) needsLogin(q *queue, r *role) string {
 		return "a policy reads session_user"
 	case r.HasWatcher:
 		return ""
+	case r.NoPasswordVia != "":
+		return "that role is in " + r.NoPasswordVia + ", which would turn off the watcher's password login"
 	case !s.mayGrant(r):
 		return s.me().Name + " may not grant that role to the watcher"
 	case existing != nil && existing.Inherit && !s.hasRoleOptions():

@@ -7,7 +7,7 @@ import (
 	"os"
 )
 
-// CheckFree returns an error if anything is at path, so that a survey is not made in vain.
+// CheckFree returns an error if anything is at path, so that init can fail before it reads the database.
 func CheckFree(path string) error {
 	if _, err := os.Lstat(path); err == nil {
 		return occupied(path)

@@ -13,7 +13,7 @@ func (s *Survey) Config() string {
 	p.line("# blindspot, for database %s. Check each line marked GUESS.", s.Database.Name)
 	p.line("database: ${DATABASE_URL} # the login of %s", Watcher)
 	if s.pooled {
-		p.line("# listen_url: ${LISTEN_URL} # the same login past the pooler, to hear of inserts at once")
+		p.line("# listen_url: ${LISTEN_URL} # the same login without the pooler, so that inserts are noticed at once")
 	}
 	p.line("# data_dir: ~/.local/state/blindspot-%s # each config on one machine needs its own", notInName.ReplaceAllString(s.Database.Raw, "_"))
 	p.line("")

@@ -48,7 +48,7 @@ func Uninstall(ctx context.Context, cfg *config.Config) ([]*Script, error) {
 	return byDatabase(ctx, queues, func([]sql.Queue) string { return sql.UninstallScript() })
 }
 
-// byDatabase goes by what the servers say, since two URLs can lead to one database.
+// byDatabase groups the queues by their database's identity, since two URLs can lead to one database.
 func byDatabase(ctx context.Context, queues []sql.Queue, render func([]sql.Queue) string) ([]*Script, error) {
 	var scripts []*Script
 	identities := map[config.Secret]sql.Identity{}
@@ -79,7 +79,7 @@ func byDatabase(ctx context.Context, queues []sql.Queue, render func([]sql.Queue
 }
 
 // Apply runs the script as admin, or as the watcher if that is empty, and
-// returns the server's warnings. waiting is called each time it gives way to a lock.
+// returns the server's warnings. waiting is called each time it times out on a lock.
 func (s *Script) Apply(ctx context.Context, admin config.Secret, waiting func()) ([]string, error) {
 	login := s.watcher
 	if admin != "" {
