@@ -34,7 +34,18 @@ func TestAFilteredWatcherIsNeverHealthy(t *testing.T) {
 	expect(t, new(check(t, cfg).State), event.Blind, event.PolicyFilter)
 
 	bed.Exec(t, "create policy fence on jobs as restrictive using (tenant <> 'x')")
-	expect(t, new(check(t, cfg).State), event.Unknown, event.WatcherFiltered)
+	state = check(t, cfg).State
+	expect(t, &state, event.Blind, event.PolicyFilter)
+	if state.Pending != nil || state.Hidden != nil {
+		t.Errorf("the lock-out is certain, but the counts are not known: %s", counts(&state))
+	}
+
+	bed.Exec(t, "alter role worker set app.tenant = 'a'")
+	state = check(t, cfg).State
+	expect(t, &state, event.Unknown, event.WatcherFiltered)
+	if !strings.Contains(state.Cause.Summary, "fence") {
+		t.Errorf("the restrictive policy is not named: %s", state.Cause.Summary)
+	}
 }
 
 func TestAWatcherFilteredInsideAFunctionIsNotTrusted(t *testing.T) {
@@ -104,7 +115,7 @@ func TestTheCanaryRowCatchesAPolicyOnAnEmptyQueue(t *testing.T) {
 
 	bed.Exec(t, "alter role worker set app.tenant = 'a'")
 	if state := check(t, cfg).State; state.Canary != event.Passed {
-		t.Errorf("mended: %s", counts(&state))
+		t.Errorf("after the fix: %s", counts(&state))
 	}
 	bed.Exec(t, "delete from jobs")
 	if checked := check(t, cfg); checked.State.Canary != event.Unproven || !checked.CanaryRowMissing {
@@ -112,7 +123,7 @@ func TestTheCanaryRowCatchesAPolicyOnAnEmptyQueue(t *testing.T) {
 	}
 }
 
-func TestABacklogIsCoveredInStretches(t *testing.T) {
+func TestABacklogIsCoveredInBlockRanges(t *testing.T) {
 	t.Parallel()
 	bed := testbed.New(t, jobs+`
 		insert into jobs (status) select case when n % 3 = 0 or n < 20000 then 'done' else 'pending' end from generate_series(1, 65000) n;
@@ -130,7 +141,7 @@ func TestABacklogIsCoveredInStretches(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		// Through a view the worker cannot tally, so every key makes the trip.
+		// Through a view the worker cannot compute a checksum, so each key is looked up.
 		for _, q := range []string{queue, with("reads: queue")} {
 			checked := check(t, bed.Config(t, brisk, q))
 			expectCounts(t, &checked.State, pending, hidden)
@@ -141,7 +152,7 @@ func TestABacklogIsCoveredInStretches(t *testing.T) {
 	}
 }
 
-func TestALookLeavesNoTrace(t *testing.T) {
+func TestAProbeLeavesNoTrace(t *testing.T) {
 	t.Parallel()
 	bed := testbed.New(t, jobs+`insert into jobs (tenant) values ('a'), ('b');
 		create view barred with (security_barrier) as select * from jobs where tenant <> '';

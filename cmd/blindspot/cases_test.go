@@ -31,6 +31,8 @@ type incidentCase struct {
 		State           event.Status
 		Pending, Hidden int64
 		Uncounted       bool
+		Loud            bool
+		CanaryPasses    bool `yaml:"canary_passes"`
 		Cause           event.Code
 		Command         event.Command
 		Mentions        []string
@@ -133,6 +135,9 @@ func (c *incidentCase) play(t *testing.T, byURL bool) []event.Fix {
 	}
 	c.Exec(t, c.Change)
 
+	if _, err := c.asWorker(t, c.Poll); c.Expect.Loud && err == nil {
+		t.Error("the worker's poll raises no error")
+	}
 	checked := c.check(t)
 	c.verifyState(t, fmt.Sprint("check, by URL ", byURL), checked)
 	if c.Expect.State.Healthy() {
@@ -234,7 +239,7 @@ func (c *incidentCase) verifyCanary(t *testing.T) {
 	}
 	rows, err := c.asWorker(t, "select 1 from blindspot.canary where queue = 'q'")
 	// It cannot try a DELETE policy that depends on the row.
-	blind := c.Expect.State == event.Blind && (c.Expect.Command != event.Delete || c.Expect.Cause != event.PolicyFilter)
+	blind := c.Expect.State == event.Blind && !c.Expect.CanaryPasses && (c.Expect.Command != event.Delete || c.Expect.Cause != event.PolicyFilter)
 	if err != nil || rows == 0 != blind {
 		t.Errorf("the worker's canary gave %d rows, error %v", rows, err)
 	}

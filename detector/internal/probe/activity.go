@@ -4,7 +4,10 @@ import (
 	"cmp"
 	"context"
 	_ "embed"
+	"encoding/json"
 	"fmt"
+	"slices"
+	"strings"
 
 	"github.com/blindspot-pg/blindspot/internal/pg"
 )
@@ -12,44 +15,169 @@ import (
 //go:embed activity.sql
 var activitySQL string
 
+const (
+	// sampleSize is how many jobs at the head of a backlog are followed by key.
+	sampleSize = 500
+	// A backlog is counted in this many buckets, by the hash of each job's key. A
+	// retry leaves the counts as they are, and a new job raises only one of them.
+	buckets = 8192
+	// maxCensus is the longest backlog that is counted. A longer one would hold up
+	// the queue's probes for seconds, so any write to the table counts as progress.
+	maxCensus = 3_000_000
+)
+
 // Activity is what may explain why the same jobs stay pending.
 type Activity struct {
-	// Held is true when an open transaction has a pending job locked.
+	// Held is true when a consumer's open transaction has a pending job locked.
 	Held bool
 	// Paused is true when every pending job waits on purpose.
 	Paused bool
 	// Taken is true when a job has left a queue that is too long to list, since the previous call.
 	Taken bool
-	// Writes counts the updates and deletes that the table has ever had.
-	Writes int64
 }
 
-// Activity asks what is being done with the jobs of a result.
-func (p *Prober) Activity(ctx context.Context, of Result) (activity Activity, err error) {
+// activityBaseline is what the previous call of Activity saw.
+type activityBaseline struct {
+	sample  []Key
+	counts  map[int]int64 // by bucket
+	writes  string
+	holders []holder
+}
+
+// holder is an open transaction that may have a pending job locked.
+type holder struct {
+	Transaction string
+	// Certain is false if the lock may be only that of a foreign key's check.
+	Certain  bool
+	ByWorker bool
+}
+
+// census is what activity.sql says of some or all pending jobs.
+type census struct {
+	counts   map[int]int64
+	unpaused bool
+	holders  []holder
+}
+
+// Activity asks what is being done with the jobs of a complete scan.
+func (p *Prober) Activity(ctx context.Context, of Result) (Activity, error) {
+	before := p.activity
+	var now activityBaseline
+	var found census
+	var taken bool
+	var err error
+	if int64(len(of.Keys)) == of.Pending {
+		err = p.addToCensus(ctx, &found, p.pending().among(of.Keys))
+	} else {
+		taken, err = p.examineBacklog(ctx, of.Pending, &now, &found)
+	}
+	if err != nil {
+		return Activity{}, err
+	}
+	now.holders = found.holders
+	p.activity = now
+
+	// A lock's mode cannot be read, so a consumer that also writes rows which refer
+	// to its job looks like a producer. It differs by its login and by lasting.
+	consumes := func(h holder) bool { return h.Certain || h.ByWorker && slices.Contains(before.holders, h) }
+	return Activity{Held: slices.ContainsFunc(found.holders, consumes), Paused: len(found.counts) > 0 && !found.unpaused, Taken: taken}, nil
+}
+
+// examineBacklog reports whether a job has left the backlog. It counts the whole
+// backlog only if the jobs at its head are all still there.
+func (p *Prober) examineBacklog(ctx context.Context, pending int64, now *activityBaseline, found *census) (taken bool, err error) {
+	before := p.activity
+	head := p.pending()
+	head.within, head.limit = func(*plan) string { return p.pace.firstBusy.condition() }, sampleSize
 	err = p.attempt(ctx, func() error {
-		// Searching a large table would take too long, so some jobs stand for all.
-		allKeys := int64(len(of.Keys)) == of.Pending
-		within := p.pace.busy.condition()
-		if allKeys {
-			within = p.plan.amongKeys()
+		if len(before.sample) > 0 && len(before.sample[0]) != len(p.plan.key) {
+			before.sample = nil // the table has been given another key since
 		}
-		// xmax marks a row that some transaction, maybe long over, has locked or
-		// changed. Without it only FOR UPDATE tells a consumer from a producer.
-		touched, modes := "true", []string{"RowShareLock"}
-		if allKeys && p.plan.watcherMayRead("xmax") {
-			touched, modes = "xmax <> 0", append(modes, "RowExclusiveLock")
-		}
-		jobs := pg.SQL(fmt.Sprintf("SELECT bool_or(%s), bool_and(%s IS TRUE) FROM %s WHERE %s AND %s", touched,
-			pg.Condition(cmp.Or(p.queue.Paused, "false")), p.plan.Table.Name, pg.Condition(p.queue.Pending), within))
-		if allKeys {
-			jobs = p.plan.withKeys(jobs.SQL, of.Keys)
-		}
-		rows, err := p.asWatcher(ctx, "paused", jobs, pg.Fixed(activitySQL, p.plan.Table.OID.String(), pg.Array(modes)))
+		rows, err := p.asWatcher(ctx, "pending", p.plan.listStatement(head.among(before.sample)), p.plan.listStatement(head),
+			pg.Fixed(writesSQL, p.plan.Table.OID.String()))
 		if err != nil {
 			return err
 		}
-		activity = Activity{Held: rows[0].Bool(0) && rows[1].Bool(1), Paused: rows[0].Bool(1), Writes: rows[1].Int(0)}
-		return nil
+		left, leftErr := p.plan.readListing(rows[0], head)
+		sample, sampleErr := p.plan.readListing(rows[1], head)
+		taken, now.sample, now.writes = len(left.keys) < len(before.sample), sample.keys, rows[2].Text(0)
+		return cmp.Or(leftErr, sampleErr)
 	})
-	return activity, err
+	if err != nil || taken {
+		return taken, err
+	}
+	if pending > maxCensus {
+		return before.writes != "" && now.writes != before.writes, p.addToCensus(ctx, found, head)
+	}
+
+	for from, blocks := int64(0), max(p.pace.checksumBlocks/4, 1); from != tableEnd; {
+		within := p.pace.blockRange(from, blocks)
+		head.within = func(*plan) string { return within.condition() }
+		cost := p.Stopwatch()
+		if err := p.addToCensus(ctx, found, head); err != nil {
+			return false, err
+		}
+		from, blocks = within.to, resize(blocks, timeFactor(cost()))
+	}
+	now.counts = found.counts
+	for bucket, jobs := range before.counts {
+		if found.counts[bucket] < jobs {
+			return true, nil
+		}
+	}
+	return false, nil
+}
+
+const writesSQL = `WITH RECURSIVE family (oid) AS (
+	SELECT $1::oid UNION ALL SELECT inhrelid FROM pg_catalog.pg_inherits JOIN family ON inhparent = family.oid)
+SELECT sum(pg_catalog.pg_stat_get_tuples_updated(oid) + pg_catalog.pg_stat_get_tuples_deleted(oid)) FROM family`
+
+func (p *Prober) addToCensus(ctx context.Context, found *census, sc scope) error {
+	var row pg.Row
+	err := p.attempt(ctx, func() error {
+		rows, err := p.asWatcher(ctx, "paused", p.activityStatement(sc))
+		if err == nil {
+			row = rows[0]
+		}
+		return err
+	})
+	if err != nil || row[1] == nil {
+		return err
+	}
+
+	var counts map[int]int64
+	var holders []holder
+	err = json.Unmarshal(row[1], &counts)
+	if err == nil && row[2] != nil {
+		err = json.Unmarshal(row[2], &holders)
+	}
+	if found.counts == nil {
+		found.counts = map[int]int64{}
+	}
+	for bucket, jobs := range counts {
+		found.counts[bucket] += jobs
+	}
+	found.unpaused = found.unpaused || !row.Bool(0)
+	found.holders = append(found.holders, holders...)
+	return err
+}
+
+func (p *Prober) activityStatement(sc scope) pg.Statement {
+	pl := p.plan
+	xmax, bucket := "NULL::pg_catalog.xid", "0::int"
+	if pl.watcherMayRead("xmax") {
+		xmax = "xmax"
+	}
+	if sc.keys == nil {
+		bucket = fmt.Sprintf("pg_catalog.hashtext(%s::text) & %d", pl.keyRow(), buckets-1)
+	}
+	sql := strings.NewReplacer(
+		"{xmax}", xmax, "{bucket}", bucket, "{paused}", pg.Condition(cmp.Or(p.queue.Paused, "false")),
+		"{table}", pl.Table.Name, "{condition}", sc.condition+" AND "+sc.within(pl),
+		"{table_oid}", pg.Literal(pl.Table.OID.String()), "{worker_oid}", pg.Literal(pl.Login.OID.String()),
+	).Replace(activitySQL)
+	if sc.keys != nil {
+		return pl.withKeys(sql, sc.keys)
+	}
+	return pg.SQL(sql)
 }

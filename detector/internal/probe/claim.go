@@ -13,7 +13,7 @@ import (
 // claimTest counts the jobs that the worker could claim, without claiming any.
 // It starts as a SELECT, and each command added makes it stricter.
 type claimTest struct {
-	*session
+	session   *session
 	where     string
 	statement func(sql string, keys []Key) pg.Statement
 
@@ -26,7 +26,7 @@ type claimTest struct {
 }
 
 // add makes the test cover a command too, and returns how many of the keys pass
-// now, where passing did before.
+// it. passing is how many passed before.
 func (t *claimTest) add(ctx context.Context, command event.Command, keys []Key, passing int) (int, error) {
 	if t.selected == nil {
 		t.selected = new(*t)
@@ -39,16 +39,16 @@ func (t *claimTest) add(ctx context.Context, command event.Command, keys []Key, 
 	if err != nil || t.denied {
 		return 0, err
 	}
-	if t.shut(command, 0) {
+	if t.session.plan.shut(command) {
 		t.none = true
-		t.result.Untested = slices.DeleteFunc(t.result.Untested, func(c event.Command) bool { return c == command })
+		t.session.result.Untested = slices.DeleteFunc(t.session.result.Untested, func(c event.Command) bool { return c == command })
 		return 0, nil
 	}
 	if !stricter || passing == 0 {
 		return passing, nil
 	}
 	rows, err := t.count(ctx, keys)
-	if err != nil || rows == 0 || len(t.plan.Views()) == 0 {
+	if err != nil || rows == 0 || len(t.session.plan.Views()) == 0 {
 		return rows, err
 	}
 
@@ -63,21 +63,28 @@ func (t *claimTest) add(ctx context.Context, command event.Command, keys []Key, 
 }
 
 func (t *claimTest) addUpdate(ctx context.Context, keys []Key) (stricter bool, err error) {
-	base := t.plan.Base()
-	direct := len(t.plan.Views()) == 0
+	pl := t.session.plan
+	base := pl.Base()
+	direct := len(pl.Views()) == 0
 	if direct && base.PolicySet(event.Update).Follows(base.PolicySet(event.Select)) {
 		// The policies add nothing to SELECT's, which leaves the privilege.
 		t.denied = !base.Privileges[event.Update].Any()
 		return false, nil
 	}
+	if pl.readOnly || pl.untestable[event.Update] {
+		t.leaveUntested(event.Update)
+		return false, nil
+	}
 	// A view can be replaced without the table's lock, so its plan is checked each time.
-	if !direct || !t.plan.lockFree {
-		row, err := t.try(ctx, fixJoinOrder, t.statement("EXPLAIN (FORMAT JSON) "+lockFreeClaim(t.plan.reads, t.where), keys))
+	if !direct || !pl.lockFree {
+		rows, err := t.session.try(ctx, fixJoinOrder, t.statement("EXPLAIN (FORMAT JSON) "+lockFreeClaim(pl.reads, t.where), keys))
 		unlockable := pg.Code(err) == pg.FeatureNotSupported || pg.Code(err) == pg.WrongObjectType
 		if err != nil && !unlockable {
 			return false, err
 		}
-		if t.plan.lockFree = err == nil && locksNothing(row[0]); !t.plan.lockFree || t.plan.rewritten(event.Update) {
+		pl.untestable[event.Update] = unlockable
+		pl.lockFree = err == nil && locksNothing(rows[1][0])
+		if !pl.lockFree || pl.rewritten(event.Update) {
 			t.leaveUntested(event.Update)
 			return false, nil
 		}
@@ -89,33 +96,35 @@ func (t *claimTest) addUpdate(ctx context.Context, keys []Key) (stricter bool, e
 // addDelete puts the policies' text into the SELECT, because even a DELETE that
 // matches nothing fires the application's statement triggers.
 func (t *claimTest) addDelete(ctx context.Context, keys []Key) (stricter bool, err error) {
-	base := t.plan.Base()
-	needed := append(t.plan.Views(), base)
-	if t.plan.rewritten(event.Delete) {
-		needed = []*rules.Relation{t.plan.Named()}
+	pl := t.session.plan
+	base := pl.Base()
+	needed := append(pl.Views(), base)
+	if pl.rewritten(event.Delete) {
+		needed = []*rules.Relation{pl.Named()}
 		t.leaveUntested(event.Delete)
 	}
 	t.denied = slices.ContainsFunc(needed, func(rel *rules.Relation) bool { return !rel.Privileges[event.Delete].Whole })
-	gate := base.PolicySet(event.Delete)
-	if t.denied || t.plan.rewritten(event.Delete) || gate.Follows(base.PolicySet(event.Select)) ||
-		t.locking && gate.Follows(base.PolicySet(event.Update)) {
+	policies := base.PolicySet(event.Delete)
+	if t.denied || pl.rewritten(event.Delete) || policies.Follows(base.PolicySet(event.Select)) ||
+		t.locking && policies.Follows(base.PolicySet(event.Update)) {
 		return false, nil
 	}
 	// Beneath a view, a policy looks in other tables with the view owner's rights,
 	// and at the table's columns where the view may have its own of the same name.
-	renames := slices.ContainsFunc(t.plan.Views(), func(view *rules.Relation) bool { return strings.Contains(view.Definition, " AS ") })
+	renames := slices.ContainsFunc(pl.Views(), func(view *rules.Relation) bool { return strings.Contains(view.Definition, " AS ") })
 	differs := func(p rules.Policy) bool {
-		return base.Actor != t.plan.Acting.OID && len(p.Reads) > 0 || renames && len(p.Columns) > 0
+		return base.Actor != pl.Acting.OID && len(p.Reads) > 0 || renames && len(p.Columns) > 0
 	}
-	if slices.ContainsFunc(gate.Deciding(), differs) {
+	if pl.untestable[event.Delete] || slices.ContainsFunc(policies.Deciding(), differs) {
 		t.leaveUntested(event.Delete)
 		return false, nil
 	}
 
 	// The real policy needs no right to the columns and schemas that its text names.
-	where := t.where + " AND " + gate.Condition()
-	_, err = t.try(ctx, t.statement("SELECT FROM "+t.plan.reads+" WHERE false AND "+where, keys))
+	where := t.where + " AND " + policies.Condition()
+	_, err = t.session.try(ctx, t.statement("SELECT FROM "+pl.reads+" WHERE false AND "+where, keys))
 	if pg.Rejected(err) {
+		pl.untestable[event.Delete] = true
 		t.leaveUntested(event.Delete)
 		return false, nil
 	}
@@ -124,8 +133,8 @@ func (t *claimTest) addDelete(ctx context.Context, keys []Key) (stricter bool, e
 }
 
 func (t *claimTest) leaveUntested(command event.Command) {
-	if !slices.Contains(t.result.Untested, command) {
-		t.result.Untested = append(t.result.Untested, command)
+	if !slices.Contains(t.session.result.Untested, command) {
+		t.session.result.Untested = append(t.session.result.Untested, command)
 	}
 }
 
@@ -139,14 +148,14 @@ func (t *claimTest) count(ctx context.Context, keys []Key) (int, error) {
 	case t.none:
 		return 0, nil
 	case t.locking:
-		row, err := t.conn.Row(ctx, fixJoinOrder,
-			t.statement("EXPLAIN (ANALYZE, TIMING OFF, COSTS OFF, FORMAT JSON) "+lockFreeClaim(t.plan.reads, t.where), keys))
+		row, err := t.session.conn.Row(ctx, fixJoinOrder,
+			t.statement("EXPLAIN (ANALYZE, TIMING OFF, COSTS OFF, FORMAT JSON) "+lockFreeClaim(t.session.plan.reads, t.where), keys))
 		if err != nil {
 			return 0, err
 		}
 		return rowsThatReachedTheLock(row[0])
 	default:
-		row, err := t.conn.Row(ctx, t.statement("SELECT pg_catalog.count(*) FROM "+t.plan.reads+" WHERE "+t.where, keys))
+		row, err := t.session.conn.Row(ctx, t.statement("SELECT pg_catalog.count(*) FROM "+t.session.plan.reads+" WHERE "+t.where, keys))
 		if err != nil {
 			return 0, err
 		}

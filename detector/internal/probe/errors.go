@@ -19,16 +19,16 @@ type Error struct {
 	Cause event.Cause
 	// Key names the setting of the queue that is probably at fault, if any is.
 	Key string
-	// Busy is true of what a migration causes for a moment.
+	// Busy is true of an error that usually passes within moments, such as a migration's lock.
 	Busy bool
 	// CannotImitate is true when SET ROLE cannot stand in for the worker's login.
 	CannotImitate bool
-	// Slow is true when the look kept the server at work until a time limit ran out.
+	// Slow is true when the probe kept the server at work until a time limit ran out.
 	Slow bool
 
-	linkLost bool
+	linkLost bool // the pooled connections are suspect
 	waited   bool // for an answer that never came
-	// fromRules is true when the error may only be that of stale rules.
+	// fromRules is true when the error may be due to stale rules.
 	fromRules bool
 }
 
@@ -56,9 +56,19 @@ func busy(format string, args ...any) *Error {
 	return e
 }
 
-func (e *Error) mend(summary, sql string) *Error {
+func (e *Error) withFix(summary, sql string) *Error {
 	e.Cause.Fixes = append(e.Cause.Fixes, event.Fix{Summary: summary, SQL: sql})
 	return e
+}
+
+func tooSlow(err error) bool {
+	failure, ok := errors.AsType[*Error](err)
+	return ok && failure.Slow
+}
+
+func cannotImitate(err error) bool {
+	failure, ok := errors.AsType[*Error](err)
+	return ok && failure.CannotImitate
 }
 
 // outage words a failure that is not about what the statement said. who is
@@ -73,9 +83,9 @@ func (p *Prober) outage(err error, who string) error {
 	case pg.Locked(err):
 		e = busy("Another session holds or awaits an exclusive lock on %s or on a table that its rules read.", p.queue.Table)
 	case pg.TooSlow(err):
-		e = cannotTell(event.QueryFailed, "Looking at %s as the %s takes longer than probe_timeout allows (%s).",
+		e = cannotTell(event.QueryFailed, "Probing %s as the %s takes longer than probe_timeout allows (%s).",
 			p.queue.Table, who, humanize.Duration(p.timeout)).
-			mend("Look for a slow policy function or a missing index, or raise probe_timeout.", "")
+			withFix("Look for a slow policy function or a missing index, or raise probe_timeout.", "")
 		e.Slow = true
 	case errors.Is(err, context.DeadlineExceeded) || pgconn.Timeout(err):
 		e = cannotTell(event.Unreachable, "The database did not answer the %s within %s.", who, humanize.Duration(p.timeout))
@@ -88,7 +98,7 @@ func (p *Prober) outage(err error, who string) error {
 	return e
 }
 
-// watcherError words an error on the watcher's connection. key is the setting
+// watcherError words an error on the watcher's connection. key is the config key
 // that the statement was built from.
 func (p *Prober) watcherError(err error, key string) error {
 	if missing, ok := errors.AsType[*rules.MissingError](err); ok {
@@ -98,7 +108,7 @@ func (p *Prober) watcherError(err error, key string) error {
 	case pg.LoginRefused(err) || pg.Code(err) == pg.InvalidCatalogName:
 		e := cannotTell(event.Unreachable, "The server refuses the watcher's login: %s.", pg.Describe(err))
 		e.Key = "database"
-		return e.mend("Check the user, password and database name in `database`.", "")
+		return e.withFix("Check the user, password and database name in `database`.", "")
 	case !pg.Rejected(err):
 		return p.outage(err, "watcher")
 	case pg.RefusedFiltering(err):
@@ -107,13 +117,13 @@ func (p *Prober) watcherError(err error, key string) error {
 		return e
 	case pg.Code(err) == pg.InsufficientPrivilege:
 		e := misconfigured("database", "The watcher lacks a privilege that %s needs: %s.", key, pg.Describe(err))
-		return e.mend("Grant it USAGE on the schema and SELECT on each table that the queue's settings name.", p.watcherGrants(err))
+		return e.withFix("Grant it USAGE on the schema and SELECT on each table that the queue's settings name.", p.watcherGrants(err))
 	case key == "table":
 		return misconfigured(key, "The table cannot be read: %s.", pg.Describe(err)).
-			mend("Write its name as in SQL: schema.table, with double quotes around a part that has capitals.", "")
+			withFix("Write its name as in SQL: schema.table, with double quotes around a part that has capitals.", "")
 	default:
 		return misconfigured(key, "PostgreSQL rejects %s: %s.", key, pg.Describe(err)).
-			mend("Mend it so that it runs in psql as the watcher.", "")
+			withFix("Correct it so that it runs in psql as the watcher.", "")
 	}
 }
 
@@ -129,17 +139,14 @@ func (p *Prober) watcherGrants(err error) string {
 func (p *Prober) missing(missing *rules.MissingError) *Error {
 	if missing.Role == "" {
 		return misconfigured("table", "There is no table %s in database %s.", p.queue.Table, p.watcher.Login.Database).
-			mend("Write its name as in SQL: schema.table, with double quotes around a part that has capitals.", "")
+			withFix("Write its name as in SQL: schema.table, with double quotes around a part that has capitals.", "")
 	}
-	key := "worker.url"
-	switch {
-	case missing.Role == p.queue.Worker.Settings["role"]:
+	key := p.actor.loginKey()
+	if missing.Role == p.queue.Worker.Settings["role"] {
 		key = "worker.settings"
-	case p.byRole():
-		key = "worker.role"
 	}
 	return misconfigured(key, "There is no role %s.", pg.Ident(missing.Role)).
-		mend(`Name the role that the worker uses; psql's \du lists them.`, "")
+		withFix(`Name the role that the worker uses; psql's \du lists them.`, "")
 }
 
 // watcherFiltered says that the watcher cannot be trusted to see all of a relation.
@@ -153,11 +160,24 @@ func (p *Prober) watcherFiltered(rel *rules.Relation) *Error {
 	if rel != nil {
 		e.Cause.Summary = fmt.Sprintf("Row-level security on %s can hide rows from the watcher %s too, so blindspot cannot know which jobs exist.",
 			rel.Name, watcher)
-		if len(rel.PolicySet(event.Select).Restrictive) == 0 {
-			e = e.mend("Give the watcher a policy that shows it every row.",
+		if restrictive := restrictivePolicies(rel); len(restrictive) > 0 {
+			e.Cause.Summary += " " + describeRestrictive(restrictive)
+		} else {
+			e = e.withFix("Give the watcher a policy that shows it every row.",
 				fmt.Sprintf("CREATE POLICY %s ON %s FOR SELECT TO %s USING (true);", rel.FreePolicyName("blindspot_watches"), rel.Name, watcher))
 		}
 	}
-	return e.mend("Exempt the watcher from row-level security; it still reads only what it was granted.",
+	return e.withFix("Exempt the watcher from row-level security; it still reads only what it was granted.",
 		fmt.Sprintf("ALTER ROLE %s BYPASSRLS;", watcher))
+}
+
+func describeRestrictive(policies []rules.Policy) string {
+	names := make([]string, len(policies))
+	for i, policy := range policies {
+		names[i] = policy.Name
+	}
+	if len(names) == 1 {
+		return "The restrictive policy " + names[0] + " applies to the watcher."
+	}
+	return "The restrictive policies " + humanize.List(names) + " apply to the watcher."
 }

@@ -78,3 +78,13 @@ func (n planNode) scansWholeTable() bool {
 		return (child.Relationship == "Outer" || child.Relationship == "Member") && child.scansWholeTable()
 	})
 }
+
+// onlySequential reports whether the outermost relation, or each of its partitions, is read by a sequential scan.
+func (n planNode) onlySequential() bool {
+	if strings.HasSuffix(n.Type, " Scan") && n.Type != "Subquery Scan" {
+		return n.Type == "Seq Scan"
+	}
+	return !slices.ContainsFunc(n.Children, func(child planNode) bool {
+		return slices.Contains([]string{"Outer", "Member", "Subquery"}, child.Relationship) && !child.onlySequential()
+	})
+}

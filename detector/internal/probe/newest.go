@@ -19,7 +19,7 @@ const (
 	keysDrawnEarlier, transactionsBegunEarlier = 100, 1000
 )
 
-// Newest tries the jobs most likely to have been inserted since the one
+// Newest probes the jobs most likely to have been inserted since the one
 // with the given key, which may be nil, without covering the table: those with
 // the next keys, or else those beside it on disk and at the table's end.
 func (p *Prober) Newest(ctx context.Context, since Key) (Result, error) {
@@ -29,33 +29,33 @@ func (p *Prober) Newest(ctx context.Context, since Key) (Result, error) {
 			s.within = func(pl *plan) string {
 				return fmt.Sprintf("%s BETWEEN %d AND %d", pl.keyRow(), first-keysDrawnEarlier, first+pageSize-keysDrawnEarlier)
 			}
-			return p.look(ctx, s)
+			return p.probeByKey(ctx, s, nil)
 		}
 	}
 	if err := p.measure(ctx); err != nil {
 		return Result{}, err
 	}
 	if !p.plan.watcherMayRead("ctid") {
-		return p.look(ctx, s)
+		return p.probeByKey(ctx, s, nil)
 	}
 
-	stretches, recent := []stretch{{max(p.pace.blocks-tailBlocks, 0), tableEnd}}, ""
+	ranges, recent := []blockRange{{max(p.pace.blocks-tailBlocks, 0), tableEnd}}, ""
 	if block, xmin, found := p.place(ctx, since); found {
 		// A range of blocks spans every partition, so most of its rows may be old.
 		recent = fmt.Sprintf(" AND pg_catalog.age(xmin) <= pg_catalog.age(%s::pg_catalog.xid)::int8 + %d", pg.Literal(xmin), transactionsBegunEarlier)
 		s.order = "pg_catalog.age(xmin)"
-		beside := stretch{max(block-blocksBefore, 0), block + blocksAfter}
-		if tail := &stretches[0]; beside.to >= tail.from {
+		beside := blockRange{max(block-blocksBefore, 0), block + blocksAfter}
+		if tail := &ranges[0]; beside.to >= tail.from {
 			tail.from = min(tail.from, beside.from)
 		} else {
-			stretches = []stretch{beside, *tail}
+			ranges = []blockRange{beside, *tail}
 		}
 	}
 	var result Result
-	for _, within := range stretches {
+	for _, within := range ranges {
 		s.within = func(*plan) string { return within.condition() + recent }
 		var err error
-		if result, err = p.look(ctx, s); err != nil || result.Fault != nil {
+		if result, err = p.probeByKey(ctx, s, nil); err != nil || result.Fault != nil {
 			return result, err
 		}
 	}
@@ -63,7 +63,7 @@ func (p *Prober) Newest(ctx context.Context, since Key) (Result, error) {
 }
 
 // place returns a row's block and the transaction that wrote it, if the row is
-// still there and the watcher may read them. The look that follows meets any error again.
+// still there and the watcher may read them. The probe that follows meets any error again.
 func (p *Prober) place(ctx context.Context, key Key) (block int64, xmin string, found bool) {
 	_ = p.attempt(ctx, func() error {
 		if len(key) != len(p.plan.key) || !p.plan.watcherMayRead("xmin") {
@@ -71,7 +71,8 @@ func (p *Prober) place(ctx context.Context, key Key) (block int64, xmin string, 
 		}
 		sql := "SELECT (ctid::text::point)[0]::int8, xmin FROM " + p.plan.Table.Name + " WHERE " + p.plan.amongKeys() + " LIMIT 1"
 		rows, err := p.asWatcher(ctx, "key", p.plan.withKeys(sql, []Key{key}))
-		if found = err == nil && rows[0] != nil; found {
+		found = err == nil && rows[0] != nil
+		if found {
 			block, xmin = rows[0].Int(0), rows[0].Text(1)
 		}
 		return err

@@ -4,54 +4,87 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"math"
 	"slices"
 	"strings"
 
 	"github.com/blindspot-pg/blindspot/event"
-	"github.com/blindspot-pg/blindspot/internal/pg"
 )
 
-// losses is what one session failed to obtain of some jobs.
+// losses is what the worker failed to obtain of some jobs.
 type losses struct {
 	count int
-	// keys holds some or all of them, under the command that each fails first.
+	// keys holds them under the first command that each fails. It has all of those
+	// that fail SELECT, and at least one for each other command that loses any.
 	keys  map[event.Command][]Key
 	fault *Fault
 }
 
-// obtain tries the result's keys as the worker and records what it cannot get.
-func (s *session) obtain(ctx context.Context, sc scope) (err error) {
-	var lost losses
-	if len(s.probe.tenants) > 0 {
-		lost, err = s.tryEachTenant(ctx, sc)
-	} else {
-		lost, err = s.tryKeys(ctx, sc, s.result.Keys, s.probe.KeepHidden)
+// narrowUnseen keeps only the given ones of the jobs that failed SELECT.
+func (l *losses) narrowUnseen(hidden []Key, claim []event.Command) {
+	l.count -= len(l.keys[event.Select]) - len(hidden)
+	l.keys[event.Select] = hidden
+	l.blameFirstCommand(claim)
+}
+
+func (l *losses) blameFirstCommand(claim []event.Command) {
+	l.fault = nil
+	if i := slices.IndexFunc(claim, func(command event.Command) bool { return len(l.keys[command]) > 0 }); i >= 0 {
+		l.fault = &Fault{Kind: Filtered, Command: claim[i]}
 	}
-	if err != nil {
-		return err
+}
+
+// tryJobs takes jobs through the claim, as each tenant if there are any.
+func (s *session) tryJobs(ctx context.Context, sc scope, keys []Key) (losses, error) {
+	if s.plan.raisedLately() && !s.byIndex {
+		if err := s.lookUpByIndex(ctx); err != nil {
+			return losses{}, err
+		}
 	}
+	if len(s.prober.tenants) > 0 {
+		return s.tryEachTenant(ctx, sc, keys)
+	}
+	return s.tryKeys(ctx, sc, keys, s.prober.KeepHidden)
+}
+
+// unseen returns the jobs that the worker's SELECT does not return. The worker has
+// been through them once without an error, so a new one makes the probe start over.
+func (s *session) unseen(ctx context.Context, sc scope, keys []Key) ([]Key, error) {
+	lost, err := s.tryJobs(ctx, sc, keys)
+	if err == nil && lost.fault.total() {
+		err = errRetry
+	}
+	return lost.keys[event.Select], err
+}
+
+// tryWithoutJobs takes the worker through its claim with no job, which finds a
+// missing privilege or policy.
+func (s *session) tryWithoutJobs(ctx context.Context) error {
+	sc := s.prober.pending()
+	lost, err := s.tryJobs(ctx, sc, nil)
+	if err == nil {
+		s.record(lost, sc)
+	}
+	return err
+}
+
+// record puts the losses into the result.
+func (s *session) record(lost losses, sc scope) {
 	r := s.result
 	r.Fault, r.Hidden = lost.fault, int64(lost.count)
 	r.proven = len(r.Keys) > 0 || s.plan.Open(sc.claim)
 	for _, command := range sc.claim {
-		r.HiddenKeys = append(r.HiddenKeys, lost.keys[command]...)
+		keys := lost.keys[command]
+		r.HiddenKeys = append(r.HiddenKeys, keys[:min(len(keys), s.prober.KeepHidden-len(r.HiddenKeys))]...)
 	}
-	if r.Fault.total() {
-		r.HiddenKeys = r.Keys
-	}
-	r.HiddenKeys = slices.Clip(r.HiddenKeys[:min(len(r.HiddenKeys), s.probe.KeepHidden)])
-	return nil
 }
 
-// tryKeys takes the jobs through each command of the claim, and names up to
+// tryKeys takes the jobs through each command of the claim, and names about
 // wanted of those that are lost on the way.
 func (s *session) tryKeys(ctx context.Context, sc scope, keys []Key, wanted int) (losses, error) {
 	lost := losses{keys: map[event.Command][]Key{}}
-	failed := func(command event.Command, err error) (losses, error) {
-		lost.count = len(keys)
-		lost.fault, err = s.faultOf(command, err)
-		return lost, err
+	failed := func(command event.Command, cause error) (losses, error) {
+		fault, err := s.faultOfJobs(command, cause)
+		return losses{count: len(keys), fault: fault}, err
 	}
 
 	visible, unseen, err := s.selectKeys(ctx, sc, keys)
@@ -60,7 +93,7 @@ func (s *session) tryKeys(ctx context.Context, sc scope, keys []Key, wanted int)
 	}
 	lost.keys[event.Select] = unseen
 	left := len(visible)
-	test := claimTest{session: s, where: sc.condition + " AND " + s.plan.amongKeys(), statement: s.plan.withKeys}
+	test := claimTest{session: s, where: sc.workerCondition + " AND " + s.plan.amongKeys(), statement: s.plan.withKeys}
 
 	for _, command := range sc.claim {
 		before := left
@@ -73,11 +106,12 @@ func (s *session) tryKeys(ctx context.Context, sc scope, keys []Key, wanted int)
 		if test.denied {
 			return losses{count: len(keys), fault: &Fault{Kind: Denied, Command: command}}, nil
 		}
-		if lost.fault == nil && (left < before || s.shut(command, len(keys))) {
+		if lost.fault == nil && (left < before || len(keys) == 0 && s.plan.shut(command)) {
 			lost.fault = &Fault{Kind: Filtered, Command: command}
 		}
-		if command != event.Select && left < before && len(keys)-before < wanted {
-			if lost.keys[command], err = test.locate(ctx, visible, left, wanted); err != nil {
+		if command != event.Select && left < before {
+			stillWanted := max(wanted-(len(keys)-before), 1)
+			if lost.keys[command], err = test.locate(ctx, visible, left, stillWanted); err != nil {
 				return failed(command, err)
 			}
 			visible = without(visible, lost.keys[command])
@@ -90,12 +124,7 @@ func (s *session) tryKeys(ctx context.Context, sc scope, keys []Key, wanted int)
 	return lost, nil
 }
 
-// shut reports whether a command fails for certain although there is no row to show it.
-func (s *session) shut(command event.Command, rows int) bool {
-	return rows == 0 && !s.plan.rewritten(command) && s.plan.Base().PolicySet(command).Shut()
-}
-
-// selectKeys parts keys into those that the worker's SELECT returns and the rest.
+// selectKeys splits keys into those that the worker's SELECT returns and the rest.
 func (s *session) selectKeys(ctx context.Context, sc scope, keys []Key) (visible, unseen []Key, err error) {
 	columns := make([]string, len(s.plan.key))
 	for i := range columns {
@@ -104,7 +133,7 @@ func (s *session) selectKeys(ctx context.Context, sc scope, keys []Key) (visible
 	sql := fmt.Sprintf(`SELECT pg_catalog.json_agg(blindspot_place - 1)
 FROM %s WITH ORDINALITY blindspot_key (%s, blindspot_place)
 WHERE NOT EXISTS (SELECT FROM %s WHERE %s = (%[2]s) AND %[5]s)`,
-		s.plan.keyList(), strings.Join(columns, ", "), s.plan.reads, s.plan.keyRow(), sc.condition)
+		s.plan.keyList(), strings.Join(columns, ", "), s.plan.reads, s.plan.keyRow(), sc.workerCondition)
 	row, err := s.conn.Row(ctx, s.plan.withKeys(sql, keys))
 	if err != nil || row[0] == nil {
 		return keys, nil, err
@@ -126,53 +155,4 @@ WHERE NOT EXISTS (SELECT FROM %s WHERE %s = (%[2]s) AND %[5]s)`,
 		}
 	}
 	return visible, unseen, nil
-}
-
-// tryEachTenant finds the jobs that no tenant's session obtains. A job counts
-// under the furthest command that any tenant took it to.
-func (s *session) tryEachTenant(ctx context.Context, sc scope) (losses, error) {
-	remaining := s.result.Keys
-	furthest := map[string]int{}
-	var lost losses
-	var raised *Fault
-	if _, err := s.conn.Run(ctx, pg.SQL("SAVEPOINT tenant")); err != nil {
-		return lost, s.probe.outage(err, "worker")
-	}
-	for i, tenant := range s.probe.tenants {
-		if i > 0 && len(remaining) == 0 {
-			break
-		}
-		_, err := s.conn.Run(ctx, pg.SQL("ROLLBACK TO tenant"), setLocal(s.probe.queue.Worker.Tenants.Setting, tenant))
-		if err != nil {
-			lost.fault, err = s.faultOf(event.Select, err)
-			return lost, err
-		}
-		if lost, err = s.tryKeys(ctx, sc, remaining, math.MaxInt); err != nil || len(remaining) == 0 {
-			return lost, err
-		}
-		if lost.fault.total() {
-			raised = lost.fault // another tenant may fare better
-			continue
-		}
-		remaining = nil
-		for place, command := range sc.claim {
-			for _, key := range lost.keys[command] {
-				remaining = append(remaining, key)
-				furthest[key.Joined()] = max(furthest[key.Joined()], place)
-			}
-		}
-	}
-	if raised != nil && len(remaining) == len(s.result.Keys) && len(furthest) == 0 {
-		return losses{count: len(remaining), fault: raised}, nil
-	}
-
-	lost = losses{count: len(remaining), keys: map[event.Command][]Key{}}
-	for _, key := range remaining {
-		command := sc.claim[furthest[key.Joined()]]
-		lost.keys[command] = append(lost.keys[command], key)
-		if fault := (&Fault{Kind: Filtered, Command: command}); fault.outranks(lost.fault, sc.claim) {
-			lost.fault = fault
-		}
-	}
-	return lost, nil
 }

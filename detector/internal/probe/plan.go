@@ -2,9 +2,9 @@ package probe
 
 import (
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/jackc/pgx/v5/pgtype"
 
@@ -25,18 +25,29 @@ type plan struct {
 	reads     string
 	readsName string
 	inputs    rules.Inputs
-	settings  []setting
-	// history names what a pooled session must have been through to serve as the worker.
-	history string
+	// session and watcherSession are what the two sessions of a probe set.
+	session, watcherSession sessionSetup
 	// watcherBound is true when the watcher relies on an allow-all policy.
 	watcherBound bool
-	// lockFree is true once the claim's probe is known to stop short of locking.
+	// mayRaise is true when a policy could raise an error on some row.
+	mayRaise bool
+	// readOnly is true when the worker's session must be read-only to be harmless.
+	readOnly bool
+
+	// The rest is what probes have learned under these rules.
+
+	// lockFree is true once the test of the claim is known to stop short of locking.
 	lockFree bool
+	// untestable holds the commands whose test the server rejects.
+	untestable map[event.Command]bool
+	// alwaysFalse holds the outcome of each proof, by the policy's text.
+	alwaysFalse    map[string]bool
+	raisedAt       time.Time // when a policy last raised an error
+	tenantRotation tenantRotation
+	watcherSources sources
 }
 
-type setting struct{ name, value string }
-
-// physicalKey identifies a row within one snapshot when nothing else does.
+// physicalKey identifies a version of a row when nothing else does.
 var physicalKey = []rules.Column{
 	{Raw: "tableoid", Name: "tableoid", ArrayType: pgtype.OIDArrayOID},
 	{Raw: "ctid", Name: "ctid", ArrayType: pgtype.TIDArrayOID},
@@ -45,15 +56,15 @@ var physicalKey = []rules.Column{
 func (p *Prober) newPlan(r *rules.Rules) (*plan, error) {
 	if r.Table.Kind != "r" && r.Table.Kind != "p" {
 		return nil, misconfigured("table", "%s is not a table.", r.Table.Name).
-			mend("Name the table that holds the jobs, and put the view that the worker queries in `reads`.", "")
+			withFix("Name the table that holds the jobs, and put the view that the worker queries in `reads`.", "")
 	}
 	if r.Named() == nil {
 		return nil, misconfigured("reads", "There is no table or view %s.", p.queue.Reads).
-			mend("Write the name as the worker's query spells it.", "")
+			withFix("Write the name as the worker's query spells it.", "")
 	}
 	if named := r.Named(); named.Kind == "m" || slices.Contains(named.Parents, r.Table.OID) {
 		return nil, misconfigured("reads", "%s is a partition or a materialized view, so it holds only some of the jobs in %s.", named.Name, r.Table.Name).
-			mend("Put the table that the worker claims from in `table`, and leave `reads` out.", "")
+			withFix("Put the table that the worker claims from in `table`, and leave `reads` out.", "")
 	}
 	pl := &plan{Rules: r, readsName: r.Table.Name, inputs: r.ClaimInputs(p.queue.Claim)}
 	pl.reads = r.Table.Name
@@ -61,7 +72,9 @@ func (p *Prober) newPlan(r *rules.Rules) (*plan, error) {
 		pl.readsName, pl.reads = p.queue.Reads, p.queue.Reads+" AS "+r.Table.Bare
 	}
 	pl.watcherBound = slices.ContainsFunc(r.Used(rules.ForWatcher), func(rel *rules.Relation) bool { return rel.Bound })
-	p.planSession(pl)
+	pl.session, pl.watcherSession = p.actor.setup(r), p.watcherSetup(r)
+	pl.mayRaise, pl.readOnly = pl.policiesMayRaise(p.queue.Claim), pl.mayTouchJobs()
+	pl.untestable, pl.alwaysFalse = map[event.Command]bool{}, map[string]bool{}
 	return pl, pl.chooseKey(p.queue.Key)
 }
 
@@ -77,7 +90,7 @@ func (pl *plan) chooseKey(configured []string) error {
 		named := pl.Named()
 		if reading := named.Privileges[event.Select]; named.IsView() || reading.Any() && !reading.Whole {
 			return misconfigured("key", "%s has no primary key of ordinary types, so its jobs cannot be looked up through a view or column grants.", pl.Table.Name).
-				mend("Set `key` to the columns that identify a job.", "")
+				withFix("Set `key` to the columns that identify a job.", "")
 		}
 		pl.key, pl.keyProven = physicalKey, true
 		return nil
@@ -91,11 +104,11 @@ func (pl *plan) chooseKey(configured []string) error {
 		i := slices.Index(all, name)
 		if i < 0 {
 			return misconfigured("key", "%s has no column %s.", pl.Table.Name, pg.Ident(name)).
-				mend("Choose from "+humanize.List(all)+".", "")
+				withFix("Choose from "+humanize.List(all)+".", "")
 		}
 		if pl.Table.Columns[i].ArrayType == 0 {
 			return misconfigured("key", "Column %s cannot be part of the key: it is an array or a composite, or its type is not on the search path.", pg.Ident(name)).
-				mend("Set `key` to other columns that identify a job.", "")
+				withFix("Set `key` to other columns that identify a job.", "")
 		}
 		pl.key = append(pl.key, pl.Table.Columns[i])
 	}
@@ -113,47 +126,25 @@ func (pl *plan) keyColumns() []string {
 	return names
 }
 
-// builtIn are PostgreSQL's own settings that can change which rows a query
-// gets, with what they are when no role or database sets them.
-var builtIn = map[string]string{"search_path": `"$user", public`, "row_security": "on", "role": "none", "timezone": ""}
-
-// planSession works out what to set so that a pooled session is the worker's.
-func (p *Prober) planSession(pl *plan) {
-	values := map[string]string{}
-	history := fmt.Sprint(pl.Login.CanLogin, pl.Login.Connect, pl.Login.Defaults)
-	if p.byRole() {
-		// SET ROLE neither loads the worker's defaults nor drops the watcher's.
-		history = fmt.Sprint(pl.Watcher.Defaults)
-		for name := range pl.Watcher.Defaults {
-			if builtIn[name] != "" || custom(name) {
-				values[name] = builtIn[name]
-			}
-		}
-		values["role"] = "none"
-		for name, value := range pl.Login.Defaults {
-			if _, ok := builtIn[name]; ok || custom(name) {
-				values[name] = value
-			}
-		}
-	}
-	maps.Copy(values, p.queue.Worker.Settings)
-	if p.byRole() && values["role"] == "none" {
-		values["role"] = pl.Login.Raw
-	}
-
-	for _, name := range slices.Sorted(maps.Keys(values)) {
-		pl.settings = append(pl.settings, setting{name, values[name]})
-		if custom(name) {
-			history += " " + name
-		}
-	}
-	if tenants := p.queue.Worker.Tenants; tenants != nil {
-		history += " " + tenants.Setting
-	}
-	pl.history = history
+// anyFilter reports whether any policy or view stands between the worker and the jobs.
+func (pl *plan) anyFilter() bool {
+	return slices.ContainsFunc(pl.Used(rules.OnPath, rules.InPending), func(rel *rules.Relation) bool { return rel.Bound || rel.IsView() })
 }
 
-func custom(setting string) bool { return strings.Contains(setting, ".") }
+// shut reports whether the catalog alone shows that a command passes no row.
+func (pl *plan) shut(command event.Command) bool {
+	return !pl.rewritten(command) && pl.Base().PolicySet(command).Shut()
+}
+
+// raisedLately reports whether a policy has raised an error in the last minute.
+func (pl *plan) raisedLately() bool { return time.Since(pl.raisedAt) < time.Minute }
+
+// workerMayNameBlocks reports whether the worker's query can be narrowed to a block
+// range. It can if the worker has no privilege at all, since it fails either way.
+func (pl *plan) workerMayNameBlocks() bool {
+	reading := pl.Named().Privileges[event.Select]
+	return pl.Reads == pl.Table.OID && (reading.Whole || !reading.Any())
+}
 
 // keyRow is the key as a SQL row value.
 func (pl *plan) keyRow() string {

@@ -7,7 +7,7 @@ import (
 	"github.com/blindspot-pg/blindspot/event"
 )
 
-// Result is what a look or a pass found.
+// Result is what a probe or a scan found.
 type Result struct {
 	Rules   *rules.Rules
 	Pending int64
@@ -17,7 +17,7 @@ type Result struct {
 	// Uncounted is true when the worker is certainly locked out but the watcher
 	// cannot see the jobs either. Fault is then set, and Pending and Hidden mean nothing.
 	Uncounted bool
-	// Keys are pending jobs: all of them, unless there are more than a look takes.
+	// Keys are pending jobs: all of them, unless there are more than a probe takes.
 	Keys []Key
 	// HiddenKeys are some of the hidden jobs, where a policy or view filtered them.
 	HiddenKeys []Key
@@ -28,7 +28,7 @@ type Result struct {
 	// CanaryRowMissing is true when canary_row matched nothing.
 	CanaryRowMissing bool
 
-	proven bool // by rows that passed, or by rules that pass any
+	proven bool // jobs passed, or the rules pass any job
 	claim  []event.Command
 }
 
@@ -83,7 +83,7 @@ func (r *Result) Canary() event.Canary {
 	}
 }
 
-// add merges in a look at another part of the table.
+// add merges in a probe of another part of the table.
 func (r *Result) add(part Result, keepHidden int) {
 	r.Rules, r.claim = part.Rules, part.claim
 	r.Pending += part.Pending

@@ -3,153 +3,159 @@ package probe
 import (
 	"context"
 	"encoding/json"
-	"fmt"
+	"errors"
 	"slices"
 	"strings"
+	"time"
 
-	"github.com/blindspot-pg/blindspot/detector/internal/rules"
 	"github.com/blindspot-pg/blindspot/event"
 	"github.com/blindspot-pg/blindspot/internal/pg"
 )
 
 // session is one transaction as the worker. It is always rolled back.
 type session struct {
-	probe  *Prober
-	plan   *plan
-	conn   *pg.Conn // nil when the worker cannot log in
-	result *Result
+	prober  *Prober
+	plan    *plan
+	conn    *pg.Conn // nil when the worker has a fault that keeps it from connecting
+	release func()
+	result  *Result
+	// byIndex is true once lookUpByIndex has been called.
+	byIndex bool
+
+	// These are set by begin.
+	server   string
+	snapshot string
 }
 
-// canImitate says why SET ROLE cannot stand in for the worker's login.
-func (p *Prober) canImitate() error {
-	pl := p.plan
-	var e *Error
-	switch {
-	case !p.byRole() || pl.Watcher.OID == pl.Login.OID:
-		return nil
-	case !pl.Watcher.CanAssume(pl.Acting):
-		e = misconfigured("worker.role", "The watcher %s may not SET ROLE to %s.", pl.Watcher.Name, pl.Acting.Name).
-			mend("Grant it the role, or give the worker's own login in worker.url.",
-				fmt.Sprintf("GRANT %s TO %s;", pl.Acting.Name, pl.Watcher.Name))
-	case pl.inputs.ReadsLogin || slices.Contains(pl.inputs.Settings, "role") && pl.Acting.OID == pl.Login.OID:
-		e = cannotTell(event.QueryFailed,
-			"The rules of %s read session_user or the setting role, which SET ROLE cannot imitate, so only a real login as %s can tell what it gets.",
-			pl.Table.Name, pl.Login.Name).
-			mend("Replace worker.role with worker.url, the worker's own connection string.", "")
-	default:
-		return nil
+// openSession gets a connection for the worker, or records in result why the
+// worker cannot have one. watcher must have no transaction open.
+func (p *Prober) openSession(ctx context.Context, watcher *pg.Conn, result *Result) (*session, error) {
+	s := &session{prober: p, plan: p.plan, result: result, release: func() {}}
+	if result.Fault == nil {
+		result.Fault = p.actor.faultInCatalog(p.plan.Rules)
 	}
-	e.CannotImitate, e.fromRules = true, true
-	return e
+	if result.Fault != nil {
+		return s, nil
+	}
+	conn, release, err := p.connectAsWorker(ctx, watcher)
+	if err == nil {
+		s.conn, s.release = conn, release
+		return s, nil
+	}
+	if _, worded := errors.AsType[*Error](err); !worded {
+		result.Fault, err = p.actor.connectionFailed(p, err)
+	}
+	return s, err
 }
 
-// openSession gets a connection for the worker, or records in result why it could not have one.
-func (p *Prober) openSession(ctx context.Context, result *Result) (*session, error) {
-	s := &session{probe: p, plan: p.plan, result: result}
-	login := p.plan.Login
-	if p.byRole() && login.Barred() {
-		result.Fault = &Fault{Kind: Refused}
-		return s, nil
+// asWorker runs ask as the worker, with no transaction of the watcher beside it.
+// If the worker cannot get that far, the result's fault says why.
+func (p *Prober) asWorker(ctx context.Context, result *Result, ask func(context.Context, *session) error) error {
+	if err := p.canRunRules(); err != nil {
+		return err
 	}
-	if p.byRole() && !login.CanAssume(p.plan.Acting) {
-		result.Fault = &Fault{Kind: Denied, Command: event.Select}
-		return s, nil
+	watcher, err := p.watcher.Acquire(ctx, p.plan.watcherSession.history)
+	if err != nil {
+		return p.watcherError(err, "database")
 	}
+	worker, err := p.openSession(ctx, watcher, result)
+	p.watcher.Release(watcher)
+	if err != nil {
+		return err
+	}
+	defer worker.release()
 
-	var err error
-	s.conn, err = p.worker.Acquire(ctx, p.plan.history)
-	switch {
-	case err == nil:
-		return s, nil
-	case p.byRole():
-		return nil, p.watcherError(err, "database")
-	case pg.LoginRefused(err):
-		result.Fault = &Fault{Kind: Refused, Err: err}
-		return s, nil
-	case pg.Code(err) == pg.InvalidCatalogName:
-		return nil, misconfigured("worker.url", "The worker's login fails: %s.", pg.Describe(err)).
-			mend("Give it the same database as the watcher.", "")
-	default:
-		return nil, p.outage(err, "worker")
+	ctx, done := p.work(ctx)
+	defer done()
+	if err := worker.begin(ctx); err != nil || result.Fault != nil {
+		return err
 	}
+	return ask(ctx, worker)
 }
 
-func (s *session) close() {
-	if s.conn != nil {
-		s.probe.worker.Release(s.conn)
-	}
-}
+// serverID is the same in two sessions only if they are in one database of one running server.
+const serverID = `pg_catalog.concat(pg_catalog.date_part('epoch', pg_catalog.pg_postmaster_start_time())::numeric, ' ', pg_catalog.current_database())`
 
 const identitySQL = `SELECT session_user, current_user, pg_catalog.to_regclass($1::text)::oid,
 	(SELECT pg_catalog.json_agg(name) FROM pg_catalog.unnest($2::text[]) name
-	 WHERE coalesce(pg_catalog.current_setting(name, true), '') = '')`
+	 WHERE coalesce(pg_catalog.current_setting(name, true), '') = ''),
+	(SELECT pg_catalog.json_object_agg(name, ` + formatValue + `) FROM pg_catalog.unnest($3::text[]) name),
+	pg_catalog.pg_current_snapshot(), ` + serverID
 
-// begin becomes the worker, in the given snapshot if there is one, and checks
-// that the rules were read for the role and relation that the session really has.
-func (s *session) begin(ctx context.Context, snapshot string) error {
+// begin starts the worker's transaction, and checks that the rules were read for
+// the role and relation that the session really has.
+func (s *session) begin(ctx context.Context) error {
 	if s.conn == nil {
 		return nil
 	}
-	// READ WRITE only because FOR UPDATE is refused otherwise.
+	p := s.prober
+	// It is READ WRITE only because FOR UPDATE is refused otherwise.
 	statements := []pg.Statement{pg.SQL("BEGIN ISOLATION LEVEL REPEATABLE READ READ WRITE")}
-	if snapshot != "" {
-		statements = append(statements, pg.SQL("SET TRANSACTION SNAPSHOT "+pg.Literal(snapshot)))
+	if s.plan.readOnly {
+		statements = append(statements, pg.SQL("SET TRANSACTION READ ONLY"))
+	}
+	if !s.conn.Direct {
+		statements = append(statements, p.resetLeftovers())
 	}
 	begun := len(statements)
-	for _, setting := range s.plan.settings {
-		statements = append(statements, setLocal(setting.name, setting.value))
-	}
+	statements = append(statements, s.plan.session.statements()...)
 	set := len(statements)
-	statements = append(statements, s.probe.workerLimits(), pg.Fixed(identitySQL, s.plan.readsName, pg.Array(s.plan.inputs.Settings)))
+	statements = append(statements, p.workerLimits(),
+		pg.Fixed(identitySQL, s.plan.readsName, pg.Array(s.plan.inputs.Settings), pg.Array(formatSettings)))
 
 	rows, err := s.conn.Run(ctx, statements...)
+	failed := len(rows)
 	switch {
 	case err == nil:
 		return s.checkIdentity(rows[len(rows)-1])
 	case !pg.Rejected(err):
-		return s.probe.outage(err, "worker")
-	case len(rows) < begun:
-		return s.snapshotError(err)
-	case pg.Code(err) == pg.InsufficientPrivilege && (len(rows) >= set || statements[len(rows)].Args[0] == "role"):
+		return p.outage(err, "worker")
+	case failed < begun:
+		s.result.Fault, err = p.actor.connectionFailed(p, err)
+		return err
+	case pg.Code(err) == pg.InsufficientPrivilege && (failed >= set || statements[failed].Args[0] == "role"):
 		s.result.Fault = &Fault{Kind: Denied, Command: event.Select, Err: err}
 		return nil
-	case len(rows) < set:
-		return misconfigured("worker.settings", "PostgreSQL rejects the setting %s: %s.", statements[len(rows)].Args[0], pg.Describe(err)).
-			mend("Give it as the worker's own SET or set_config does.", "")
+	case failed < set:
+		return misconfigured("worker.settings", "PostgreSQL rejects the setting %s: %s.", statements[failed].Args[0], pg.Describe(err)).
+			withFix("Give it as the worker's own SET or set_config does.", "")
 	default:
 		return misconfigured("reads", "The worker cannot resolve %s: %s.", s.plan.readsName, pg.Describe(err))
 	}
 }
 
-func (s *session) snapshotError(err error) error {
-	if s.probe.byRole() {
-		return s.probe.outage(err, "worker")
+// restart begins the transaction again, with a new snapshot.
+func (s *session) restart(ctx context.Context) error {
+	if _, err := s.conn.Run(ctx, pg.SQL("ROLLBACK")); err != nil {
+		return s.prober.outage(err, "worker")
 	}
-	e := cannotTell(event.QueryFailed, "The worker's session cannot share the watcher's snapshot: %s.", pg.Describe(err))
-	return e.mend("Point worker.url and database at the same database on the same primary server.", "")
-}
-
-func setLocal(name, value string) pg.Statement {
-	return pg.Fixed("SELECT pg_catalog.set_config($1, $2, true)", name, value)
+	s.byIndex = false
+	return s.begin(ctx)
 }
 
 func (s *session) checkIdentity(row pg.Row) error {
-	subject := &s.probe.subject
-	login, acting, reads := row.Text(0), row.Text(1), pg.OID(row.Int(2))
-	if s.probe.byRole() {
-		login = subject.Login
-	}
+	p := s.prober
+	login, acting, reads := p.actor.sessionLogin(row.Text(0)), row.Text(1), pg.OID(row.Int(2))
+	unset, formats := row[3], row.Text(4)
+	s.snapshot, s.server = row.Text(5), row.Text(6)
+
+	formatsChanged := formats != p.workerFormats
+	p.workerFormats = formats
 	if login != s.plan.Login.Raw || acting != s.plan.Acting.Raw || reads != 0 && reads != s.plan.Reads {
-		subject.Login, subject.Acting, subject.ReadsOID = login, acting, reads
+		p.subject.Login, p.subject.Acting, p.subject.ReadsOID = login, acting, reads
 		return errStale
 	}
+	if formatsChanged {
+		return errRetry
+	}
 
-	if row[3] != nil {
-		if err := json.Unmarshal(row[3], &s.result.Unset); err != nil {
+	if unset != nil {
+		if err := json.Unmarshal(unset, &s.result.Unset); err != nil {
 			return err
 		}
 	}
-	if tenants := s.probe.queue.Worker.Tenants; len(s.probe.tenants) > 0 {
+	// The tenants query supplies its setting, unless it is known to return nothing.
+	if tenants := p.queue.Worker.Tenants; tenants != nil && (p.tenants == nil || len(p.tenants) > 0) {
 		s.result.Unset = slices.DeleteFunc(s.result.Unset, func(name string) bool { return strings.EqualFold(name, tenants.Setting) })
 	}
 	switch {
@@ -158,20 +164,22 @@ func (s *session) checkIdentity(row pg.Row) error {
 		s.result.Fault = &Fault{Kind: Denied, Command: event.Select}
 	case reads == 0 || s.plan.Base() == nil:
 		s.result.Fault = &Fault{Kind: Misdirected}
-	case len(s.probe.queue.Claim) > 1 && s.plan.ReadOnly(s.probe.queue.Worker.Settings):
-		s.result.Fault = &Fault{Kind: Denied, Command: s.probe.queue.Claim[1]}
+	case len(p.queue.Claim) > 1 && s.plan.ReadOnly(p.queue.Worker.Settings):
+		s.result.Fault = &Fault{Kind: Denied, Command: p.queue.Claim[1]}
 	}
 	return nil
 }
 
-// try runs statements that the server may reject without that ending the transaction.
-func (s *session) try(ctx context.Context, statements ...pg.Statement) (pg.Row, error) {
-	rows, err := s.conn.Run(ctx, slices.Concat([]pg.Statement{pg.SQL("SAVEPOINT try")}, statements, []pg.Statement{pg.SQL("RELEASE try")})...)
+// try runs statements inside a savepoint, so that an error does not end the
+// transaction. What they set is undone afterwards.
+func (s *session) try(ctx context.Context, statements ...pg.Statement) ([]pg.Row, error) {
+	undo := []pg.Statement{pg.SQL("ROLLBACK TO try"), pg.SQL("RELEASE try")}
+	rows, err := s.conn.Run(ctx, slices.Concat([]pg.Statement{pg.SQL("SAVEPOINT try")}, statements, undo)...)
 	if err == nil {
-		return rows[len(statements)], nil
+		return rows[1 : 1+len(statements)], nil
 	}
 	if pg.Rejected(err) {
-		if _, err := s.conn.Run(ctx, pg.SQL("ROLLBACK TO try"), pg.SQL("RELEASE try")); err != nil {
+		if _, err := s.conn.Run(ctx, undo...); err != nil {
 			return nil, err
 		}
 	}
@@ -183,22 +191,48 @@ func (s *session) try(ctx context.Context, statements ...pg.Statement) (pg.Row, 
 func (s *session) faultOf(command event.Command, err error) (*Fault, error) {
 	switch {
 	case !pg.Rejected(err):
-		return nil, s.probe.outage(err, "worker")
+		return nil, s.prober.outage(err, "worker")
+	case s.plan.readOnly && pg.Code(err) == readOnlyTransaction:
+		return nil, s.stopRunningRules()
 	case pg.Code(err) == pg.InsufficientPrivilege && !pg.RaisedByFunction(err):
 		return &Fault{Kind: Denied, Command: command, Err: err}, nil
 	case pg.InOwnText(err) || !s.plan.anyFilter():
 		key := "pending"
-		if s.probe.queue.Reads != "" {
+		if s.prober.queue.Reads != "" {
 			key = "reads"
 		}
 		return nil, misconfigured(key, "The queue's condition and key do not work on %s for the worker: %s.", s.plan.readsName, pg.Describe(err)).
-			mend("Use only columns that the worker's relation has, and write functions and types with their schema.", "")
+			withFix("Use only columns that the worker's relation has, and write functions and types with their schema.", "")
 	default:
 		return &Fault{Kind: Raised, Command: command, Err: err}, nil
 	}
 }
 
-// anyFilter reports whether any policy or view stands between the worker and the jobs.
-func (pl *plan) anyFilter() bool {
-	return slices.ContainsFunc(pl.Used(rules.OnPath, rules.InPending), func(rel *rules.Relation) bool { return rel.Bound || rel.IsView() })
+// faultOfJobs is faultOf for a statement about some pending jobs. Its plan may
+// have run a policy on other rows, which the worker's poll never reads. So an
+// error that a policy raises counts only once the jobs are looked up by index.
+func (s *session) faultOfJobs(command event.Command, cause error) (*Fault, error) {
+	fault, err := s.faultOf(command, cause)
+	if fault == nil || fault.Kind != Raised {
+		return fault, err
+	}
+	s.plan.raisedAt = time.Now()
+	if !s.byIndex {
+		s.prober.poll.restart()
+		return nil, errRetry
+	}
+	return fault, nil
+}
+
+// lookUpByIndex keeps the following statements off all rows but those whose keys they name.
+func (s *session) lookUpByIndex(ctx context.Context) error {
+	statements := []pg.Statement{setLocal("enable_seqscan", "off")}
+	if s.plan.keyProven {
+		statements = append(statements, setLocal("enable_hashjoin", "off"), setLocal("enable_mergejoin", "off"))
+	}
+	if _, err := s.conn.Run(ctx, statements...); err != nil {
+		return s.prober.outage(err, "worker")
+	}
+	s.byIndex = true
+	return nil
 }

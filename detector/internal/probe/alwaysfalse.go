@@ -1,0 +1,171 @@
+package probe
+
+import (
+	"context"
+	"slices"
+
+	"github.com/blindspot-pg/blindspot/detector/internal/rules"
+	"github.com/blindspot-pg/blindspot/event"
+	"github.com/blindspot-pg/blindspot/internal/pg"
+)
+
+// AlwaysFalse reports whether a policy passes no row in the worker's session,
+// whatever the row and the other tables hold. False means only that there is no proof.
+func (p *Prober) AlwaysFalse(ctx context.Context, policy rules.Policy) (proven bool) {
+	_ = p.attempt(ctx, func() error {
+		return p.asWorker(ctx, &Result{}, func(ctx context.Context, worker *session) (err error) {
+			proven, err = worker.alwaysFalse(ctx, policy)
+			return err
+		})
+	})
+	return proven
+}
+
+// LockedOut reports whether some command of the claim passes no row in the
+// worker's session. False means only that there is no proof.
+func (p *Prober) LockedOut(ctx context.Context) bool {
+	var fault *Fault
+	_ = p.attempt(ctx, func() error {
+		return p.asWorker(ctx, &Result{}, func(ctx context.Context, worker *session) (err error) {
+			fault, err = p.plan.lockOut(p.queue.Claim, func(policy rules.Policy) (bool, error) { return worker.alwaysFalse(ctx, policy) })
+			return err
+		})
+	})
+	return fault != nil
+}
+
+// lockOut returns the fault of the first command whose policies pass no row, or nil.
+func (pl *plan) lockOut(claim []event.Command, alwaysFalse func(rules.Policy) (bool, error)) (*Fault, error) {
+	for _, command := range claim {
+		if pl.rewritten(command) {
+			continue
+		}
+		policies := pl.Base().PolicySet(command)
+		admitted, rejected := policies.Admits(), false
+		for _, policy := range policies.Deciding() {
+			never, err := alwaysFalse(policy)
+			if err != nil {
+				return nil, err
+			}
+			admitted = admitted || !never && !policy.Restrictive
+			rejected = rejected || never && policy.Restrictive
+		}
+		if rejected || !admitted {
+			return &Fault{Kind: Filtered, Command: command}, nil
+		}
+	}
+	return nil, nil
+}
+
+// alwaysFalse has the planner do the proof. The planner leaves settings, most
+// functions and subqueries for run time, so those that depend on nothing but the
+// session are replaced first.
+func (s *session) alwaysFalse(ctx context.Context, policy rules.Policy) (bool, error) {
+	if proven, known := s.plan.alwaysFalse[policy.Using]; known {
+		return proven, nil
+	}
+	inputs := s.plan.Inputs([]rules.Policy{policy}, nil)
+	changesSettings := slices.ContainsFunc(s.plan.inputs.Functions, func(f rules.Function) bool { return rules.Mentions(f.Definition, "set_config") })
+	// Beneath a view, a policy reads other tables with the rights of the view's owner.
+	readsAsAnother := len(policy.Reads) > 0 && s.plan.Base().Actor != s.plan.Acting.OID
+	if changesSettings || readsAsAnother || rules.Mentions(policy.Using, "set_config") {
+		return policy.PassesNone(), nil
+	}
+
+	f := folder{session: s, helpers: newHelpers(inputs.Functions, s.prober.queue.Worker.Tenants), columns: policy.Columns}
+	condition, err := f.fold(ctx, tokenize(policy.Using), 0)
+	if err != nil {
+		return false, s.prober.outage(err, "worker")
+	}
+	from := s.plan.rowOfParameters(&f.statement, policy.Columns, make([]*string, len(policy.Columns)))
+	f.statement.SQL = "EXPLAIN (FORMAT JSON) SELECT FROM " + from + " WHERE " + condition.String()
+	rows, err := s.try(ctx, setLocal("plan_cache_mode", "force_custom_plan"), f.statement)
+	if err != nil && !pg.Rejected(err) {
+		return false, s.prober.outage(err, "worker")
+	}
+	proven := false
+	if err == nil {
+		explained, err := parsePlan(rows[1][0])
+		proven = err == nil && (explained.OneTimeFilter == "false" || explained.OneTimeFilter == "NULL::boolean")
+	}
+	s.plan.alwaysFalse[policy.Using] = proven
+	return proven, nil
+}
+
+// maxInlineDepth bounds how many helper functions are expanded inside one another.
+const maxInlineDepth = 8
+
+// folder rewrites a condition into one that means the same in this session and
+// that the planner can reduce further.
+type folder struct {
+	session *session
+	helpers helpers
+	columns []rules.Column
+	// statement collects the values of what has been evaluated, as parameters.
+	statement pg.Statement
+}
+
+func (f *folder) fold(ctx context.Context, sql tokens, depth int) (tokens, error) {
+	var folded tokens
+	for len(sql) > 0 {
+		replacement, replaced, err := f.foldFirst(ctx, sql, folded.last(), depth)
+		if err != nil {
+			return nil, err
+		}
+		folded, sql = append(folded, replacement...), sql[replaced:]
+	}
+	return folded, nil
+}
+
+// foldFirst returns what replaces the start of sql, and how many tokens that covers.
+func (f *folder) foldFirst(ctx context.Context, sql tokens, previous string, depth int) (replacement tokens, replaced int, err error) {
+	if group, ok := sql.group(); ok && !isOneOf(previous, "exists", "array", "any", "all", "some") {
+		if expression, ok := group.selectedExpression(); ok && f.helpers.dependOnSessionOnly(expression) {
+			expression, err = f.fold(ctx, expression, depth)
+			return parenthesize(expression), len(group) + 2, err
+		}
+	}
+
+	c, ok := sql.call()
+	if !ok || previous == "." {
+		return sql[:1], 1, nil
+	}
+	whole := sql[:c.length]
+	worthEvaluating := c.isCurrentSetting() || len(f.helpers.named(c)) > 0
+	if worthEvaluating && !f.mentionsColumn(c.arguments) && f.helpers.dependOnSessionOnly(whole) {
+		value, err := f.evaluate(ctx, whole)
+		if value != nil || err != nil {
+			return value, c.length, err
+		}
+	}
+	if body, ok := f.helpers.inline(c); ok && depth < maxInlineDepth {
+		body, err = f.fold(ctx, body, depth+1)
+		return body, c.length, err
+	}
+	return sql[:1], 1, nil
+}
+
+func (f *folder) mentionsColumn(sql tokens) bool {
+	return slices.ContainsFunc(f.columns, func(column rules.Column) bool { return slices.Contains(sql, column.Name) })
+}
+
+// evaluate returns a constant with the value of a call, or nil if the worker cannot make the call.
+func (f *folder) evaluate(ctx context.Context, call tokens) (tokens, error) {
+	rows, err := f.session.try(ctx, pg.SQL("SELECT value, pg_catalog.pg_typeof(value)::oid FROM (SELECT "+call.String()+" OFFSET 0) call (value)"))
+	switch {
+	case err == nil:
+		var value *string
+		if rows[0][0] != nil {
+			value = new(rows[0].Text(0))
+		}
+		return tokens{addParameter(&f.statement, pg.OID(rows[0].Int(1)), value)}, nil
+	case !pg.Rejected(err):
+		return nil, err
+	case raisedByEvaluation(err):
+		// A row that reaches the call fails, and the call cannot matter to a row that
+		// does not. So any value will do, and this is a NULL of the right type.
+		return slices.Concat(tokens{"CASE", "WHEN", "false", "THEN"}, call, tokens{"END"}), nil
+	default:
+		return nil, nil
+	}
+}

@@ -1,0 +1,123 @@
+package probe
+
+import (
+	"context"
+	"errors"
+
+	"github.com/blindspot-pg/blindspot/event"
+	"github.com/blindspot-pg/blindspot/internal/pg"
+)
+
+// checksumColumns sums up a set of row versions. The hash tells apart sets of equal
+// size, as when jobs fall due or are taken between the two sessions' snapshots.
+const checksumColumns = "pg_catalog.count(*), pg_catalog.sum(pg_catalog.hashtid(ctid))"
+
+// canChecksum reports whether the worker can sum up a block range by itself, so
+// that a backlog's keys need not pass through this process.
+func (p *Prober) canChecksum() bool {
+	return p.plan != nil && p.queue.Worker.Tenants == nil && p.plan.workerMayNameBlocks() && !p.plan.raisedLately()
+}
+
+// probeNextByChecksum covers the next block range if the worker gets all of its jobs,
+// or none for a reason that is already known. Otherwise it arranges for the range
+// to be probed in smaller parts or by key, and returns errOverflow.
+func (s *Scan) probeNextByChecksum(ctx context.Context) (Result, blockRange, error) {
+	p, pace := s.prober, &s.prober.pace
+	suspect := s.next < s.suspectUntil
+	next := pace.blockRange(s.next, pace.checksumBlocks)
+	if suspect {
+		next = pace.blockRange(s.next, pace.keyBlocks)
+	}
+	cost := p.Stopwatch()
+	part, err := p.probeByChecksum(ctx, next, s.Result.Fault)
+	factor := timeFactor(cost())
+	if tooSlow(err) {
+		factor = 1.0 / 8
+	}
+	if factor < 1 || !suspect && !next.last() {
+		pace.checksumBlocks = resize(pace.checksumBlocks, factor)
+	}
+
+	explained := len(s.Result.HiddenKeys) >= p.KeepHidden || s.Result.Fault.total()
+	if err == nil && part.Fault != nil && part.Pending > 0 && (part.Hidden < part.Pending || !explained) {
+		err = errOverflow
+	}
+	if errors.Is(err, errOverflow) {
+		pace.keyBlocks = resize(pace.size(next), pageFactor(part.Pending))
+		switch {
+		case part.Hidden == part.Pending:
+			s.byKeyUntil = s.next + 1 // one probe by key will explain it
+		case suspect || part.Pending <= pageSize:
+			s.byKeyUntil = next.to
+		default:
+			s.suspectUntil = next.to
+		}
+	}
+	return part, next, err
+}
+
+// probeByChecksum compares the two sessions' checksums of a block range. Equal sums
+// prove that the worker sees every job. A difference proves nothing, since a job
+// may have been taken in between.
+func (p *Prober) probeByChecksum(ctx context.Context, within blockRange, known *Fault) (Result, error) {
+	sc := p.pending()
+	return p.compare(ctx, sc, known, func(ctx context.Context, c *comparison) error {
+		if !known.total() && !p.canChecksum() {
+			return errOverflow
+		}
+		// The worker takes its snapshot first, so that the two are one round trip apart
+		// however long the sums take. A rewrite of the table in between changes the rules.
+		if err := c.worker.begin(ctx); err != nil {
+			return err
+		}
+		sum, err := c.beginWatcher(ctx, pg.SQL("SELECT "+checksumColumns+" FROM "+c.plan.Table.Name+" WHERE "+sc.condition+" AND "+within.condition()))
+		if err != nil {
+			return err
+		}
+		c.result.Pending = sum.Int(0)
+		return c.askWorker(ctx, func() error { return c.worker.compareChecksum(ctx, sc, within, sum.Text(1)) })
+	})
+}
+
+// compareChecksum stops at the first command that loses jobs, so only "none
+// hidden" and "all hidden" are exact.
+func (s *session) compareChecksum(ctx context.Context, sc scope, within blockRange, watchersSum string) error {
+	r := s.result
+	if r.Pending == 0 && !s.plan.mayRaise {
+		return s.tryWithoutJobs(ctx)
+	}
+	test := claimTest{session: s}
+	test.where, test.statement = within.narrow(sc.workerCondition)
+	row, err := s.conn.Row(ctx, test.statement("SELECT "+checksumColumns+" FROM "+s.plan.reads+" WHERE "+test.where, nil))
+	if err != nil {
+		r.Fault, err = s.faultOfJobs(event.Select, err)
+		return err
+	}
+	if r.Pending == 0 {
+		return s.tryWithoutJobs(ctx)
+	}
+	passing := int(row.Int(0))
+	if passing > 0 && (int64(passing) != r.Pending || row.Text(1) != watchersSum) {
+		return errOverflow
+	}
+
+	for _, command := range sc.claim {
+		if command != event.Select {
+			if passing, err = test.add(ctx, command, nil, passing); err != nil {
+				r.Fault, err = s.faultOfJobs(command, err)
+				return err
+			}
+		}
+		if test.denied {
+			r.Fault = &Fault{Kind: Denied, Command: command}
+			return nil
+		}
+		r.Hidden = r.Pending - int64(passing)
+		if r.Hidden > 0 {
+			r.Fault = &Fault{Kind: Filtered, Command: command}
+			return nil
+		}
+	}
+	r.proven = true
+	return nil
+}

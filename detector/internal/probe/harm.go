@@ -1,0 +1,66 @@
+package probe
+
+import (
+	"context"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/blindspot-pg/blindspot/detector/internal/rules"
+	"github.com/blindspot-pg/blindspot/event"
+	"github.com/blindspot-pg/blindspot/internal/pg"
+)
+
+// This file deals with a policy's function that locks or writes jobs. Where its
+// text shows that, it runs in a read-only transaction, and the server stops it.
+// Where it does not, as with dynamic SQL, the locks that it leaves show it afterwards.
+
+const readOnlyTransaction = "25006"
+
+var rowLock = regexp.MustCompile(`(?i)\bfor\s+(no\s+key\s+|key\s+)?(update|share)\b`)
+
+// mayTouchJobs reports whether the text of a function in the rules locks or writes the job table.
+func (pl *plan) mayTouchJobs() bool {
+	table := strings.Trim(pl.Table.Bare, `"`)
+	write := regexp.MustCompile(`(?i)\b(update|delete\s+from|(insert|merge)\s+into)\s+(only\s+)?(\S+\.)?"?` + regexp.QuoteMeta(table) + `\b`)
+	return slices.ContainsFunc(pl.inputs.Functions, func(f rules.Function) bool {
+		return write.MatchString(f.Definition) || rowLock.MatchString(f.Definition) && rules.Mentions(f.Definition, table)
+	})
+}
+
+// A transaction has an ID once it has written or locked a row. If it has
+// written to no table, it has locked one.
+const touchedJobsSQL = `SELECT CASE WHEN pg_catalog.pg_current_xact_id_if_assigned() IS NOT NULL THEN (
+	SELECT coalesce(bool_or(relation = $1::oid), true) FROM pg_catalog.pg_locks
+	WHERE pid = pg_catalog.pg_backend_pid() AND mode = 'RowExclusiveLock') END`
+
+// checkHarmless returns an error if a function has locked or written a job in this session.
+func (s *session) checkHarmless(ctx context.Context) error {
+	if len(s.plan.inputs.Functions) == 0 || s.conn.TxStatus() != 'T' {
+		return nil
+	}
+	row, err := s.conn.Row(ctx, pg.Fixed(touchedJobsSQL, s.plan.Table.OID.String()))
+	if err != nil {
+		return s.prober.outage(err, "worker")
+	}
+	if row.Bool(0) {
+		return s.stopRunningRules()
+	}
+	return nil
+}
+
+// stopRunningRules ends all sessions as the worker until the rules change.
+func (s *session) stopRunningRules() error {
+	s.prober.harmfulRules = s.plan.Fingerprint
+	return s.prober.canRunRules()
+}
+
+// canRunRules returns an error if a session as the worker would do harm or prove nothing.
+func (p *Prober) canRunRules() error {
+	if p.harmfulRules != p.plan.Fingerprint {
+		return p.actor.check(p.plan)
+	}
+	e := cannotTell(event.QueryFailed, "A function that the rules of %s call locks or writes rows, so blindspot has stopped running them.", p.plan.Table.Name)
+	e.fromRules = true
+	return e.withFix("Change the policies' functions so that they only read.", "")
+}
