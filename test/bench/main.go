@@ -48,7 +48,7 @@ func main() {
 		Use:          "bench [SCENARIO...]",
 		Short:        "Measure blindspot against its targets",
 		Long:         "Measure blindspot against its targets, on Linux. The table goes to standard output.\nA missed target is no error; a scenario that cannot be measured is.",
-		Example:      "  go run ./test/bench > figures.md\n  go run ./internal/bench --quick latency inserts",
+		Example:      "  go run ./test/bench > figures.md\n  go run ./test/bench --quick latency inserts",
 		Args:         cobra.OnlyValidArgs,
 		SilenceUsage: true,
 	}
