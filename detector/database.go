@@ -29,10 +29,11 @@ type Database struct {
 	Watcher     *pg.Pool
 	ListenLogin pg.Login
 
-	cfg      *config.Config
-	source   string // of its queues' events
-	monitors []*monitor
-	log      *slog.Logger
+	cfg       *config.Config
+	source    string // of its queues' events
+	monitors  []*monitor
+	log       *slog.Logger
+	inspector sql.Inspector
 
 	hearing   atomic.Bool
 	installed atomic.Pointer[sql.Status]  // nil until first read
@@ -48,6 +49,7 @@ func newDatabase(cfg *config.Config, first config.Queue, watcher *pg.Pool, log *
 		return nil, first.Errorf("listen_url", "%w", err)
 	}
 	d := &Database{Watcher: watcher, ListenLogin: login, cfg: cfg, source: event.Source(watcher.Login.Database), log: log, ready: make(chan struct{})}
+	d.inspector.Watcher = watcher
 	d.markReady = sync.OnceFunc(func() { close(d.ready) })
 	return d, nil
 }
@@ -113,7 +115,7 @@ func (d *Database) id() string {
 
 // inspect reads what is installed, and logs what has changed about it.
 func (d *Database) inspect(ctx context.Context) {
-	status, err := sql.ReadStatus(ctx, d.Watcher)
+	status, err := d.inspector.Read(ctx)
 	if err != nil {
 		d.log.Debug("cannot read the installation", "reason", pg.Describe(err))
 		return // the queues' own probes report an outage

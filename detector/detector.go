@@ -112,6 +112,16 @@ func (d *Detector) Queues(now time.Time) (leading []event.Heartbeat, standby []s
 	return leading, standby
 }
 
+// Problems says, a sentence for each, which queues have a canary that is installed and does not work.
+func (d *Detector) Problems() (problems []string) {
+	for _, m := range d.monitors {
+		if status := m.database.installed.Load(); status != nil && status.Broken(m.queue) != "" {
+			problems = append(problems, "In queue "+m.queue.Name+", "+status.Broken(m.queue)+".")
+		}
+	}
+	return problems
+}
+
 func (d *Detector) sendHeartbeats(now time.Time) {
 	level := slog.LevelInfo
 	if len(d.monitors) > maxHeartbeatLines {

@@ -109,6 +109,7 @@ func (p *parts) report() health.Report {
 	var report health.Report
 	if p.detector != nil {
 		report.Queues, report.Standby = p.detector.Queues(time.Now())
+		report.Problems = p.detector.Problems()
 		var err error
 		if report.Unstored, err = p.detector.Backlog(); err != nil {
 			report.Problems = append(report.Problems, fmt.Sprintf("Events cannot be stored: %v.", err))

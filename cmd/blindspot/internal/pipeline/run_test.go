@@ -277,3 +277,11 @@ func TestACorrectedRowEndsItsIncident(t *testing.T) {
 		t.Errorf("%s", counts(resolved))
 	}
 }
+
+func TestRunReportsACanaryThatAMigrationBroke(t *testing.T) {
+	t.Parallel()
+	bed, run := startInstalled(t, "", byNoticeAlone, queue)
+	run.AwaitState(t, event.Idle)
+	bed.Exec(t, "alter table jobs rename status to state")
+	run.AwaitLog(t, "canary is broken")
+}
