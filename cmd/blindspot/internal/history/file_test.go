@@ -93,7 +93,7 @@ func TestBadFilesAreRefusedByLine(t *testing.T) {
 		`{"queue":"jobs","state":"idle"}`:   ":1: not an event",
 		clean[:40]:                          ":1: the event is cut off",
 		clean + "\n\n" + clean[:40] + clean: ":9: ",
-		clean + `{"specversion":` + clean[:strings.Index(clean, "\n")]: ":7: not valid JSON",
+		clean + `{"specversion":` + strings.SplitAfter(clean, "\n")[0]: ":7: not valid JSON",
 		"\ufeff" + clean + "\ufeff[\n{\n}]":                            ":8: not an event",
 		clean + clean[:41] + "\n" + clean:                              ":7: ",
 		strings.Replace(clean, "ö", "\xf6", 1):                         ":1: the text is neither UTF-8",
