@@ -17,10 +17,6 @@ func newGlobals(root *cobra.Command) *globals {
 	return g
 }
 
-func (g *globals) load() (*config.Config, error) {
-	return config.Load(g.configPath)
-}
-
 // loadFor reads the configuration file. Only the variables of the given settings must be set.
 func (g *globals) loadFor(use config.Use) (*config.Config, error) {
 	return config.LoadFor(g.configPath, use)

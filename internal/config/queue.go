@@ -88,6 +88,9 @@ func readQueue(b block, top logins, slack Slack) Queue {
 	if q.Database == "" {
 		b.get("database").failf("is missing; give the watcher's login at the top of the file, as in `database: ${DATABASE_URL}`, or `database: postgres://` to use the PG* variables")
 	}
+	if watcher.databaseAt.skipped() {
+		q.Database = "" // a login with a part missing could pass for another database's
+	}
 	return q
 }
 

@@ -8,7 +8,7 @@ type Use uint
 const (
 	// QueueNames is part of every Use: each queue's name, or the table that gives it one.
 	QueueNames Use = 1 << iota
-	// Database is the watcher's login.
+	// Database is the watcher's login. Without it, a Queue's Database is right or else empty.
 	Database
 	// Probes is what it takes to probe a queue: its table, conditions and worker.
 	Probes
@@ -33,12 +33,12 @@ var useOfKey = map[string]Use{
 	"database": Database,
 
 	"table": Probes, "pending": Probes, "paused": Probes, "claim": Probes, "worker": Probes, "key": Probes,
-	"reads": Probes, "canary_row": Probes, "settle": Probes, "probe_timeout": Probes,
+	"reads": Probes, "canary_row": Probes, "settle": Probes, "unknown_after": Probes, "probe_timeout": Probes,
 
 	"canary_roles": Triggers, "notify": Triggers,
 
 	"listen_url": Detector, "data_dir": Detector, "interval": Detector, "recover_after": Detector,
-	"unknown_after": Detector, "stalled_after": Detector,
+	"stalled_after": Detector,
 
 	"nats":  Store,
 	"slack": Alerts,

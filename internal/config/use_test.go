@@ -21,7 +21,7 @@ var everyKey = []struct {
 	{"interval: %s", "1s", config.Detector},
 	{"settle: %s", "1s", config.Probes},
 	{"recover_after: %s", "1s", config.Detector},
-	{"unknown_after: %s", "1s", config.Detector},
+	{"unknown_after: %s", "1s", config.Probes},
 	{"probe_timeout: %s", "1s", config.Probes},
 	{"http: %s", ":9470", config.Health},
 	{"ping_url: %s", "https://ping.example", config.Health},
@@ -98,6 +98,14 @@ func TestTheEmbeddedServerNeedsDataDir(t *testing.T) {
 	if err == nil || !strings.Contains(err.Error(), "b.yaml:1: data_dir: ${NOT_SET_ANYWHERE} is not set") {
 		t.Errorf("got %v", err)
 	}
+}
+
+func TestAnUnusedLoginThatLacksAVariableIsEmpty(t *testing.T) {
+	cfg, err := config.LoadFor(writeConfig(t, strings.Replace(minimal, "postgres://watcher@db/app", "host=${NOT_SET_ANYWHERE}", 1)), config.Store)
+	if err != nil {
+		t.Fatal(err)
+	}
+	equal(t, cfg.Queues[0].Database.Reveal(), "")
 }
 
 func TestAnUnusedSettingIsStillChecked(t *testing.T) {
