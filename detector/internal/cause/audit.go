@@ -35,7 +35,7 @@ type Report struct {
 	Findings   []Finding       `json:"findings"`
 }
 
-// CommandReport is what one command of the claim meets.
+// CommandReport gives the privilege and the policies of one command of the claim.
 type CommandReport struct {
 	Command    event.Command  `json:"command"`
 	Privileged bool           `json:"privileged"`
@@ -54,7 +54,7 @@ func (r *Report) LockedOut() bool {
 	return slices.ContainsFunc(r.Findings, func(f Finding) bool { return f.Severity == Critical })
 }
 
-// Audit examines a queue's rules. It reads no job.
+// Audit examines a queue's rules. It reads no job, and its report is masked.
 func Audit(ctx context.Context, p *probe.Prober, queue config.Queue) (*Report, error) {
 	result, err := p.Rehearse(ctx)
 	failure, _ := errors.AsType[*probe.Error](err)
@@ -66,9 +66,9 @@ func Audit(ctx context.Context, p *probe.Prober, queue config.Queue) (*Report, e
 		return nil, err
 	}
 
-	a := auditor{situation: situation{Rules: result.Rules, queue: queue, unset: result.Unset}}
-	a.report = &Report{Queue: queue.Name, Table: a.Table.Name, Role: a.Acting.Raw, Commands: []CommandReport{}, Findings: []Finding{}}
-	a.hopeless = func(policy rules.Policy) bool { return !cannotImitate && p.AlwaysFalse(ctx, policy) }
+	a := auditor{s: situation{Rules: result.Rules, queue: queue, unset: result.Unset}}
+	a.report = &Report{Queue: queue.Name, Table: a.s.Table.Name, Role: a.s.Acting.Raw, Commands: []CommandReport{}, Findings: []Finding{}}
+	a.alwaysFalse = func(policy rules.Policy) bool { return !cannotImitate && p.AlwaysFalse(ctx, policy) }
 	if result.Fault == nil && cannotImitate {
 		result.Fault = a.faultInCatalog()
 	}
@@ -80,22 +80,24 @@ func Audit(ctx context.Context, p *probe.Prober, queue config.Queue) (*Report, e
 		failure.Cause.Summary = "Only the catalog was read: " + lowerFirst(failure.Cause.Summary)
 		a.find(Info, &failure.Cause)
 	}
-	if a.Base() == nil {
+	if a.s.Base() == nil {
 		a.report.Reason = "The worker's query does not reach the table."
 		return a.report, nil
 	}
-	a.report.RLSApplies, a.report.Reason = a.Base().Bound, a.reason()
+	a.report.RLSApplies, a.report.Reason = a.s.Base().Bound, a.reason()
 	a.auditCommands()
-	a.auditSurroundings()
+	a.auditOtherRelations()
+	a.auditExemption()
 	order := []Severity{Critical, Warning, Info}
 	slices.SortStableFunc(a.report.Findings, func(x, y Finding) int { return slices.Index(order, x.Severity) - slices.Index(order, y.Severity) })
 	return a.report, nil
 }
 
+// auditor builds a report.
 type auditor struct {
-	situation
-	report   *Report
-	hopeless func(rules.Policy) bool
+	s situation
+	report      *Report
+	alwaysFalse func(rules.Policy) bool
 }
 
 func (a *auditor) find(severity Severity, cause *event.Cause) {
@@ -103,18 +105,18 @@ func (a *auditor) find(severity Severity, cause *event.Cause) {
 }
 
 func (a *auditor) faultInCatalog() *probe.Fault {
-	if a.Login.Barred() {
+	if a.s.Login.Barred() {
 		return &probe.Fault{Kind: probe.Refused}
 	}
-	if missing := a.missingGrants(); len(missing) > 0 {
+	if missing := a.s.missingGrants(); len(missing) > 0 {
 		return &probe.Fault{Kind: probe.Denied, Command: missing[0].command}
 	}
 	return nil
 }
 
 func (a *auditor) reason() string {
-	base := a.Base()
-	actor, who := a.Role(base.Actor), a.who(culprit{relation: base})
+	base := a.s.Base()
+	actor, who := a.s.Role(base.Actor), a.s.who(culprit{relation: base})
 	switch {
 	case !base.RowSecurity:
 		return "Row-level security is off for " + base.Name + "."
@@ -132,38 +134,40 @@ func (a *auditor) reason() string {
 }
 
 func (a *auditor) auditCommands() {
-	base, missing := a.Base(), a.missingGrants()
+	base, missing := a.s.Base(), a.s.missingGrants()
 	var reported []string
-	for _, command := range a.queue.Claim {
-		a.fault = probe.Fault{Command: command}
-		gate := base.PolicySet(command)
-		entry := CommandReport{Command: command, Passes: "some", Policies: append([]event.Policy{}, published(gate.Policies())...)}
+	for _, command := range a.s.queue.Claim {
+		a.s.fault = probe.Fault{Command: command}
+		set := base.PolicySet(command)
+		entry := CommandReport{Command: command, Passes: "some", Policies: append([]event.Policy{}, a.s.published(append(set.Policies(), base.CheckOnlyFor(command)...))...)}
 		entry.Privileged = !slices.ContainsFunc(missing, func(g grant) bool { return g.command == command })
 
 		c, severity := byRulesAlone(base, command), Warning
-		blocking := pick(gate.Restrictive, func(i int) bool { return a.hopeless(gate.Restrictive[i]) })
-		mayAdmit := func(p rules.Policy) bool { return !a.hopeless(p) }
+		blocking := pick(set.Restrictive, func(i int) bool { return a.alwaysFalse(set.Restrictive[i]) })
+		mayAdmit := func(p rules.Policy) bool { return !a.alwaysFalse(p) }
 		switch {
-		case gate.Open():
+		case set.Open():
 			entry.Passes = "all"
-		case gate.Shut() || !gate.Admits() && !slices.ContainsFunc(gate.Permissive, mayAdmit):
+		case set.Shut() || !set.Admits() && !slices.ContainsFunc(set.Permissive, mayAdmit):
 			entry.Passes, severity = "none", Critical
 		case len(blocking) > 0:
 			entry.Passes, severity = "none", Critical
 			c.code, c.policies = event.RestrictivePolicy, blocking
 		}
-		if command != event.Select && a.Named().Rewritten {
-			severity = Warning // the view's trigger may not meet these policies at all
+		if command != event.Select && a.s.Named().Rewritten {
+			severity = Warning // the view's trigger may not be subject to these policies at all
 		}
 		a.report.Commands = append(a.report.Commands, entry)
 
 		culprits := []culprit{c}
-		if restrictive := pick(gate.Restrictive, func(i int) bool { return !gate.Restrictive[i].PassesAll() }); severity == Warning && c.code == event.PolicyFilter && len(restrictive) > 0 {
+		restrictive := pick(set.Restrictive, func(i int) bool { return !set.Restrictive[i].PassesAll() })
+		if severity == Warning && c.code == event.PolicyFilter && len(restrictive) > 0 {
 			culprits = append(culprits, culprit{code: event.RestrictivePolicy, relation: base, command: command, policies: restrictive})
 		}
 		for _, c := range culprits {
 			// A policy for all commands is reported under the first.
-			if same := fmt.Sprint(c.code, policyNames(c.policies)); !gate.Open() && !slices.Contains(reported, same) {
+			same := fmt.Sprint(c.code, policyNames(c.policies))
+			if !set.Open() && !slices.Contains(reported, same) {
 				reported = append(reported, same)
 				a.findFilter(severity, c)
 			}
@@ -176,34 +180,37 @@ var mayInstead = strings.NewReplacer(" hides jobs from ", " can hide jobs from "
 	" keeps ", " can keep ", " keep ", " can keep ")
 
 func (a *auditor) findFilter(severity Severity, c culprit) {
-	cause := a.filtered(c)
+	cause := a.s.filtered(c)
 	if severity != Critical {
 		cause.Summary = mayInstead.Replace(cause.Summary)
 	}
 	a.find(severity, cause)
 }
 
-// auditSurroundings covers views and other tables, and the one change that
-// would end the worker's exemption.
-func (a *auditor) auditSurroundings() {
-	a.fault = probe.Fault{Command: event.Select}
-	if other, found := a.blameElsewhere(); found {
+// auditOtherRelations covers the views and other tables that the worker's poll reads.
+func (a *auditor) auditOtherRelations() {
+	a.s.fault = probe.Fault{Command: event.Select}
+	if other, found := a.s.blameElsewhere(); found {
 		a.findFilter(Warning, other)
 	}
-	if a.Base().Bound {
+}
+
+// auditExemption names the change that would lock out a worker to which row-level security does not apply.
+func (a *auditor) auditExemption() {
+	if a.s.Base().Bound {
 		return
 	}
 
-	bound := *a.Base()
+	bound := *a.s.Base()
 	bound.Bound = true
 	var exposed []string
 	first := event.Select
-	for _, command := range slices.Backward(a.queue.Claim) {
+	for _, command := range slices.Backward(a.s.queue.Claim) {
 		if !bound.PolicySet(command).Open() {
-			exposed, first = slices.Insert(exposed, 0, strings.ToUpper(string(command))), command
+			exposed, first = slices.Insert(exposed, 0, keyword(command)), command
 		}
 	}
-	actor := a.Role(bound.Actor)
+	actor := a.s.Role(bound.Actor)
 	var change string
 	switch {
 	case len(exposed) == 0 || actor.Superuser:
@@ -220,11 +227,8 @@ func (a *auditor) auditSurroundings() {
 	}
 
 	c := byRulesAlone(&bound, first)
-	cause := &event.Cause{Code: c.code, Command: first, Policies: published(c.policies),
+	cause := &event.Cause{Code: c.code, Command: first, Policies: a.s.published(c.policies),
 		Summary: fmt.Sprintf("No policy passes every job to %s for %s, which starts to matter %s.", actor.Name, humanize.List(exposed), change)}
-	cause.Fixes = []event.Fix{ownRole(a.Acting)}
-	if !a.sharedWithEndUsers(actor) {
-		cause.Fixes = []event.Fix{a.policyFix(c, actor)}
-	}
+	cause.Fixes = []event.Fix{a.s.policyFix(c)}
 	a.find(Info, cause)
 }

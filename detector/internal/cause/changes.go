@@ -4,18 +4,30 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/blindspot-pg/blindspot/event"
 )
 
-// Change is a difference between two readings of the rules.
+// Change is a difference between two readings of the rules. It is safe to store.
 type Change struct {
 	event.RecentChange
 	// Narrows is true when it may have taken something from the worker.
 	Narrows bool `json:"narrows,omitempty"`
-	// Undo is SQL that reverses it, unless that could give end users more.
+	// Undo is SQL that reverses it. It is empty if that could give another role more, or needs a masked value.
 	Undo string `json:"undo,omitempty"`
+	// Note is a sentence that says who can run Undo, or why there is none.
+	Note string `json:"note,omitempty"`
+	// The hashes tell apart values that read the same once masked.
+	BeforeHash string `json:"before_hash,omitempty"`
+	AfterHash  string `json:"after_hash,omitempty"`
+}
+
+// setting returns the name of the setting whose default changed, or "" for any other change.
+func (c Change) setting() string {
+	name, _, _ := strings.Cut(c.Object, " for ")
+	return when(c.Kind == event.KindRoleSetting, name)
 }
 
 // Published returns changes as a cause carries them.
@@ -27,30 +39,25 @@ func Published(changes []Change) []event.RecentChange {
 	return list
 }
 
-// Compare lists what differs between two sets of facts, what narrows first.
+// Compare lists what differs between two sets of facts. Changes that narrow come first.
 func Compare(before, after Facts, at time.Time) []Change {
 	var changes []Change
 	compare := func(was, is Fact) {
-		either := cmp.Or(was, is)
-		inView := slices.Contains(before.Holders, either.Holder) && slices.Contains(after.Holders, either.Holder)
-		bears := was.Value != "" && !was.ForOthers || is.Value != "" && !is.ForOthers
-		if !inView || !bears || was.Value == is.Value && was.Hash == is.Hash {
-			return
+		holder := cmp.Or(was, is).Holder
+		inBoth := slices.Contains(before.Holders, holder) && slices.Contains(after.Holders, holder)
+		concernsWorker := was.Value != "" && !was.ForOthers || is.Value != "" && !is.ForOthers
+		if inBoth && concernsWorker && !sameValue(was, is) {
+			changes = append(changes, newChange(was, is, at))
 		}
-		change := Change{Narrows: narrows(was, is), Undo: undo(was, is)}
-		change.Time = event.Timestamp(at)
-		change.Difference = event.Difference{Kind: either.Kind, Object: either.Object, Summary: describe(was, is), Before: was.Value, After: is.Value}
-		if is.Kind == event.KindRoleSetting && was.Value != "" {
-			change.After = "set to another value"
-		}
-		changes = append(changes, change)
 	}
 	for _, was := range before.List {
 		is, _ := after.find(was)
 		compare(was, is)
 	}
 	for _, is := range after.List {
-		if _, existed := before.find(is); !existed {
+		_, existed := before.find(is)
+		unrecorded := before.Upgraded && is.Kind == event.KindPolicy && !strings.Contains(is.Value, " USING (")
+		if !existed && !unrecorded {
 			compare(Fact{}, is)
 		}
 	}
@@ -60,7 +67,36 @@ func Compare(before, after Facts, at time.Time) []Change {
 	return changes
 }
 
-// rank puts causes before their effects: a lost group before the grants that went with it.
+func sameValue(was, is Fact) bool {
+	switch {
+	case was.Value == "" || is.Value == "":
+		return false
+	case was.Hash == unknownHash:
+		return was.format1Hash == "" || was.format1Hash == is.format1Hash
+	case was.Hash != "" && is.Hash != "":
+		return was.Hash == is.Hash
+	default:
+		return was.Value == is.Value
+	}
+}
+
+func newChange(was, is Fact, at time.Time) Change {
+	either := cmp.Or(was, is)
+	change := Change{Narrows: !either.Incidental && narrows(was, is), BeforeHash: was.Hash, AfterHash: is.Hash}
+	change.Undo, change.Note = undoOf(was, is)
+	change.Time = event.Timestamp(at)
+	change.Difference = event.Difference{Kind: either.Kind, Object: either.Object, Summary: describe(was, is), Before: was.Value, After: is.Value}
+	switch {
+	case was.Value != is.Value:
+	case is.Kind == event.KindRoleSetting:
+		change.After = "set to another value"
+	default:
+		change.Summary += " (in a part that is not shown)"
+	}
+	return change
+}
+
+// rank puts causes before their effects, such as a lost group before the grants that went with it.
 func rank(c Change) int {
 	order := []event.Kind{event.KindRoleAttribute, event.KindMembership, event.KindOwner, event.KindRowSecurity,
 		event.KindPolicy, event.KindView, event.KindFunction, event.KindRoleSetting, event.KindGrant}
@@ -76,23 +112,12 @@ func narrows(was, is Fact) bool {
 		return !is.Grants || is.Kind == event.KindRoleSetting
 	case is.Value == "" || is.Kind == event.KindRoleAttribute:
 		return was.Grants
+	case is.Kind == event.KindPolicy && was.ForOthers:
+		return !is.Grants
 	case is.Kind == event.KindRowSecurity:
 		return was.Value == "off" || is.Value == "forced"
 	default:
 		return true
-	}
-}
-
-func undo(was, is Fact) string {
-	switch {
-	case was.Value == "":
-		return is.Drop
-	case is.Kind != event.KindPolicy:
-		return was.Make
-	case is.Drop == "" || was.Make == "":
-		return ""
-	default:
-		return is.Drop + "\n" + was.Make
 	}
 }
 

@@ -1,23 +1,29 @@
 package cause
 
 import (
-	"crypto/sha256"
-	"fmt"
+	"cmp"
 	"slices"
 	"strings"
 
+	"github.com/blindspot-pg/blindspot/detector/internal/mask"
 	"github.com/blindspot-pg/blindspot/detector/internal/rules"
 	"github.com/blindspot-pg/blindspot/event"
 	"github.com/blindspot-pg/blindspot/internal/config"
 )
 
+// factsFormat is the format of stored facts and changes. Format 1 had no number.
+const factsFormat = 2
+
 // Facts are the rules in a form that can be stored and compared. They hold no
-// setting's value.
+// setting's value, and possible secrets are masked.
 type Facts struct {
+	Format int `json:"format,omitempty"`
+	// Upgraded is true of facts that were read in format 1, which left out policies without USING.
+	Upgraded bool `json:"upgraded,omitempty"`
 	// Bound is true when row-level security applies to the worker.
 	Bound bool `json:"bound"`
 	// Holders are the relations, functions and roles that the facts are about.
-	// One that only comes into view or leaves it has not changed.
+	// One that only starts or ceases to matter to the worker has not changed.
 	Holders []string `json:"holders"`
 	List    []Fact   `json:"list"`
 }
@@ -27,65 +33,58 @@ type Fact struct {
 	Kind   event.Kind `json:"kind"`
 	Object string     `json:"object"`
 	Holder string     `json:"holder"`
-	// Aspect tells apart the facts of one object: a role's attributes.
+	// Aspect tells apart the facts about one object, such as a role's attributes.
 	Aspect string `json:"aspect,omitempty"`
 	Value  string `json:"value"`
-	// Hash stands for a value that must not be shown, or is too long to.
+	// Hash stands for the whole value, where Value is masked or cut short.
 	Hash string `json:"hash,omitempty"`
-	// ForOthers marks a policy that does not apply to the worker.
+
+	// ForOthers marks a fact that does not concern the worker, such as another role's policy.
 	ForOthers bool `json:"for_others,omitempty"`
-	// Grants is true when the fact gives the worker something, and false when it takes.
+	// Incidental marks a fact whose change is reported, but cannot have cost the worker a job.
+	Incidental bool `json:"incidental,omitempty"`
+	// Grants is true when the fact gives the worker something, and false when it restricts it.
 	Grants bool `json:"grants,omitempty"`
-	// Make is the SQL that brings the fact about and Drop the SQL that ends it.
-	// They are empty where that could give end users more.
-	Make string `json:"make,omitempty"`
-	Drop string `json:"drop,omitempty"`
+
+	// Make is the SQL that brings the fact about, and Drop the SQL that ends it. Alter
+	// brings it about from another fact of the same Shape. Each is empty where it could
+	// give another role more, or would hold a masked value.
+	Make  string `json:"make,omitempty"`
+	Drop  string `json:"drop,omitempty"`
+	Alter string `json:"alter,omitempty"`
+	Shape string `json:"shape,omitempty"`
+	// Note is a sentence that says who can run that SQL, or why there is none.
+	Note string `json:"note,omitempty"`
+
+	// format1Hash is the hash that format 1 stored. It is fast, so it stays in memory.
+	format1Hash string
 }
 
-// FactsOf lists what in the rules bears on the worker.
+// FactsOf lists what in the rules concerns the worker.
 func FactsOf(r *rules.Rules, queue config.Queue) Facts {
-	f := Facts{Bound: r.Base() != nil && r.Base().Bound}
+	l := factLister{rules: r, queue: queue}
+	l.facts = Facts{Format: factsFormat, Bound: r.Base() != nil && r.Base().Bound}
 	actors := []rules.Role{r.Login, r.Acting}
 	for _, rel := range r.Used(rules.OnPath, rules.InPending, rules.InPolicy) {
-		f.addRelation(r, rel)
+		l.addRelation(rel)
 		actors = append(actors, r.Role(rel.Actor))
 	}
 	for _, function := range r.Functions {
-		f.addFunction(r, function)
+		l.addFunction(function)
 	}
 	for _, role := range actors {
-		f.addAttributes(r, role)
-		f.addGroups(r, role)
+		l.addAttributes(role)
+		l.addGroups(role)
 	}
-
 	for _, name := range append(r.ClaimInputs(queue.Claim).Settings, "search_path", "role", "row_security", rules.ReadOnlySetting) {
-		object := name + " for " + r.Login.Name
-		f.hold(object)
-		if value, set := r.Login.Defaults[name]; set {
-			f.add(Fact{Kind: event.KindRoleSetting, Object: object, Holder: object, Value: "set", Hash: hash(object + value), Grants: true})
-		}
+		l.addDefault(name)
 	}
-	return f
+	return l.facts
 }
 
-// hold reports whether the holder is new.
-func (f *Facts) hold(holder string) bool {
-	known := slices.Contains(f.Holders, holder)
-	if !known {
-		f.Holders = append(f.Holders, holder)
-	}
-	return !known
-}
-
-func (f *Facts) add(fact Fact) {
-	if _, known := f.find(fact); !known {
-		if shown := clip(fact.Value); shown != fact.Value {
-			fact.Value, fact.Hash = shown, hash(fact.Value)
-		}
-		fact.Make = wholeOrNone(fact.Make)
-		f.List = append(f.List, fact)
-		f.hold(fact.Holder)
-	}
+// SameHolders reports whether two sets of facts are about the same things.
+func (f *Facts) SameHolders(other Facts) bool {
+	return f.Upgraded == other.Upgraded && slices.Equal(f.Holders, other.Holders)
 }
 
 func (f *Facts) find(like Fact) (Fact, bool) {
@@ -97,139 +96,53 @@ func (f *Facts) find(like Fact) (Fact, bool) {
 	return Fact{}, false
 }
 
-// hash is just long enough to show a change.
-func hash(text string) string {
-	sum := sha256.Sum256([]byte(text))
-	return fmt.Sprintf("%x", sum[:3])
+// factLister builds the facts of one reading of the rules.
+type factLister struct {
+	rules *rules.Rules
+	queue config.Queue
+	facts Facts
 }
 
-func unless(shared bool, format string, args ...any) string {
-	if shared {
-		return ""
+// hold adds a holder, and reports whether it is new.
+func (l *factLister) hold(holder string) bool {
+	known := slices.Contains(l.facts.Holders, holder)
+	if !known {
+		l.facts.Holders = append(l.facts.Holders, holder)
 	}
-	return fmt.Sprintf(format, args...)
+	return !known
 }
 
-func (f *Facts) addRelation(r *rules.Rules, rel *rules.Relation) {
-	actor := r.Role(rel.Actor)
-	shared := actor.EndUsers || actor.Lends
-	add := func(fact Fact) {
-		fact.Holder = rel.Name
-		f.add(fact)
-	}
-	add(Fact{Kind: event.KindOwner, Object: rel.Name, Value: rel.Owner,
-		Make: unless(shared || rel.IsView() && rel.Public, "ALTER TABLE %s OWNER TO %s;", rel.Name, rel.Owner)})
-	f.add(Fact{Kind: event.KindGrant, Object: actor.Name + " on " + rel.Name, Holder: actor.Name + " on " + rel.Name, Value: privileges(rel)})
-
-	if rel.IsView() {
-		definition := "AS " + strings.TrimSpace(rel.Definition)
-		if len(rel.Options) > 0 {
-			definition = "WITH (" + strings.Join(rel.Options, ", ") + ") " + definition
-		}
-		add(Fact{Kind: event.KindView, Object: rel.Name, Value: definition,
-			Make: unless(rel.Public, "CREATE OR REPLACE VIEW %s %s", rel.Name, definition)})
-		return
-	}
-
-	security := Fact{Kind: event.KindRowSecurity, Object: rel.Name, Value: "off"}
-	if rel.RowSecurity && rel.Forced {
-		security.Value = "forced"
-	} else if rel.RowSecurity {
-		security.Value, security.Make = "on", unless(shared, "ALTER TABLE %s NO FORCE ROW LEVEL SECURITY;", rel.Name)
-	}
-	add(security)
-	for _, policy := range rel.Policies {
-		if !policy.ForActor && len(rel.Policies) > maxListed*5 {
-			continue // one for each tenant's role, say; they are kept only to word a later change
-		}
-		object, definition := policy.Name+" ON "+rel.Name, policyDefinition(policy)
-		add(Fact{
-			Kind: event.KindPolicy, Object: policy.Name + " on " + rel.Name, Value: definition,
-			ForOthers: !policy.ForActor, Grants: !policy.Restrictive,
-			Make: unless(shared || policy.ForEndUsers, "CREATE POLICY %s %s;", object, definition),
-			Drop: unless(shared || policy.ForEndUsers, "DROP POLICY %s;", object),
-		})
+func (l *factLister) add(fact Fact) {
+	if _, known := l.facts.find(fact); !known {
+		l.facts.List = append(l.facts.List, fact)
+		l.hold(fact.Holder)
 	}
 }
 
-func policyDefinition(p rules.Policy) string {
-	definition := fmt.Sprintf("FOR %s TO %s USING (%s)", strings.ToUpper(p.Command), strings.Join(p.Roles, ", "), p.Using)
-	if p.Restrictive {
-		definition = "AS RESTRICTIVE " + definition
+// addDefinition adds a fact whose value is SQL that may hold a secret.
+func (l *factLister) addDefinition(fact Fact) {
+	fact.format1Hash = fastHash(fact.Value, format1HashBytes)
+	if !fact.ForOthers {
+		fact.Hash = definitionHash(fact.Object, fact.Value)
 	}
-	if p.Check != "" {
-		definition += " WITH CHECK (" + p.Check + ")"
-	}
-	return definition
+	l.add(fact.masked(l.rules.Names))
 }
 
-func privileges(rel *rules.Relation) string {
-	var held []string
-	for _, command := range []event.Command{event.Select, event.Update, event.Delete} {
-		if privilege := rel.Privileges[command]; privilege.Whole {
-			held = append(held, strings.ToUpper(string(command)))
-		} else if privilege.Any() {
-			held = append(held, strings.ToUpper(string(command))+" ("+strings.Join(privilege.Columns, ", ")+")")
-		}
+const maskedDefinition = "The earlier definition holds a masked value, so take it from your migrations."
+
+// masked returns the fact with its value made safe to store, and without SQL that is not.
+func (f Fact) masked(names mask.Names) Fact {
+	text := mask.SQL(f.Value, names)
+	f.Value, f.Make, f.Alter = clip(text.Shown), wholeOrNone(f.Make), wholeOrNone(f.Alter)
+	if len(text.Hidden) > 0 {
+		f.Make, f.Alter, f.Note = "", "", maskedDefinition
 	}
-	spelt := strings.Join(orElse(held, []string{"none"}), ", ")
-	if !rel.SchemaUsage {
-		spelt += "; no USAGE on schema " + rel.Schema
-	}
-	return spelt
+	return f
 }
 
-func (f *Facts) addFunction(r *rules.Rules, function rules.Function) {
-	// It has no Make, as there is no knowing whose rules call it.
-	f.add(Fact{Kind: event.KindFunction, Object: function.Signature, Holder: function.Signature, Value: strings.TrimSpace(function.Definition)})
-	object, held := r.Acting.Name+" on "+function.Signature, "none"
-	if function.Executable {
-		held = "EXECUTE"
-	}
-	f.add(Fact{Kind: event.KindGrant, Object: object, Holder: object, Value: held})
+func (l *factLister) addFunction(function rules.Function) {
+	// It has no Make, because other roles' policies and queries may call it too.
+	l.addDefinition(Fact{Kind: event.KindFunction, Object: function.Signature, Holder: function.Signature, Value: strings.TrimSpace(function.Definition)})
+	object := l.rules.Acting.Name + " on " + function.Signature
+	l.add(Fact{Kind: event.KindGrant, Object: object, Holder: object, Value: cmp.Or(when(function.Executable, "EXECUTE"), "none")})
 }
-
-func (f *Facts) addAttributes(r *rules.Rules, role rules.Role) {
-	for attribute, has := range map[string]bool{"LOGIN": role.CanLogin, "SUPERUSER": role.Superuser, "BYPASSRLS": role.BypassRLS, "INHERIT": role.Inherit} {
-		fact := Fact{Kind: event.KindRoleAttribute, Object: role.Name, Holder: "role " + role.Name, Aspect: attribute, Value: "NO" + attribute}
-		if has {
-			fact.Value, fact.Grants = attribute, true
-			fact.Make = unless(role.EndUsers || role.Lends || attribute == "SUPERUSER", "ALTER ROLE %s %s;", role.Name, attribute)
-		}
-		f.add(fact)
-	}
-	if role.OID == r.Login.OID {
-		object, held := role.Name+" on database "+r.Database, "none"
-		if role.Connect {
-			held = "CONNECT"
-		}
-		f.add(Fact{Kind: event.KindGrant, Object: object, Holder: object, Value: held})
-	}
-}
-
-func (f *Facts) addGroups(r *rules.Rules, role rules.Role) {
-	holder := "groups of " + role.Name
-	if !f.hold(holder) {
-		return
-	}
-	for _, membership := range role.Groups {
-		fact := Fact{Kind: event.KindMembership, Object: role.Name + " in " + membership.Group, Holder: holder, Value: "member", Grants: true}
-		options := ""
-		if r.ServerVersion >= 160000 {
-			options = fmt.Sprintf(" WITH INHERIT %t", membership.Inherit)
-			if !membership.Inherit {
-				fact.Value = "member, not inheriting"
-			}
-		}
-		fact.Make = unless(role.EndUsers || role.Lends, "GRANT %s TO %s%s;", membership.Group, role.Name, options)
-		f.add(fact)
-		for _, group := range r.Roles {
-			if group.Name == membership.Group {
-				f.addGroups(r, group)
-			}
-		}
-	}
-}
-
-// SameHolders reports whether two sets of facts are about the same things.
-func (f *Facts) SameHolders(other Facts) bool { return slices.Equal(f.Holders, other.Holders) }

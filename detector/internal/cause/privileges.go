@@ -2,6 +2,7 @@ package cause
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -26,18 +27,11 @@ func newGrant(role rules.Role, command event.Command, what string) grant {
 var inProse = strings.NewReplacer(" ON SCHEMA ", " on schema ", " ON FUNCTION ", " on function ", " ON ", " on ")
 
 func (s situation) privilegeMissing() *event.Cause {
-	cause := &event.Cause{Code: event.PrivilegeMissing, Command: s.fault.Command}
 	missing := s.missingGrants()
-	cause.Fixes = s.restore(event.KindOwner, event.KindMembership, event.KindRoleAttribute)
-	if setting, value := s.forbiddingSetting(); len(missing) == 0 && setting != "" {
-		cause.Summary = fmt.Sprintf("The worker's claim on %s fails because of %s in the session of %s.", s.Named().Name, setting, s.Login.Name)
-		cause.Settings = []event.Setting{{Name: setting}}
-		cause.Fixes = []event.Fix{{
-			Summary: "Change it for this role and have the worker reconnect; if the worker overrides it itself, say so in worker.settings.",
-			SQL:     unless(s.Login.EndUsers, "ALTER ROLE %s IN DATABASE %s SET %s = %s;", s.Login.Name, s.Database, setting, value),
-		}}
+	if cause := s.forbiddenBySetting(); cause != nil && len(missing) == 0 {
 		return cause
 	}
+	cause := &event.Cause{Code: event.PrivilegeMissing, Command: s.fault.Command, Fixes: s.undo(changesWhoTheWorkerIs)}
 	if len(missing) == 0 {
 		cause.Summary = fmt.Sprintf("%s lacks a privilege that its poll of %s needs", s.Acting.Name, s.Named().Name)
 		if s.fault.Err != nil {
@@ -48,41 +42,72 @@ func (s situation) privilegeMissing() *event.Cause {
 	}
 
 	first := missing[0]
-	var lacks, statements []string
+	var lacks []string
 	for _, g := range missing {
 		if g.role.OID == first.role.OID {
 			lacks = append(lacks, inProse.Replace(g.what))
 		}
-		if s.sharedWithEndUsers(g.role) {
-			statements = nil
-			break
-		}
-		statements = append(statements, g.sql)
 	}
 	cause.Summary = fmt.Sprintf("The worker's poll of %s fails because %s lacks %s.", s.Named().Name, first.role.Name, humanize.List(lacks))
 	if first.what == s.Acting.Name {
 		cause.Summary = fmt.Sprintf("%s may not switch to role %s, so the worker cannot poll %s.", first.role.Name, s.Acting.Name, s.Named().Name)
 	}
-	if statements == nil {
-		cause.Fixes = append(cause.Fixes, ownRole(s.Acting))
-		return cause
-	}
-	cause.Fixes = append(cause.Fixes, event.Fix{Summary: "Grant what is missing.", SQL: strings.Join(statements, "\n")})
+	cause.Fixes = append(cause.Fixes, s.grantFix(missing))
 	return cause
 }
 
-// forbiddingSetting returns a setting that forbids the claim, and the value that would not.
-func (s situation) forbiddingSetting() (name, value string) {
-	switch {
-	case pg.RefusedFiltering(s.fault.Err):
-		return "row_security", "on"
-	case s.fault.Err == nil && s.ReadOnly(s.queue.Worker.Settings):
-		return rules.ReadOnlySetting, "off"
+func (s situation) grantFix(missing []grant) event.Fix {
+	statements, all := s.grantStatements(append(missing, s.libraryGrants()...))
+	if !all {
+		return s.separateRole()
 	}
-	return "", ""
+	summary := "Grant what is missing"
+	revoked := slices.ContainsFunc(s.recent, func(c Change) bool { return c.Kind == event.KindGrant })
+	if revoked && len(s.toUndo(changesWhoTheWorkerIs)) == 0 {
+		summary = "Undo the change by granting what is missing"
+	}
+
+	// A worker that was the owner has lost its exemption from row-level security as well.
+	if base := s.Base(); base != nil && len(s.tenantScope()) == 0 {
+		closed := s.closedAccess(culprit{code: event.PrivilegeMissing, relation: base})
+		closed = slices.DeleteFunc(closed, func(a tableAccess) bool { return !s.mayGiveMore(s.Role(a.table.Actor)) })
+		statements = append(statements, s.newPolicies(closed, "true")...)
+		summary += when(len(closed) > 0, ", and add the policies that "+s.Acting.Name+" lacks, provided that no end user's request runs as that role")
+	}
+	return event.Fix{Summary: summary + ".", SQL: script(statements)}
 }
 
-// missingGrants lists what the claim needs and the catalog shows not to be held.
+// grantStatements returns the SQL of the grants that only the worker gains by, and whether that is all of them.
+func (s situation) grantStatements(grants []grant) (statements []string, all bool) {
+	all = true
+	for _, g := range grants {
+		switch {
+		case !s.mayGiveMore(g.role):
+			all = false
+		case !slices.Contains(statements, g.sql):
+			statements = append(statements, g.sql)
+		}
+	}
+	return statements, all
+}
+
+// libraryGrants lists what the worker lacks of the privileges that its preset says it needs.
+func (s situation) libraryGrants() []grant {
+	if s.Base() == nil || len(s.queue.Library.Commands) == 0 || len(s.Views()) > 0 {
+		return nil
+	}
+	var missing []grant
+	for _, access := range s.neededAccess() {
+		for _, command := range access.commands {
+			if what := s.lacking(access.table, command); what != "" {
+				missing = append(missing, newGrant(s.Role(access.table.Actor), command, what+" ON "+access.table.Name))
+			}
+		}
+	}
+	return missing
+}
+
+// missingGrants lists what the claim needs and the catalog shows to be missing.
 func (s situation) missingGrants() []grant {
 	var missing []grant
 	need := func(g grant) {
@@ -95,7 +120,7 @@ func (s situation) missingGrants() []grant {
 	}
 	for _, rel := range s.Used(rules.OnPath, rules.InPending) {
 		actor := s.Role(rel.Actor)
-		// What a view or a policy names was resolved when it was made.
+		// The names in a view or a policy were resolved when it was created, and need no USAGE.
 		if !rel.SchemaUsage && (rel == s.Named() || rel.Use == rules.InPending) {
 			need(newGrant(actor, event.Select, "USAGE ON SCHEMA "+rel.Schema))
 		}
@@ -112,11 +137,14 @@ func (s situation) missingGrants() []grant {
 	return missing
 }
 
-// lacking spells the privilege for a command that the relation's actor is without.
+// lacking returns the privilege for a command that the relation's actor lacks, as written in GRANT.
 func (s situation) lacking(rel *rules.Relation, command event.Command) string {
-	held, privilege := rel.Privileges[command], strings.ToUpper(string(command))
+	held := rel.Privileges[command]
 	if !held.Any() {
-		return privilege
+		if columns := s.formerColumns(rel, command); len(columns) > 0 {
+			return onColumns(command, columns)
+		}
+		return keyword(command)
 	}
 	if held.Whole || command != event.Select || rel != s.Named() {
 		return ""
@@ -135,17 +163,33 @@ func (s situation) lacking(rel *rules.Relation, command event.Command) string {
 	if len(columns) == 0 {
 		return ""
 	}
-	return privilege + " (" + strings.Join(columns, ", ") + ")"
+	return onColumns(command, columns)
 }
 
-// missingForPolicies lists what the policies use and the worker may not. Whether
-// that matters depends on which functions run with their owner's rights, so it
-// goes by what the server's error names.
+// formerColumns returns the columns to which a recently revoked privilege was limited, if it was.
+func (s situation) formerColumns(rel *rules.Relation, command event.Command) []string {
+	for _, change := range slices.Backward(s.recent) {
+		if change.Kind != event.KindGrant || change.Object != s.Role(rel.Actor).Name+" on "+rel.Name {
+			continue
+		}
+		_, list, limited := strings.Cut(change.Before, keyword(command)+" (")
+		if limited {
+			list, _, _ = strings.Cut(list, ")")
+			names := strings.Split(list, ", ")
+			return columnNames(pick(rel.Columns, func(i int) bool { return slices.Contains(names, rel.Columns[i].Name) }))
+		}
+	}
+	return nil
+}
+
+// missingForPolicies lists what the policies use and the worker may not. Whether that
+// matters depends on which functions run with their owner's rights, so it lists only
+// what the server's error names.
 func (s situation) missingForPolicies() []grant {
-	if s.fault.Err == nil {
+	if s.fault.Err == nil || s.Base() == nil {
 		return nil
 	}
-	blamed := func(name string) bool { return rules.Mentions(pg.Describe(s.fault.Err), strings.Trim(name, `"`)) }
+	blamed := func(name string) bool { return rules.Mentions(s.fault.Err.Error(), strings.Trim(name, `"`)) }
 	var missing []grant
 	inputs := s.ClaimInputs(s.queue.Claim)
 	for _, table := range inputs.Tables {
@@ -155,7 +199,7 @@ func (s situation) missingForPolicies() []grant {
 			missing = append(missing, newGrant(actor, event.Select, "USAGE ON SCHEMA "+table.Schema))
 		}
 		if !table.Privileges[event.Select].Whole && (inSchema || blamed(table.Bare)) {
-			missing = append(missing, newGrant(actor, event.Select, "SELECT ON "+table.Name))
+			missing = append(missing, newGrant(actor, event.Select, selectFor(table, inputs)+" ON "+table.Name))
 		}
 	}
 	for _, function := range inputs.Functions {
@@ -164,4 +208,24 @@ func (s situation) missingForPolicies() []grant {
 		}
 	}
 	return missing
+}
+
+var allColumns = regexp.MustCompile(`(?i)(select|\.|,)\s*\*`)
+
+// selectFor returns the SELECT privilege on just those columns of a table that the
+// policies name, since it may be a table of users or keys.
+func selectFor(table *rules.Relation, inputs rules.Inputs) string {
+	if allColumns.MatchString(inputs.Text) || len(table.Columns) == 0 {
+		return "SELECT"
+	}
+	// A query that names no column still needs the privilege on one.
+	return onColumns(event.Select, columnNames(orElse(rules.Mentioned(table.Columns, inputs.Text), table.Columns[:1])))
+}
+
+func columnNames(columns []rules.Column) []string {
+	names := make([]string, len(columns))
+	for i, column := range columns {
+		names[i] = column.Name
+	}
+	return names
 }

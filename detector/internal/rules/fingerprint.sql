@@ -1,5 +1,5 @@
 -- A number that changes whenever any catalog row behind the rules does. It runs
--- at every look, so it reads row versions by index and deparses nothing.
+-- at every probe, so it reads row versions by index and deparses nothing.
 -- $1 relations, $2 functions, $3 roles, $4 the worker's login, $5 the table's
 -- name, $6 the bare name that the worker reads, which a new table could shadow.
 SELECT concat(pg_catalog.to_regclass($5::text)::oid, ':', sum(pg_catalog.hashtextextended(version, 0)))

@@ -21,6 +21,8 @@ type Inputs struct {
 	Settings  []string
 	Functions []Function
 	Tables    []*Relation
+	// Text is the unmasked SQL of the policies, views and functions.
+	Text string
 	// ReadsLogin is true when they ask who logged in, which SET ROLE does not change.
 	ReadsLogin bool
 }
@@ -56,6 +58,7 @@ func (in *Inputs) add(r *Rules, text string, calls, reads []pg.OID) {
 	for _, match := range settingRead.FindAllStringSubmatch(text, -1) {
 		in.Settings = append(in.Settings, strings.ToLower(match[1]))
 	}
+	in.Text += text + "\n"
 	in.ReadsLogin = in.ReadsLogin || loginRead.MatchString(text)
 
 	for _, function := range r.Functions {
@@ -79,8 +82,12 @@ func (in *Inputs) add(r *Rules, text string, calls, reads []pg.OID) {
 
 // ColumnsIn returns the table's columns whose names appear in a SQL condition.
 func (t Table) ColumnsIn(condition string) []Column {
-	condition = stringLiteral.ReplaceAllString(condition, "")
-	return slices.DeleteFunc(slices.Clone(t.Columns), func(column Column) bool { return !Mentions(condition, column.Raw) })
+	return Mentioned(t.Columns, stringLiteral.ReplaceAllString(condition, ""))
+}
+
+// Mentioned returns the columns whose names appear in some text.
+func Mentioned(columns []Column, text string) []Column {
+	return slices.DeleteFunc(slices.Clone(columns), func(column Column) bool { return !Mentions(text, column.Raw) })
 }
 
 // Mentions reports whether text has a name as a whole word, in any case.

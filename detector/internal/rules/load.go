@@ -5,6 +5,7 @@ import (
 	_ "embed"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"regexp"
 	"slices"
 	"strings"
@@ -22,6 +23,8 @@ var (
 	functionsSQL string
 	//go:embed roles.sql
 	rolesSQL string
+	//go:embed names.sql
+	namesSQL string
 	//go:embed fingerprint.sql
 	fingerprintSQL string
 )
@@ -65,9 +68,11 @@ func Load(ctx context.Context, conn *pg.Conn, limits pg.Statement, subject Subje
 	var found struct {
 		Rules
 		WatcherOID, LoginOID, ActingOID pg.OID
+		Siblings                        map[string]pg.OID
 	}
+	siblings := slices.Concat(slices.Collect(maps.Keys(subject.Library.Tables)), subject.Library.Required)
 	err := query(ctx, conn, &found, pg.SQL("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"), limits, pg.SQL("SAVEPOINT own_search_path"),
-		pg.Fixed(tableSQL, subject.Table, subject.Login, subject.Acting, subject.Reads))
+		pg.Fixed(tableSQL, subject.Table, subject.Login, subject.Acting, subject.Reads, pg.Array(siblings)))
 	switch {
 	case err != nil:
 		return nil, err
@@ -89,10 +94,15 @@ func Load(ctx context.Context, conn *pg.Conn, limits pg.Statement, subject Subje
 	if err := l.findRoots(ctx, subject); err != nil {
 		return nil, err
 	}
+	l.addLibraryRoots(subject.Library, found.Siblings)
 	if err := l.loadReached(ctx); err != nil {
 		return nil, err
 	}
 	if err := l.loadRoles(ctx, found.LoginOID); err != nil {
+		return nil, err
+	}
+	l.sortPolicies()
+	if err := l.loadNames(ctx); err != nil {
 		return nil, err
 	}
 	return l.Rules, l.takeFingerprint(ctx, subject)
@@ -130,13 +140,23 @@ func (l *loader) findRoots(ctx context.Context, subject Subject) error {
 		pg.SQL(`SELECT json_agg(c.oid::int8) FROM pg_locks l JOIN pg_class c ON c.oid = l.relation
 			WHERE l.pid = pg_backend_pid() AND c.relnamespace <> 'pg_catalog'::regnamespace AND c.oid <> $1`, l.Table.OID.String()))
 	if pg.Rejected(err) {
-		// The look that follows meets the same error, and words it.
+		// The probe that follows gets the same error, and reports it.
 		_, err = l.conn.Run(ctx, pg.SQL("ROLLBACK TO own_search_path"))
 	}
 	for _, oid := range named {
 		l.roots = append(l.roots, root{oid, l.worker, InPending}, root{oid, l.watcher, ForWatcher})
 	}
 	return err
+}
+
+func (l *loader) addLibraryRoots(library config.Library, siblings map[string]pg.OID) {
+	for name, oid := range siblings {
+		if slices.Contains(library.Required, name) {
+			l.roots = append(l.roots, root{oid, l.worker, InPending})
+		} else {
+			l.roots = append(l.roots, root{oid, l.worker, InLibrary})
+		}
+	}
 }
 
 // loadReached follows relations to functions and back until nothing is new.
@@ -179,7 +199,7 @@ func (l *loader) calls() []pg.OID {
 	for _, rel := range l.Used(OnPath, InPending, InPolicy) {
 		calls = append(calls, rel.Calls...)
 		for _, policy := range rel.Policies {
-			if policy.ForActor {
+			if policy.ForActor && policy.Using != "" {
 				calls = append(calls, policy.Calls...)
 			}
 		}
@@ -200,6 +220,23 @@ func (l *loader) loadRoles(ctx context.Context, login pg.OID) error {
 	err := query(ctx, l.conn, &l.Roles, pg.Fixed(rolesSQL, pg.OIDs(slices.Compact(wanted)), l.watcher.String(), endUserRoles, maySet))
 	l.Login, l.Acting, l.Watcher = l.Role(login), l.Role(l.worker), l.Role(l.watcher)
 	return err
+}
+
+// sortPolicies moves the policies without USING to CheckOnly, and marks those that except the watcher.
+func (l *loader) sortPolicies() {
+	for i := range l.Relations {
+		rel := &l.Relations[i]
+		all := rel.Policies
+		rel.Policies = nil
+		for _, policy := range all {
+			policy.exemptsActor = rel.Use == ForWatcher && policy.excepts(l.Watcher)
+			if policy.Using == "" {
+				rel.CheckOnly = append(rel.CheckOnly, policy)
+			} else {
+				rel.Policies = append(rel.Policies, policy)
+			}
+		}
+	}
 }
 
 func (l *loader) takeFingerprint(ctx context.Context, subject Subject) error {
@@ -223,16 +260,16 @@ func (l *loader) takeFingerprint(ctx context.Context, subject Subject) error {
 	return nil
 }
 
-// unqualified returns the raw name of a relation that is spelt without a
+// unqualified returns the raw name of a relation that is written without a
 // schema, and "" for one that has it.
-func unqualified(spelt string) string {
-	if inner, quoted := strings.CutPrefix(spelt, `"`); quoted && !strings.Contains(inner, `".`) {
+func unqualified(written string) string {
+	if inner, quoted := strings.CutPrefix(written, `"`); quoted && !strings.Contains(inner, `".`) {
 		return strings.ReplaceAll(strings.TrimSuffix(inner, `"`), `""`, `"`)
 	}
-	if strings.Contains(spelt, ".") {
+	if strings.Contains(written, ".") {
 		return ""
 	}
-	return strings.ToLower(spelt)
+	return strings.ToLower(written)
 }
 
 // query decodes the JSON that the last statement returns. NULL leaves into as it is.

@@ -1,5 +1,5 @@
--- Each relation that some role reaches from the given ones, through views and
--- through the policies that bind it, as that role meets it.
+-- The given relations and those that they lead to through views and policies, each
+-- with the privileges and policies of the role that reads it (its actor).
 -- $1 relations, $2 their actors, $3 their uses, $4 the worker, $5 the watcher,
 -- $6 the names of end users' roles.
 WITH RECURSIVE reached (relid, actor, use) AS (
@@ -23,7 +23,7 @@ WITH RECURSIVE reached (relid, actor, use) AS (
         SELECT d.refobjid, r.actor, 'policy'
         FROM pg_policy p
         JOIN pg_depend d ON d.classid = 'pg_policy'::regclass AND d.objid = p.oid AND d.refclassid = 'pg_class'::regclass
-        WHERE p.polrelid = c.oid AND p.polcmd <> 'a' AND r.use NOT IN ('watcher', 'direct')
+        WHERE p.polrelid = c.oid AND p.polcmd <> 'a' AND r.use NOT IN ('watcher', 'direct', 'library')
           AND EXISTS (SELECT FROM unnest(p.polroles) o WHERE CASE WHEN o = 0 THEN true ELSE pg_has_role(r.actor, o, 'USAGE') END)
     ) next (relid, actor, use)
     WHERE next.relid <> r.relid
@@ -36,6 +36,15 @@ SELECT json_agg(json_build_object(
     'Schema', quote_ident(n.nspname),
     'Kind', c.relkind,
     'Owner', c.relowner::regrole::text,
+    'Ownership', json_build_object(
+        'BySuperuser', owner.rolsuper,
+        'MayCreate', has_schema_privilege(c.relowner, n.oid, 'CREATE'),
+        'SchemaOwner', n.nspowner::regrole::text,
+        'SchemaBySuperuser', (SELECT rolsuper FROM pg_roles WHERE oid = n.nspowner),
+        'SchemaByActor', pg_has_role(r.actor, n.nspowner, 'USAGE')),
+    'Columns', CASE WHEN r.use IN ('path', 'policy') THEN (
+        SELECT json_agg(json_build_object('Raw', attname, 'Name', quote_ident(attname)) ORDER BY attnum)
+        FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped) END,
     'Parents', (SELECT json_agg(inhparent::int8) FROM pg_inherits WHERE inhrelid = c.oid),
     'Use', r.use,
     'Actor', r.actor::int8,
@@ -53,9 +62,14 @@ SELECT json_agg(json_build_object(
                 FROM pg_attribute a
                 WHERE a.attrelid = c.oid AND NOT a.attisdropped
                   AND has_column_privilege(r.actor, c.oid, a.attnum, command)) END))
-        FROM unnest('{select,update,delete}'::text[]) command),
+        FROM unnest('{select,insert,update,delete}'::text[]) command),
     'Public', has_any_column_privilege('public', c.oid, 'SELECT')
               OR EXISTS (SELECT FROM end_users e WHERE has_any_column_privilege(e.oid, c.oid, 'SELECT')),
+    'Grantees', acl.names,
+    'Shared', acl.others
+              OR c.relforcerowsecurity AND c.relowner <> r.actor AND NOT (owner.rolsuper OR owner.rolbypassrls)
+              OR EXISTS (SELECT FROM pg_auth_members
+                         WHERE roleid IN ('pg_read_all_data'::regrole, 'pg_write_all_data'::regrole) AND member NOT IN ($4::oid, $5::oid)),
     'Definition', CASE WHEN c.relkind = 'v' THEN pg_get_viewdef(c.oid) END,
     'Options', CASE WHEN c.relkind = 'v' THEN c.reloptions END,
     'Rewritten', c.relkind = 'v' AND (
@@ -66,12 +80,11 @@ SELECT json_agg(json_build_object(
         FROM pg_rewrite w
         JOIN pg_depend d ON d.classid = 'pg_rewrite'::regclass AND d.objid = w.oid AND d.refclassid = 'pg_proc'::regclass
         WHERE w.ev_class = c.oid AND w.ev_type = '1'),
-    'PolicyNames', (SELECT json_agg(polname) FROM pg_policy WHERE polrelid = c.oid),
     'Policies', (
         SELECT json_agg(json_build_object(
             'Raw', p.polname,
             'Name', quote_ident(p.polname),
-            'Command', CASE p.polcmd WHEN 'r' THEN 'select' WHEN 'w' THEN 'update' WHEN 'd' THEN 'delete' ELSE 'all' END,
+            'Command', CASE p.polcmd WHEN 'r' THEN 'select' WHEN 'a' THEN 'insert' WHEN 'w' THEN 'update' WHEN 'd' THEN 'delete' ELSE 'all' END,
             'Restrictive', NOT p.polpermissive,
             'Using', pg_get_expr(p.polqual, p.polrelid),
             'Check', pg_get_expr(p.polwithcheck, p.polrelid),
@@ -90,16 +103,22 @@ SELECT json_agg(json_build_object(
                    bool_or(CASE WHEN o = 0 THEN true ELSE pg_has_role(r.actor, o, 'USAGE') END) AS to_actor,
                    bool_or(CASE WHEN o = 0 THEN true
                                 ELSE EXISTS (SELECT FROM end_users e WHERE pg_has_role(e.oid, o, 'USAGE')) END) AS to_end_users
-            FROM unnest(p.polroles) o, LATERAL (SELECT CASE WHEN o = 0 THEN 'PUBLIC' ELSE o::regrole::text END) spelt (name)) granted,
+            FROM unnest(p.polroles) o, LATERAL (SELECT CASE WHEN o = 0 THEN 'PUBLIC' ELSE o::regrole::text END) written (name)) granted,
         LATERAL (
             SELECT json_agg(DISTINCT d.refobjid::int8) FILTER (WHERE d.refclassid = 'pg_proc'::regclass) AS functions,
                    json_agg(DISTINCT d.refobjid::int8) FILTER (WHERE d.refclassid = 'pg_class'::regclass AND d.refobjid <> c.oid) AS relations,
                    array_agg(d.refobjsubid) FILTER (WHERE d.refclassid = 'pg_class'::regclass AND d.refobjid = c.oid) AS columns
             FROM pg_depend d WHERE d.classid = 'pg_policy'::regclass AND d.objid = p.oid) needs
-        WHERE p.polrelid = c.oid AND p.polqual IS NOT NULL)
+        WHERE p.polrelid = c.oid)
 ) ORDER BY n.nspname, c.relname, r.use, r.actor)
 FROM reached r,
 -- OFFSET 0 keeps these as index lookups, however large the catalog.
 LATERAL (SELECT * FROM pg_class WHERE oid = r.relid AND relkind IN ('r', 'p', 'v', 'm', 'f') OFFSET 0) c,
 LATERAL (SELECT * FROM pg_namespace WHERE oid = c.relnamespace OFFSET 0) n,
-LATERAL (SELECT rolsuper, rolbypassrls FROM pg_roles WHERE oid = r.actor OFFSET 0) who
+LATERAL (SELECT rolsuper, rolbypassrls FROM pg_roles WHERE oid = r.actor OFFSET 0) who,
+LATERAL (SELECT rolsuper, rolbypassrls FROM pg_roles WHERE oid = c.relowner OFFSET 0) owner,
+LATERAL (
+    SELECT json_agg(DISTINCT grantee::regrole::text) FILTER (WHERE grantee <> 0),
+           coalesce(bool_or(grantee NOT IN (r.actor, c.relowner, $4::oid, $5::oid)), false)
+    FROM (SELECT c.relacl UNION ALL SELECT attacl FROM pg_attribute WHERE attrelid = c.oid) lists (list), aclexplode(list)
+) acl (names, others)

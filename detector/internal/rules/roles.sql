@@ -25,20 +25,29 @@ SELECT json_agg(json_build_object(
     'Assumed', NOT r.rolcanlogin AND r.oid = ANY ($1::oid[]) AND EXISTS (
         SELECT FROM pg_roles l
         WHERE l.rolcanlogin AND NOT l.rolsuper AND l.oid <> $2::oid AND pg_has_role(l.oid, r.oid, $4::text)),
+    'HasMembers', r.oid = ANY ($1::oid[]) AND EXISTS (
+        SELECT FROM pg_auth_members m JOIN pg_roles member ON member.oid = m.member
+        WHERE m.roleid = r.oid AND member.oid <> $2::oid AND NOT (member.rolsuper OR member.rolcreaterole)),
     'Assumable', (SELECT json_agg(o::int8) FROM unnest($1::oid[]) o WHERE pg_has_role(r.oid, o, $4::text)),
     'Groups', (
         SELECT json_agg(json_build_object('Group', name, 'Inherit', inherits) ORDER BY name)
         FROM (SELECT DISTINCT m.roleid::regrole::text, pg_has_role(r.oid, m.roleid, 'USAGE')
               FROM pg_auth_members m WHERE m.member = r.oid) g (name, inherits)),
-    -- As at login: the role in this database, then the role, the database, everyone.
-    'Defaults', (
-        SELECT json_object_agg(name, value)
-        FROM (SELECT DISTINCT ON (1) lower(split_part(entry, '=', 1)), substr(entry, strpos(entry, '=') + 1)
-              FROM pg_db_role_setting s, unnest(s.setconfig) entry
-              WHERE s.setrole IN (r.oid, 0)
-                AND s.setdatabase IN (0, (SELECT oid FROM pg_database WHERE datname = current_database()))
-              ORDER BY 1, s.setrole = 0, s.setdatabase = 0) d (name, value)
-        -- Those that take a superuser to set cannot be imitated, and are about logging.
-        WHERE d.name NOT LIKE '%.%' OR NOT EXISTS (SELECT FROM pg_settings WHERE lower(name) = d.name AND context <> 'user'))
+    'Defaults', defaults.in_force,
+    'DefaultLevels', defaults.levels
 ) ORDER BY r.rolname)
-FROM reached JOIN pg_roles r USING (oid)
+FROM reached JOIN pg_roles r USING (oid), LATERAL (
+    SELECT json_object_agg(d.name, d.value), json_object_agg(d.name, d.levels)
+    FROM (
+        -- The order is that of a login: the role in this database, the role, the database, everyone.
+        SELECT lower(split_part(entry, '=', 1)),
+               (array_agg(substr(entry, strpos(entry, '=') + 1) ORDER BY level))[1],
+               array_agg(level ORDER BY level)
+        FROM pg_db_role_setting s, unnest(s.setconfig) entry,
+             LATERAL (SELECT 2 * (s.setrole = 0)::int + (s.setdatabase = 0)::int) precedence (level)
+        WHERE s.setrole IN (r.oid, 0)
+          AND s.setdatabase IN (0, (SELECT oid FROM pg_database WHERE datname = current_database()))
+        GROUP BY 1) d (name, value, levels)
+    -- An extension's settings that only a superuser may set cannot be imitated, and are about logging.
+    WHERE d.name NOT LIKE '%.%' OR NOT EXISTS (SELECT FROM pg_settings WHERE lower(name) = d.name AND context <> 'user')
+) defaults (in_force, levels)

@@ -1,5 +1,6 @@
--- The job table's shape, and who is who. Names resolve on the watcher's search path.
--- $1 the table, $2 and $3 the worker's login and acting role, $4 what it reads.
+-- The job table's columns and keys, and the roles' OIDs. Names resolve on the watcher's search path.
+-- $1 the table, $2 and $3 the worker's login and acting role, $4 what it reads,
+-- $5 the names of a queue library's other tables.
 SELECT json_build_object(
     'ServerVersion', current_setting('server_version_num')::int,
     'Database', quote_ident(current_database()),
@@ -10,12 +11,15 @@ SELECT json_build_object(
     -- where the watcher may not use the schema.
     'Reads', (
         SELECT c.oid::int8
-        FROM (SELECT parse_ident(nullif($4::text, '')) AS part) spelt
+        FROM (SELECT parse_ident(nullif($4::text, '')) AS part) written
         JOIN pg_class c ON c.relname = part[cardinality(part)]::name AND c.relkind IN ('r', 'p', 'v', 'm', 'f')
         JOIN pg_namespace n ON n.oid = c.relnamespace
         WHERE cardinality(part) = 1 OR n.nspname = part[1]::name
         ORDER BY pg_table_is_visible(c.oid) DESC, c.oid
         LIMIT 1),
+    'Siblings', (
+        SELECT json_object_agg(relname, oid::int8) FROM pg_class
+        WHERE relname = ANY ($5::name[]) AND relnamespace = (SELECT relnamespace FROM pg_class WHERE oid = to_regclass($1::text))),
     'Table', (
         SELECT json_build_object(
             'OID', c.oid::int8,
