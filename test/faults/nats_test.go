@@ -158,7 +158,7 @@ func TestAClusterLosesItsLeader(t *testing.T) {
 	}
 }
 
-func TestCopiesKeepTheirRolesWhileNATSIsDown(t *testing.T) {
+func TestInstancesKeepTheirRolesWhileNATSIsDown(t *testing.T) {
 	r := start(t, layout{brokers: 1, instances: 2})
 	leader, heal := r.leader(jobs), r.killNATS()
 	r.unstoredIncident(leader)

@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -286,9 +287,11 @@ func BenchmarkStart1000Queues(b *testing.B) {
 	}
 	for b.Loop() {
 		p := start(b, watching(streamtest.Config(b), names...))
+		var monitors sync.WaitGroup
 		for _, name := range names {
-			p.lead(name).see(idle)
+			monitors.Go(func() { p.lead(name).see(idle) })
 		}
+		monitors.Wait()
 		p.flushed()
 		p.stop()
 	}
