@@ -15,9 +15,6 @@ import (
 // or another write to it is in flight.
 var ErrConflict = errors.New("the key was changed by another write")
 
-// kvTimeout limits a request whose context has no deadline.
-const kvTimeout = 30 * time.Second
-
 // KV reads and writes one bucket by compare-and-set. It opens the bucket on first
 // use and again after any failure, so a bucket that NATS has lost is made anew.
 // Its methods may be called concurrently.
@@ -100,7 +97,11 @@ func (kv *KV) use(ctx context.Context, request func(context.Context, *openBucket
 	if err := kv.conn.Down(); err != nil {
 		return err
 	}
-	ctx, cancel := kv.conn.Request(ctx, kvTimeout)
+	limit := kv.conn.JS.Options().DefaultTimeout
+	if deadline, set := ctx.Deadline(); set {
+		limit = time.Until(deadline)
+	}
+	ctx, cancel := kv.conn.Request(ctx, limit)
 	defer cancel()
 	bucket, err := kv.open(ctx)
 	if err != nil {
