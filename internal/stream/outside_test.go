@@ -146,7 +146,8 @@ func TestAStreamMadeBeforehand(t *testing.T) {
 		made.Name = "BLINDSPOT"
 		_, err := conn.JS.CreateStream(streamtest.Patient(t), made)
 		must(t, err)
-		if _, err = conn.Stream(streamtest.Patient(t)); want != "" {
+		_, err = conn.Stream(streamtest.Patient(t))
+		if want != "" {
 			wantError(t, err, want)
 		} else if must(t, err); retention(t, conn) != time.Hour {
 			t.Error("the stream was changed")

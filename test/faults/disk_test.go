@@ -27,7 +27,8 @@ type disk struct {
 // newDisk mounts a small file system if asked to, and if this user may.
 func newDisk(t *testing.T, small bool) disk {
 	d := disk{t: t, dir: t.TempDir()}
-	if d.small = small && unix.Mount("tmpfs", d.dir, "tmpfs", 0, fmt.Sprint("mode=0700,size=", smallDiskSize)) == nil; d.small {
+	d.small = small && unix.Mount("tmpfs", d.dir, "tmpfs", 0, fmt.Sprint("mode=0700,size=", smallDiskSize)) == nil
+	if d.small {
 		t.Cleanup(func() { must(t, unix.Unmount(d.dir, unix.MNT_DETACH)) })
 	}
 	return d

@@ -109,7 +109,7 @@ func start(t testing.TB, cfg *config.Config) *process {
 func startDoomed(t testing.TB, cfg *config.Config) *process {
 	t.Helper()
 	p := &process{Outbox: open(t, cfg), t: t}
-	_, halt := p.Outbox.start(t.Context())
+	_, halt := p.start(t.Context())
 	p.kill = sync.OnceFunc(func() {
 		halt()
 		p.disk.setFile(nil)

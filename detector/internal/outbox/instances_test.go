@@ -170,7 +170,8 @@ func TestAnOldOutboxIsNotStoredAfterAnotherInstanceLed(t *testing.T) {
 
 	proxy.Restore()
 	p := start(t, cfg)
-	if w = p.lead("jobs"); w.last.State != idle || string(w.Checkpoint) != "newer notes" {
+	w = p.lead("jobs")
+	if w.last.State != idle || string(w.Checkpoint) != "newer notes" {
 		t.Errorf("resumed from %+v", w.Term)
 	}
 	p.wantStored("jobs", "1:idle")

@@ -95,7 +95,7 @@ func (q *queue) take(ctx context.Context, instance *instanceState) (queueRecord,
 				return record, q.standBy(ctx, record.Leader)
 			}
 		}
-		if q.ledByAnother(record) {
+		if q.ledByAnother(record) { // before the write, which erases the evidence
 			record.WatchedUntil = timeutil.Later(record.WatchedUntil, last.StoredUntil)
 			q.adopt(record, o.contents.get(q.name).Stored)
 		}
@@ -140,7 +140,7 @@ func (q *queue) adopt(record queueRecord, last *event.Event) {
 
 func (q *queue) logDropped(events int) {
 	if events > 0 {
-		q.log.Warn("dropped events that were not stored, because another instance has led the queue since", "events", events)
+		q.log.Warn("dropped events that were not stored, because the queue's history has gone on without them", "events", events)
 	}
 }
 

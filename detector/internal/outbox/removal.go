@@ -60,7 +60,7 @@ func (q *queue) storeRemoval(ctx context.Context, record queueRecord) error {
 	if err != nil {
 		return err
 	}
-	// A new leader's events would fail the publisher, but only those stored from here on.
+	// The publisher notices only events stored from here on, so check that nobody has taken the queue yet.
 	again, err := o.bucket.queue(ctx, q.name)
 	if err != nil {
 		return err

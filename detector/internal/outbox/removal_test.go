@@ -63,7 +63,7 @@ func TestANewDataDirectoryRemovesOnlyItsOwnDeploymentsQueues(t *testing.T) {
 			cfg.Queues[0].Database = cmp.Or(config.Secret(c.database), cfg.Queues[0].Database)
 			p := &process{Outbox: open(t, cfg), t: t}
 			p.identify(c.identity)
-			flushed, stop := p.Outbox.start(t.Context())
+			flushed, stop := p.start(t.Context())
 			p.lead(c.queue)
 			close(p.stopping) // the search for removed queues is part of the last flush
 			<-flushed
