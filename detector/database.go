@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/blindspot-pg/blindspot/detector/internal/checker"
+	"github.com/blindspot-pg/blindspot/detector/internal/outbox"
 	"github.com/blindspot-pg/blindspot/event"
 	"github.com/blindspot-pg/blindspot/internal/config"
 	"github.com/blindspot-pg/blindspot/internal/pg"
@@ -83,7 +84,7 @@ func (d *Database) SetHearing(hearing bool) {
 	}
 }
 
-func (d *Database) run(ctx context.Context) {
+func (d *Database) run(ctx context.Context, box *outbox.Outbox) {
 	defer time.AfterFunc(listenerHeadStart, d.markReady).Stop()
 	// Where sweeps are rare, only the throttles show an insert whose notice never came.
 	every := inspectEvery
@@ -91,16 +92,17 @@ func (d *Database) run(ctx context.Context) {
 		every = time.Second
 	}
 	for ctx.Err() == nil {
-		d.identify(ctx)
+		d.identify(ctx, box)
 		d.inspect(ctx)
 		timeutil.Sleep(ctx, timeutil.UntilTick(time.Now(), every))
 	}
 }
 
 // identify reads which database the watcher's login reaches. The queues' own probes report an outage.
-func (d *Database) identify(ctx context.Context) {
+func (d *Database) identify(ctx context.Context, box *outbox.Outbox) {
 	if identity, err := pg.Identify(ctx, d.Watcher); err == nil {
 		d.identity.Store(&identity)
+		box.SetDatabase(d.Watcher.Login, identity)
 	}
 }
 

@@ -66,8 +66,8 @@ func (d *Detector) Open(conn *stream.Conn) (err error) {
 	return err
 }
 
-// Run watches until ctx ends. It fails only if a database that it reaches at the
-// start shows a queue's settings to be wrong.
+// Run watches until ctx ends. It fails if a database that it reaches at the start shows a
+// queue's settings to be wrong, or if a queue's leader watches another database.
 func (d *Detector) Run(ctx context.Context) error {
 	// The outbox outlives the monitors, to store what they handed over last.
 	storing, stopStoring := context.WithCancel(context.WithoutCancel(ctx))
@@ -76,7 +76,7 @@ func (d *Detector) Run(ctx context.Context) error {
 
 	group, ctx := errgroup.WithContext(ctx)
 	for _, database := range d.databases {
-		group.Go(func() error { database.run(ctx); return nil })
+		group.Go(func() error { database.run(ctx, d.outbox); return nil })
 	}
 	for _, m := range d.monitors {
 		group.Go(func() error { return m.run(ctx, d.outbox) })
@@ -94,33 +94,6 @@ func (d *Detector) Run(ctx context.Context) error {
 
 // Close closes the database connections, once Run and the listeners have returned.
 func (d *Detector) Close() { d.connections.Close() }
-
-// Backlog returns how many events are not yet stored, and what keeps them back.
-func (d *Detector) Backlog() (int, error) { return d.outbox.Backlog() }
-
-// Queues returns a heartbeat for each queue that this instance leads, and the names
-// of those that it stands by for. A queue whose leader loop is stuck is in neither list.
-func (d *Detector) Queues(now time.Time) (leading []event.Heartbeat, standby []string) {
-	for _, m := range d.monitors {
-		switch heartbeat, duty := m.heartbeat(now); duty {
-		case leads:
-			leading = append(leading, heartbeat)
-		case standsBy:
-			standby = append(standby, m.queue.Name)
-		}
-	}
-	return leading, standby
-}
-
-// Problems says, a sentence for each, which queues have a canary that is installed and does not work.
-func (d *Detector) Problems() (problems []string) {
-	for _, m := range d.monitors {
-		if status := m.database.installed.Load(); status != nil && status.Broken(m.queue) != "" {
-			problems = append(problems, "In queue "+m.queue.Name+", "+status.Broken(m.queue)+".")
-		}
-	}
-	return problems
-}
 
 func (d *Detector) sendHeartbeats(now time.Time) {
 	level := slog.LevelInfo

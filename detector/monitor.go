@@ -43,13 +43,17 @@ func (m *monitor) run(ctx context.Context, box *outbox.Outbox) error {
 	case <-m.database.ready:
 	case <-ctx.Done():
 	}
-	for ctx.Err() == nil {
-		if term, err := box.Lead(ctx, m.queue.Name); err == nil {
-			newLeader(m, box, term).run(ctx)
-			m.latest.Store(nil)
+	for {
+		term, err := box.Lead(ctx, m.queue.Name)
+		if ctx.Err() != nil {
+			return nil
 		}
+		if err != nil {
+			return err
+		}
+		newLeader(m, box, term).run(ctx)
+		m.latest.Store(nil)
 	}
-	return nil
 }
 
 // verify fails if the database shows the queue's settings to be wrong. If they once

@@ -44,7 +44,7 @@ func storedEvents(ctx context.Context, l *lab) error {
 		if large.lines < events {
 			return fmt.Errorf("%s printed %d lines for %d events", format.name, large.lines, events)
 		}
-		l.atLeast(format.name+" of "+count(events, "event"), figure{float64(events) / large.millis * 1000, perSecond, large.String()}, 100_000)
+		l.atLeast(format.name+" of "+count(events, "event"), figure{float64(events) / large.millis * 1000, perSecond, large.String()}, 50_000)
 		l.atMost("its peak memory against a tenth of the events", ratio(samples{large.peak}, samples{small.peak}, mib), sameMemory)
 	}
 

@@ -41,7 +41,6 @@ type Checker struct {
 	hiddenKeys []probe.Key
 	// onOtherRow is true if the last fault needed no pending job to show, so that its absence proves recovery.
 	onOtherRow bool
-	lockOut    lockOut
 }
 
 // New returns a checker. It connects when it is first used.

@@ -6,20 +6,13 @@ import (
 
 	"github.com/blindspot-pg/blindspot/detector/internal/cause"
 	"github.com/blindspot-pg/blindspot/detector/internal/recorder"
-	"github.com/blindspot-pg/blindspot/detector/internal/rules"
 	"github.com/blindspot-pg/blindspot/event"
 )
-
-// lockOut remembers whether the rules with this fingerprint pass no row at all.
-type lockOut struct {
-	fingerprint string
-	certain     bool
-}
 
 // judgeEmptiedQueue decides about an incident whose hidden jobs have left the
 // queue. Somebody may have purged them, or corrected them for the worker to take,
 // so the fault remains only where there is evidence that the next job will be hidden too.
-func (c *Checker) judgeEmptiedQueue(ctx context.Context, seen Observation, history recorder.History) (canary event.Canary, faultRemains bool) {
+func (c *Checker) judgeEmptiedQueue(ctx context.Context, history recorder.History) (canary event.Canary, faultRemains bool) {
 	if len(c.hiddenKeys) > 0 {
 		rows, err := c.prober.Recheck(ctx, c.hiddenKeys)
 		switch {
@@ -37,20 +30,5 @@ func (c *Checker) judgeEmptiedQueue(ctx context.Context, seen Observation, histo
 	// No rule changes when a table that the policy reads loses a row.
 	dataStillHides := len(c.hiddenKeys) > 0 && len(history.Blame.Cause.Tables) > 0
 	sameRules := history.Blame.Rules == history.Digest
-	return event.Unproven, sameRules && (noJobSinceChange || dataStillHides) || c.lockedOut(ctx, seen.Result.Rules)
-}
-
-// lockedOut reports whether the policies pass no row in the worker's session, whatever the row holds.
-func (c *Checker) lockedOut(ctx context.Context, known *rules.Rules) bool {
-	if c.lockOut.fingerprint == known.Fingerprint {
-		return c.lockOut.certain
-	}
-	alwaysFalse := func(policy rules.Policy) bool { return c.prober.AlwaysFalse(ctx, policy) }
-	mayPass := func(policy rules.Policy) bool { return !alwaysFalse(policy) }
-	certain := slices.ContainsFunc(c.queue.Claim, func(command event.Command) bool {
-		set := known.Base().PolicySet(command)
-		return !set.Admits() && !slices.ContainsFunc(set.Permissive, mayPass) || slices.ContainsFunc(set.Restrictive, alwaysFalse)
-	})
-	c.lockOut = lockOut{known.Fingerprint, certain}
-	return certain
+	return event.Unproven, sameRules && (noJobSinceChange || dataStillHides) || c.prober.LockedOut(ctx)
 }

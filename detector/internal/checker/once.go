@@ -49,6 +49,9 @@ func (c *Checker) Check(ctx context.Context, options Options) Checked {
 	result := seen.Result
 	checked := Checked{State: c.state(ctx, seen, nil), Mistake: c.ConfigError(seen), CanaryRowMissing: result.CanaryRowMissing}
 	checked.State.Since = event.Timestamp(checked.State.Since)
+	if options.Unmasked && result.Fault != nil {
+		checked.State.Cause = cause.ExplainUnmasked(ctx, c.prober, c.queue, result)
+	}
 	if seen.Failure == nil {
 		checked.MissingIndex = c.MissingIndex(ctx)
 	}

@@ -41,10 +41,9 @@ func (c *Checker) Judge(ctx context.Context, seen Observation, history recorder.
 	default:
 		c.stalled = c.isStalled(ctx, seen)
 		if c.stalled {
-			state.State, state.Cause = event.Stalled, cause.NotConsumed(seen.Result.Rules, c.queue.StalledAfter)
-			state.Cause.Changes = cause.Published(history.Changes)
+			state.State, state.Cause = event.Stalled, cause.NotConsumed(seen.Result.Rules, c.queue.StalledAfter, history.Changes...)
 		} else if state.State == event.Idle && state.Canary == event.Unproven && history.Blame != nil && !c.onOtherRow {
-			state.Canary, faultRemains = c.judgeEmptiedQueue(ctx, seen, history)
+			state.Canary, faultRemains = c.judgeEmptiedQueue(ctx, history)
 		}
 	}
 	return incident.Verdict{State: state, Rules: history.Digest, FaultRemains: faultRemains}
@@ -56,7 +55,7 @@ func (c *Checker) state(ctx context.Context, seen Observation, recent []cause.Ch
 	if seen.Failure != nil {
 		state.Cause = new(seen.Failure.Cause)
 		if state.Cause.Code == event.WatcherFiltered {
-			state.Cause.Changes = cause.Published(recent)
+			state.Cause = cause.WatcherFiltered(*state.Cause, c.Rules(), recent)
 		}
 		return state
 	}

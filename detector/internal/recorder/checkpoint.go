@@ -7,6 +7,7 @@ import (
 
 	"github.com/blindspot-pg/blindspot/detector/internal/cause"
 	"github.com/blindspot-pg/blindspot/detector/internal/incident"
+	"github.com/blindspot-pg/blindspot/event"
 )
 
 const (
@@ -40,6 +41,23 @@ func readCheckpoint(stored []byte) (c checkpoint, ok bool) {
 	}
 	c.Version = checkpointVersion
 	return c, true
+}
+
+// upgrade masks the secrets that format 1 stored in the checkpoint and in the last
+// state, which may be nil. It reports whether the checkpoint was in that format.
+func (c *checkpoint) upgrade(last *event.State) bool {
+	var causes []*event.Cause
+	if c.Blame != nil {
+		causes = append(causes, c.Blame.Cause)
+	}
+	if last != nil && last.Cause != nil {
+		// The stored event stays as it is.
+		last.Cause = new(*last.Cause)
+		last.Cause.Policies, last.Cause.Changes = slices.Clone(last.Cause.Policies), slices.Clone(last.Cause.Changes)
+		last.Cause.Fixes = slices.Clone(last.Cause.Fixes)
+		causes = append(causes, last.Cause)
+	}
+	return cause.Upgrade(c.Facts, c.Recent, causes...)
 }
 
 // WorkedBefore reports whether a stored checkpoint shows that the settings with this digest once led to a verdict.

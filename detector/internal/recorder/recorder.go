@@ -72,12 +72,13 @@ func Resume(settings Settings, past Past, now time.Time, log *slog.Logger) *Reco
 	if !readable {
 		log.Warn("cannot read the queue's checkpoint, which a later release may have written; starting a new one")
 	}
-	if past.Last == nil {
-		r.track(nil, time.Time{})
-		return r
+	var last *event.State
+	if past.Last != nil {
+		last = new(*past.Last.State)
 	}
-	r.track(past.Last.State, past.WatchedUntil)
-	if past.Last.Source != settings.Source {
+	r.unsaved = r.checkpoint.upgrade(last)
+	r.track(last, past.WatchedUntil)
+	if past.Last != nil && past.Last.Source != settings.Source {
 		r.leaveOtherDatabase(past.Last.Source, now)
 	}
 	return r
@@ -138,6 +139,9 @@ func (r *Recorder) NoteRules(known *rules.Rules, canary event.Canary, at time.Ti
 	}
 	before, facts := r.checkpoint.Facts, cause.FactsOf(known, r.settings.Queue)
 	r.fingerprint, r.digest, r.checkpoint.Facts = known.Fingerprint, cause.Digest(known, r.settings.Queue), &facts
+	if blame := r.tracker.Blame; blame != nil {
+		blame.Rules = cause.UpgradeDigest(blame.Rules, known, r.settings.Queue)
+	}
 	if before == nil || !facts.SameHolders(*before) {
 		r.unsaved = true
 	}

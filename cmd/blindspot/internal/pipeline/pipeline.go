@@ -108,11 +108,10 @@ func unlessStopped(ctx context.Context, err error) error {
 func (p *parts) report() health.Report {
 	var report health.Report
 	if p.detector != nil {
-		report.Queues, report.Standby = p.detector.Queues(time.Now())
-		report.Problems = p.detector.Problems()
-		var err error
-		if report.Unstored, err = p.detector.Backlog(); err != nil {
-			report.Problems = append(report.Problems, fmt.Sprintf("Events cannot be stored: %v.", err))
+		status := p.detector.Status(time.Now())
+		report = health.Report{
+			Detector: true, Queues: status.Leading, Standby: status.Standby, Unconfirmed: status.Unconfirmed,
+			Identities: status.Identities, Unstored: status.Unstored, Problems: status.Problems,
 		}
 	}
 	if p.notifier != nil {
