@@ -47,7 +47,7 @@ func TestLoad(t *testing.T) {
 		conn, err := pool.Acquire(t.Context(), "")
 		must(t, err)
 		defer pool.Release(conn)
-		return rules.Load(t.Context(), conn, pg.SQL("SELECT"), subject)
+		return rules.Load(t.Context(), conn, pg.SQL("SET LOCAL jit = off"), subject)
 	}
 	load := func(t *testing.T, subject rules.Subject) *rules.Rules {
 		r, err := try(t, subject)
