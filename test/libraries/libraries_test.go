@@ -45,6 +45,22 @@ func TestAPolicyThatForgetsTheWorker(t *testing.T) {
 	})
 }
 
+// pg-boss retries a job by deleting it and inserting it again.
+func TestPgBossRetriesAfterTheFix(t *testing.T) {
+	each(t, []library{boss, boss10}, func(t *testing.T, a *application) {
+		a.install("1h", "")
+		a.addUserPolicy()
+		a.do("add-flaky")
+		usertest.ExecAs(t, a.db, "app", usertest.FirstFix(t, a.Check(1)))
+
+		a.startWorker()
+		a.awaitFinished(1)
+		if retries := usertest.Ask[int](t, a.db, "watcher", "select retry_count from "+a.table()); retries != 1 {
+			t.Errorf("the job was retried %d times", retries)
+		}
+	})
+}
+
 func TestGraphileWorkerAsShipped(t *testing.T) {
 	each(t, []library{graphile, graphile17}, func(t *testing.T, a *application) {
 		a.startWorker()
@@ -98,7 +114,7 @@ func TestRiversSchedulerGoesBlindToo(t *testing.T) {
 
 		// As if its time had come, and two minutes more had passed.
 		a.db.Exec(t, "update river_job set scheduled_at = now() - interval '2 minutes'")
-		// A look that follows the insert's notice may get there before a sweep.
+		// A probe that follows the insert's notice may get there before a sweep.
 		incident := a.AwaitIncident(queue, event.Blind, event.PolicyFilter, "")
 		a.awaitPolls()
 		a.wantSilence(0)

@@ -1,6 +1,6 @@
 // A small pg-boss application on DATABASE_URL:
 //
-//   node pg-boss.js PACKAGE migrate | work | add | pause | resume
+//   node pg-boss.js PACKAGE migrate | work | add | add-flaky | pause | resume
 const [name, verb] = process.argv.slice(2);
 const library = await import(name);
 const PgBoss = library.PgBoss ?? library.default; // the latter in version 10
@@ -15,10 +15,21 @@ const boss = new PgBoss({
 boss.on("error", console.error);
 await boss.start();
 
+// A flaky job fails the first time that it runs.
+const tried = new Set();
+async function handle([job]) {
+  if (job.data.flaky && !tried.has(job.id)) {
+    tried.add(job.id);
+    throw new Error("flaky");
+  }
+  console.log("handled");
+}
+
 await {
   migrate: () => boss.createQueue("mail"),
-  work: () => boss.work("mail", { pollingIntervalSeconds: 0.5 }, async () => console.log("handled")),
+  work: () => boss.work("mail", { pollingIntervalSeconds: 0.5 }, handle),
   add: () => boss.send("mail", {}),
+  "add-flaky": () => boss.send("mail", { flaky: true }, { retryLimit: 1, retryDelay: 0 }),
   pause: () => boss.pauseQueue("mail"),
   resume: () => boss.resumeQueue("mail"),
 }[verb]();

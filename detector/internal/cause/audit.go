@@ -95,7 +95,7 @@ func Audit(ctx context.Context, p *probe.Prober, queue config.Queue) (*Report, e
 
 // auditor builds a report.
 type auditor struct {
-	s situation
+	s           situation
 	report      *Report
 	alwaysFalse func(rules.Policy) bool
 }
@@ -190,9 +190,15 @@ func (a *auditor) findFilter(severity Severity, c culprit) {
 // auditOtherRelations covers the views and other tables that the worker's poll reads.
 func (a *auditor) auditOtherRelations() {
 	a.s.fault = probe.Fault{Command: event.Select}
-	if other, found := a.s.blameElsewhere(); found {
-		a.findFilter(Warning, other)
+	other, found := a.s.blameElsewhere()
+	if !found {
+		return
 	}
+	severity := Warning
+	if slices.Contains(a.s.queue.Library.Required, other.relation.Bare) && other.relation.PolicySet(event.Select).Shut() {
+		severity = Critical // every job needs a row of that table
+	}
+	a.findFilter(severity, other)
 }
 
 // auditExemption names the change that would lock out a worker to which row-level security does not apply.

@@ -30,6 +30,11 @@ const (
 	viewQueue   = usualQueue + ", reads: q.ready"
 	view        = jobs + rlsOn + `grant create on schema q to other; grant usage on schema q to other; grant select, update on jobs to other;
 		create view ready as select * from jobs; grant select, update on ready to worker;`
+	// The watcher has no privilege on solid_queue_jobs, as when `init` of format 1 set it up.
+	solidQueue = `create table solid_queue_jobs as select 1 as id; revoke all on solid_queue_jobs from watcher;
+		create table solid_queue_ready_executions (id int primary key, job_id int);
+		insert into solid_queue_ready_executions values (1, 1); grant all on all tables in schema q to worker;`
+	solidPreset   = "preset: solid_queue, table: q.solid_queue_ready_executions, paused: false, worker: {role: worker}"
 	ownedByWorker = jobs + rlsOn + "revoke all on jobs from worker; alter schema q owner to worker; alter table jobs owner to worker;"
 )
 
@@ -130,9 +135,14 @@ var scenarios = map[string]scenario{
 			create table job_common (id int primary key, state state, blocked bool, start_after timestamptz, name text);
 			insert into job_common values (1, 'created', false, now(), 'mail');
 			grant all on queue, job_common to worker; revoke insert on job_common from worker`,
-		change: "alter table job_common enable row level security",
+		change: "alter table job_common enable row level security; alter table queue enable row level security",
 		queue:  "preset: pg-boss, table: q.job_common, worker: {role: worker}", first: "FOR INSERT", sql: 1,
 		needs: []string{"select job_common", "insert job_common", "update job_common", "delete job_common", "select queue"},
+	},
+	"Solid Queue's jobs are hidden": {
+		setup: solidQueue, change: "alter table solid_queue_jobs enable row level security",
+		queue: solidPreset, first: "ON q.solid_queue_jobs FOR SELECT", sql: 1,
+		needs: []string{"select solid_queue_jobs", "insert solid_queue_jobs", "update solid_queue_jobs", "delete solid_queue_jobs"},
 	},
 	"graphile-worker writes to its other tables": {
 		setup: `create table _private_tasks as select 1 as id; create table _private_job_queues as select 1 as id;
