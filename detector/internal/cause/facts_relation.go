@@ -43,7 +43,8 @@ func (l *factLister) addRelation(rel *rules.Relation) {
 // addOwners adds the owners of a relation and of its schema, which REASSIGN OWNED changes together.
 func (l *factLister) addOwners(rel *rules.Relation, actor rules.Role) {
 	ownership := rel.Ownership
-	restorable := !servesEndUsers(actor) && !(rel.IsView() && (rel.Public || rel.Shared))
+	sharedView := rel.IsView() && (rel.Public || rel.Shared)
+	restorable := !servesEndUsers(actor) && !sharedView
 	owner := Fact{
 		Kind: event.KindOwner, Object: rel.Name, Holder: rel.Name, Value: rel.Owner,
 		Incidental: !rel.OwnedByActor && !rel.IsView(),

@@ -59,7 +59,8 @@ func (s situation) closedAccess(c culprit) []tableAccess {
 		// Policies that depend on the row are left alone unless they may be what hides the jobs.
 		suspect := c.code != event.RestrictivePolicy && c.code != event.PrivilegeMissing && (isCulprit || !isBase)
 		access.commands = slices.DeleteFunc(slices.Clone(access.commands), func(command event.Command) bool {
-			passesJobs := !suspect && access.table.HasPermissive(command) && !(isBase && slices.Contains(c.alsoClosed, command))
+			rejectsJobs := isBase && slices.Contains(c.alsoClosed, command)
+			passesJobs := !suspect && !rejectsJobs && access.table.HasPermissive(command)
 			return access.table.Admits(command) || passesJobs
 		})
 		if len(access.commands) > 0 {

@@ -41,11 +41,11 @@ func (p Policy) PassesNone() bool { return p.Using == "false" }
 // condition for all others. It uses CASE because OR may still evaluate the
 // condition, which may raise an error.
 func Exception(condition string, roles ...Role) string {
-	sql := "CASE"
+	var branches strings.Builder
 	for _, role := range roles {
-		sql += " WHEN current_user = " + pg.Literal(role.Raw) + " THEN true"
+		branches.WriteString(" WHEN current_user = " + pg.Literal(role.Raw) + " THEN true")
 	}
-	return sql + " ELSE " + condition + " END"
+	return "CASE" + branches.String() + " ELSE " + condition + " END"
 }
 
 // exceptionHead matches the start of an Exception as PostgreSQL prints it back.
