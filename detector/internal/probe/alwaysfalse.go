@@ -130,10 +130,20 @@ func (f *folder) foldFirst(ctx context.Context, sql tokens, previous string, dep
 	if !ok || previous == "." {
 		return sql[:1], 1, nil
 	}
+	if c.isBuiltIn("any") && !isOneOf(c.arguments.at(0), "select") && f.isConstant(c.arguments) {
+		// The planner does not reduce a comparison with ANY of a null array, but it does one with its element.
+		array, isNull, err := f.evaluate(ctx, parenthesize(c.arguments))
+		switch {
+		case isNull:
+			return append(parenthesize(array), "[", "1", "]"), c.length, nil
+		case array != nil || err != nil:
+			return append(tokens{"ANY"}, parenthesize(array)...), c.length, err
+		}
+	}
 	whole := sql[:c.length]
 	worthEvaluating := c.isCurrentSetting() || len(f.helpers.named(c)) > 0
-	if worthEvaluating && !f.mentionsColumn(c.arguments) && f.helpers.dependOnSessionOnly(whole) {
-		value, err := f.evaluate(ctx, whole)
+	if worthEvaluating && f.isConstant(whole) {
+		value, _, err := f.evaluate(ctx, whole)
 		if value != nil || err != nil {
 			return value, c.length, err
 		}
@@ -145,27 +155,34 @@ func (f *folder) foldFirst(ctx context.Context, sql tokens, previous string, dep
 	return sql[:1], 1, nil
 }
 
-func (f *folder) mentionsColumn(sql tokens) bool {
-	return slices.ContainsFunc(f.columns, func(column rules.Column) bool { return slices.Contains(sql, column.Name) })
+// isConstant reports whether an expression has one value for all rows in the worker's session.
+func (f *folder) isConstant(sql tokens) bool {
+	for i, token := range sql {
+		isColumn := slices.ContainsFunc(f.columns, func(column rules.Column) bool { return column.Name == token })
+		if isColumn && sql.at(i+1) != "(" && !isOneOf(sql.at(i-1), "::", "as") {
+			return false
+		}
+	}
+	return f.helpers.dependOnSessionOnly(sql)
 }
 
-// evaluate returns a constant with the value of a call, or nil if the worker cannot make the call.
-func (f *folder) evaluate(ctx context.Context, call tokens) (tokens, error) {
-	rows, err := f.session.try(ctx, pg.SQL("SELECT value, pg_catalog.pg_typeof(value)::oid FROM (SELECT "+call.String()+" OFFSET 0) call (value)"))
+// evaluate returns a constant with the value of an expression, or nil if the worker cannot evaluate it.
+func (f *folder) evaluate(ctx context.Context, expression tokens) (constant tokens, isNull bool, err error) {
+	rows, err := f.session.try(ctx, pg.SQL("SELECT value, pg_catalog.pg_typeof(value)::oid FROM (SELECT "+expression.String()+" OFFSET 0) evaluated (value)"))
 	switch {
 	case err == nil:
 		var value *string
 		if rows[0][0] != nil {
 			value = new(rows[0].Text(0))
 		}
-		return tokens{addParameter(&f.statement, pg.OID(rows[0].Int(1)), value)}, nil
+		return tokens{addParameter(&f.statement, pg.OID(rows[0].Int(1)), value)}, value == nil, nil
 	case !pg.Rejected(err):
-		return nil, err
+		return nil, false, err
 	case raisedByEvaluation(err):
-		// A row that reaches the call fails, and the call cannot matter to a row that
+		// A row that reaches the expression fails, and it cannot matter to a row that
 		// does not. So any value will do, and this is a NULL of the right type.
-		return slices.Concat(tokens{"CASE", "WHEN", "false", "THEN"}, call, tokens{"END"}), nil
+		return slices.Concat(tokens{"CASE", "WHEN", "false", "THEN"}, expression, tokens{"END"}), true, nil
 	default:
-		return nil, nil
+		return nil, false, nil
 	}
 }

@@ -1,4 +1,4 @@
-package detector_test
+package probe_test
 
 import (
 	"testing"
@@ -12,7 +12,7 @@ func TestTheNewestJobsAreFoundWhereverTheyLand(t *testing.T) {
 	const (
 		columns = `drop table jobs; create table jobs (id uuid default gen_random_uuid(), month int default 3,
 			tenant text default 'a', status text default 'pending', primary key (id, month))`
-		fill = `; grant all on jobs to worker, watcher; alter role worker set app.tenant = 'a';` + hide +
+		fill = `; grant all on jobs to worker, watcher; alter role worker set app.tenant = 'a';` + testbed.Hide +
 			`insert into jobs (month) select least(1 + n / 40000, 3) from generate_series(1, 85000) n`
 	)
 	for name, steps := range map[string][]string{
@@ -22,7 +22,7 @@ func TestTheNewestJobsAreFoundWhereverTheyLand(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			bed := testbed.New(t, jobs)
+			bed := testbed.New(t, testbed.Jobs)
 			for _, step := range steps {
 				bed.Exec(t, step)
 			}
@@ -34,13 +34,7 @@ func TestTheNewestJobsAreFoundWhereverTheyLand(t *testing.T) {
 				t.Fatal(err)
 			}
 
-			var connections probe.Connections
-			defer connections.Close()
-			cfg := bed.Config(t, brisk, queue)
-			p, err := probe.New(&connections, cfg.Queues[0], cfg.ProbeTimeout)
-			if err != nil {
-				t.Fatal(err)
-			}
+			p := newProber(t, bed, testbed.Queue)
 			if result, err := p.Newest(t.Context(), noticed); err != nil || result.Hidden != 1 {
 				t.Errorf("%d of %d are hidden: %v", result.Hidden, result.Pending, err)
 			}
