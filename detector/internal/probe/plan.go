@@ -166,6 +166,10 @@ func (pl *plan) keyList() string {
 
 // amongKeys is the condition that a row has one of the keys that withKeys passes.
 func (pl *plan) amongKeys() string {
+	if len(pl.key) == 1 {
+		// Unlike a join, this stays quick when the table's statistics say that nothing is pending.
+		return pl.keyRow() + " = ANY ($1)"
+	}
 	return pl.keyRow() + " IN (SELECT * FROM " + pl.keyList() + " blindspot_key)"
 }
 
