@@ -18,7 +18,7 @@ func TestWhatAnotherClientLeftOnAPooledSessionIsNotTheWorkers(t *testing.T) {
 	db.Exec(t, `create role visitor; grant visitor to worker, watcher; alter role worker set app.tenant = 'a';
 		alter table jobs enable row level security;
 		create policy fence on jobs as restrictive to worker using (current_setting('app.tenant', true) = 'a');
-		create policy anything on jobs to worker using (true); insert into jobs (tenant) values ('a')`)
+		create policy anything on jobs to worker using (true); insert into jobs default values`)
 	pool := startPooler(t, db, "pool_mode = transaction", 1)
 	user.Configure(jobsConfig("100ms", pool.url("watcher"), fmt.Sprintf("{url: %q}", pool.url("worker"))))
 	user.Do(0, "check")
