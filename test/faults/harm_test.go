@@ -53,7 +53,8 @@ func TestAMigrationWaitsAtMostOneProbeTimeout(t *testing.T) {
 
 func TestTheNotificationQueueDoesNotFill(t *testing.T) {
 	t.Parallel()
-	listens := "query LIKE '%blindspot.listen%'"
+	// One of these is the listener's last statement while it waits for notices.
+	const waitsForNotices = "query ~ 'pg_notification_queue_usage\\(\\) >= |idle_session_timeout'"
 	// A flood fills the socket, and leaves the server stuck in a write.
 	const flood = 3000
 	for name, test := range map[string]struct {
@@ -68,7 +69,11 @@ func TestTheNotificationQueueDoesNotFill(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := start(t, layout{route: test.route})
-			r.await("the listener", func() bool { return r.db.backends(listens) == 1 })
+			var pid int
+			r.await("the listener", func() bool {
+				return r.db.backends(waitsForNotices) == 1 && r.db.try("SELECT pid "+blindspotsBackends+" AND "+waitsForNotices, &pid) == nil
+			})
+			listens := fmt.Sprint("pid = ", pid)
 
 			heal := test.fault(r.instances[0])
 			r.db.exec(fmt.Sprintf("SELECT blindspot.send(json_build_object('n', n, 'padding', repeat('x', 7000))) FROM generate_series(1, %d) n", test.notices))

@@ -145,7 +145,7 @@ func TestSickQueuesDelayNoOther(t *testing.T) {
 
 // After one slow probe the queue counts as large, and hidden jobs are confirmed by
 // key. The application takes each new one before that, so only a sweep can tell.
-func TestALockoutAfterASlowLook(t *testing.T) {
+func TestALockoutAfterASlowProbe(t *testing.T) {
 	r := start(t, layout{})
 	for range 4 {
 		r.db.slowPolicy(jobs, 300*time.Millisecond) // until the lockout replaces it
