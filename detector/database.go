@@ -140,7 +140,7 @@ func (d *Database) inspect(ctx context.Context) {
 		if lacks == "" {
 			d.log.Info("the trigger and canary are in place", "queues", queues)
 		} else {
-			d.log.Warn(lacks+". Sweeps do the watching meanwhile", "queues", queues)
+			d.log.Warn(lacks+". Sweeps still check the queue", "queues", queues)
 		}
 	}
 }

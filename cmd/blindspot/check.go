@@ -59,7 +59,7 @@ Exit status: 0 all is well; 1 a queue is blind or partial; 2 could not tell.`,
 			}
 			result.finding = result.finding || checked.State.State.Hiding()
 			result.unknown = result.unknown || checked.State.State == event.Unknown
-			result.addError(checked.Mistake)
+			result.addError(checked.ConfigError)
 			if checked.MissingIndex != "" {
 				cmd.PrintErrf("note: no index serves the pending condition of %s, so each probe reads the whole table. To add one:\n    %s\n",
 					checked.State.Queue, humanize.Lines(checked.MissingIndex))
@@ -77,7 +77,7 @@ func printChecked(cmd *cobra.Command, checked detector.Checked, asJSON bool) err
 			return err
 		}
 		return report.Keys(cmd.ErrOrStderr(), checked)
-	case checked.Mistake != nil:
+	case checked.ConfigError != nil:
 		return nil // outcome.finish prints the error
 	default:
 		return report.Check(cmd.OutOrStdout(), colourOf(cmd), checked)

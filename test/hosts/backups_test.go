@@ -83,7 +83,7 @@ func TestARestoredDatabaseIsWatched(t *testing.T) {
 				wait.For(t, "run to ask for install", func() bool { return strings.Contains(run.Stderr(), "run `blindspot install`") })
 				user.Do(0, "install", "--admin", db.URL("admin"))
 			}
-			blindThenMend(t, user, db, "jobs", event.ByNotice)
+			blindThenFix(t, user, db, "jobs", event.ByNotice)
 		})
 	}
 }

@@ -60,8 +60,15 @@ queues:
 
 func byURL(url string) string { return fmt.Sprintf("{url: %q}", url) }
 
-// blindThenMend plays an incident on a healthy, running queue, and mends it as admin.
-func blindThenMend(t *testing.T, user *usertest.User, db *pgtest.DB, queue string, by event.Finder) {
+// blindThenFix plays an incident on a healthy, running queue, and runs the suggested fix as admin.
+func blindThenFix(t *testing.T, user *usertest.User, db *pgtest.DB, queue string, by event.Finder) {
+	t.Helper()
+	incident := goBlind(t, user, db, queue, by)
+	usertest.ExecAs(t, db, "admin", usertest.FirstFix(t, incident))
+	user.AwaitEnd(incident)
+}
+
+func goBlind(t *testing.T, user *usertest.User, db *pgtest.DB, queue string, by event.Finder) event.State {
 	t.Helper()
 	user.AwaitHealth(queue)
 	if by == event.ByNotice {
@@ -71,9 +78,7 @@ func blindThenMend(t *testing.T, user *usertest.User, db *pgtest.DB, queue strin
 		// An insert would move the trigger's throttle, which counts as a notice even if none is heard.
 		db.Exec(t, userPolicy+"update jobs set status = 'pending'")
 	}
-	incident := user.AwaitIncident(queue, event.Blind, event.PolicyFilter, by)
-	usertest.ExecAs(t, db, "admin", usertest.FirstFix(t, incident))
-	user.AwaitEnd(incident)
+	return user.AwaitIncident(queue, event.Blind, event.PolicyFilter, by)
 }
 
 func TestSeveralDatabasesInOneProcess(t *testing.T) {
@@ -95,7 +100,7 @@ func TestSeveralDatabasesInOneProcess(t *testing.T) {
 
 	user.Run()
 	for name, db := range databases {
-		blindThenMend(t, user, db, name, event.ByNotice)
+		blindThenFix(t, user, db, name, event.ByNotice)
 	}
 
 	user.Do(0, "uninstall", "--admin", first.URL("admin"))

@@ -80,7 +80,7 @@ func TestThePipelineOnVariablesAndPgpass(t *testing.T) {
 	user.Configure(jobsConfig("1h", "postgres://", "{url: user=worker}"))
 	user.Do(0, "install", "--admin", "user=admin")
 	user.Run()
-	blindThenMend(t, user, db, "jobs", event.ByNotice)
+	blindThenFix(t, user, db, "jobs", event.ByNotice)
 }
 
 func TestLoginsAsLibpqUsersWriteThem(t *testing.T) {

@@ -101,7 +101,7 @@ nats: {url: %q, creds: blindspot.creds, tls: {ca: ca.pem}, stream: OPS}
 slack: {token: %s, channel: "#ops", api_url: %q}
 `, url, slackfake.Token, slack.APIURL()))
 	detector, notifier := user.Run("--only", "detector"), user.Run("--only", "notifier")
-	blindThenMend(t, user, db, "jobs", event.BySweep)
+	blindThenFix(t, user, db, "jobs", event.BySweep)
 	wait.For(t, "the alert and its end in Slack", func() bool { return len(slack.Messages()) >= 2 })
 
 	wait.For(t, "status to hear both halves", func() bool { _, status := user.Try("status"); return status == 0 })

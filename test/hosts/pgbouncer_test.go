@@ -127,7 +127,10 @@ func TestPgBouncer(t *testing.T) {
 				})
 				user.AwaitNotices("jobs", event.Silent)
 			}
-			blindThenMend(t, user, db, "jobs", by)
+			incident := goBlind(t, user, db, "jobs", by)
+			// A worker with a tenant setting is offered no SQL that would let it reach other tenants.
+			usertest.ExecAs(t, db, "admin", "create policy tenant_a on jobs to worker using (current_setting('app.tenant', true) = 'a')")
+			user.AwaitEnd(incident)
 			user.Do(0, "check")
 			user.Do(0, "audit")
 			if !c.hears && strings.Contains(run.Stderr(), `"hearing notices"`) {

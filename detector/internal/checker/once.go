@@ -24,8 +24,8 @@ type Options struct {
 // Checked is the confirmed verdict on a queue.
 type Checked struct {
 	State event.State
-	// Mistake is set, and the state is unknown, when the queue's settings are wrong.
-	Mistake error
+	// ConfigError is set, and the state is unknown, when the queue's settings are wrong.
+	ConfigError error
 	// KeyColumns names the parts of each of HiddenKeys.
 	KeyColumns []string
 	HiddenKeys []probe.Key
@@ -47,7 +47,7 @@ func (c *Checker) Check(ctx context.Context, options Options) Checked {
 	}
 
 	result := seen.Result
-	checked := Checked{State: c.state(ctx, seen, nil), Mistake: c.ConfigError(seen), CanaryRowMissing: result.CanaryRowMissing}
+	checked := Checked{State: c.state(ctx, seen, nil), ConfigError: c.ConfigError(seen), CanaryRowMissing: result.CanaryRowMissing}
 	checked.State.Since = event.Timestamp(checked.State.Since)
 	if options.Unmasked && result.Fault != nil {
 		checked.State.Cause = cause.ExplainUnmasked(ctx, c.prober, c.queue, result)

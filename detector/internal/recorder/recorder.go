@@ -56,6 +56,8 @@ type Recorder struct {
 	settings Settings
 	tracker  *incident.Tracker
 	log      *slog.Logger
+	// pastSource is the source of the previous leader's last event.
+	pastSource string
 
 	checkpoint checkpoint
 	unsaved    bool          // the checkpoint has changed
@@ -66,7 +68,7 @@ type Recorder struct {
 
 // Resume returns a recorder that carries on from the past.
 func Resume(settings Settings, past Past, now time.Time, log *slog.Logger) *Recorder {
-	r := &Recorder{settings: settings, log: log}
+	r := &Recorder{settings: settings, log: log, pastSource: settings.Source}
 	var readable bool
 	r.checkpoint, readable = readCheckpoint(past.Checkpoint)
 	if !readable {
@@ -78,8 +80,12 @@ func Resume(settings Settings, past Past, now time.Time, log *slog.Logger) *Reco
 	}
 	r.unsaved = r.checkpoint.upgrade(last)
 	r.track(last, past.WatchedUntil)
-	if past.Last != nil && past.Last.Source != settings.Source {
-		r.leaveOtherDatabase(past.Last.Source, now)
+	if past.Last != nil {
+		r.pastSource = past.Last.Source
+	}
+	// A pooler can give one database several names, so the name decides only if there is no identity.
+	if r.checkpoint.Database == "" && r.pastSource != settings.Source {
+		r.leaveOtherDatabase(now)
 	}
 	return r
 }
@@ -96,21 +102,21 @@ func (r *Recorder) NoteDatabase(id string, now time.Time) {
 		return
 	}
 	if r.checkpoint.Database != "" && r.checkpoint.Database != id {
-		r.leaveOtherDatabase(r.settings.Source, now)
+		r.leaveOtherDatabase(now)
 	}
 	update(r, &r.checkpoint.Database, id)
 }
 
 // leaveOtherDatabase removes the queue that had this name in another database, so
 // that neither its rules nor its incident are taken for this one's.
-func (r *Recorder) leaveOtherDatabase(source string, now time.Time) {
+func (r *Recorder) leaveOtherDatabase(now time.Time) {
 	r.log.Warn("this queue's name was last used for another database, so its history starts again; "+
-		"if both are still in use, give each configuration its own data_dir, nats.prefix and nats.stream", "was", source)
+		"if both are still in use, give each configuration its own data_dir, nats.prefix and nats.stream", "was", r.pastSource)
 	r.checkpoint, r.unsaved, r.fingerprint = checkpoint{Version: checkpointVersion}, true, ""
 	last := r.tracker.Last()
 	if last.Seq > 0 && !last.Removed {
 		last = incident.Removal(&last, now)
-		r.events = append(r.events, event.NewState(source, now, last))
+		r.events = append(r.events, event.NewState(r.pastSource, now, last))
 	}
 	r.track(new(last), time.Time{})
 }

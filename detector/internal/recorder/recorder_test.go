@@ -75,3 +75,17 @@ func TestAnotherDatabaseOfTheSameNameInheritsNothing(t *testing.T) {
 		t.Errorf("%+v", events)
 	}
 }
+
+func TestAPoolersOtherNameForTheDatabaseKeepsTheIncident(t *testing.T) {
+	r := recorder.Resume(settings, recorder.Past{}, epoch, discard)
+	r.NoteDatabase("production", epoch)
+	opened := r.Record(epoch, verdict(epoch, 1, 1))
+
+	byAlias := settings
+	byAlias.Source = event.Source("shop_pool")
+	r = recorder.Resume(byAlias, recorder.Past{Last: &opened.Events[0], Checkpoint: opened.Checkpoint}, epoch, discard)
+	r.NoteDatabase("production", epoch)
+	if !r.Incident().Open() {
+		t.Error("the incident was ended")
+	}
+}

@@ -193,7 +193,7 @@ func (u *User) AwaitIncident(queue string, want event.Status, code event.Code, b
 // AwaitEnd waits for an incident to be resolved.
 func (u *User) AwaitEnd(incident event.State) {
 	u.t.Helper()
-	u.Await(incident.Queue, "mended", func(s event.State) bool { return s.Incident == incident.Incident && s.Phase == event.Resolved })
+	u.Await(incident.Queue, "resolved", func(s event.State) bool { return s.Incident == incident.Incident && s.Phase == event.Resolved })
 }
 
 // AwaitStatus waits until `status` shows the queue so.

@@ -82,8 +82,8 @@ func check(t *testing.T, cfg *config.Config, want event.Status) []detector.Check
 		t.Fatal(err)
 	}
 	for _, c := range checked {
-		if c.State.State != want || c.Mistake != nil {
-			t.Errorf("%s is %s, want %s: %+v %v", c.State.Queue, c.State.State, want, c.State.Cause, c.Mistake)
+		if c.State.State != want || c.ConfigError != nil {
+			t.Errorf("%s is %s, want %s: %+v %v", c.State.Queue, c.State.State, want, c.State.Cause, c.ConfigError)
 		}
 	}
 	return checked

@@ -34,7 +34,7 @@ func Check(w io.Writer, colour humanize.Colour, checked detector.Checked) error 
 	p := page{colour: colour}
 	state := checked.State
 	p.heading(0, state.State, state.Queue+": "+string(state.State), "- %s", headline(state))
-	if state.Cause != nil && checked.Mistake == nil {
+	if state.Cause != nil && checked.ConfigError == nil {
 		p.line(1, "%s", state.Cause.Summary)
 		p.cause(1, state.Cause)
 	}
