@@ -18,8 +18,11 @@ const (
 	SessionDiffers    Code = "session_differs"
 )
 
-// NotConsumed is the cause of stalled.
-const NotConsumed Code = "not_consumed"
+// Causes of stalled.
+const (
+	NoWorker    Code = "no_worker"
+	NotConsumed Code = "not_consumed"
+)
 
 // Causes of unknown.
 const (
