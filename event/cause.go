@@ -16,6 +16,7 @@ const (
 	WrongRelation     Code = "wrong_relation"
 	ViewFilter        Code = "view_filter"
 	SessionDiffers    Code = "session_differs"
+	CheckFailed       Code = "check_failed" // a row that the worker writes is rejected
 )
 
 // Causes of stalled.
@@ -31,10 +32,21 @@ const (
 	QueryFailed     Code = "query_failed"
 )
 
+// Stage is the part of a job at which the worker is stopped.
+type Stage string
+
+// Stages, in the order in which they are tested.
+const (
+	StageClaim Stage = "claim" // taking the job, directly or through the claim function
+	StageWrite Stage = "write" // updating or deleting the job once it is taken
+	StageNeeds Stage = "needs" // reaching the rows that the job's handler needs
+)
+
 // Cause says why a queue is not healthy. It holds schema only: never a row's
 // value, a setting's value or a secret.
 type Cause struct {
 	Code    Code    `json:"code"`
+	Stage   Stage   `json:"stage,omitempty"`   // set when jobs are hidden
 	Command Command `json:"command,omitempty"` // the first that fails
 	Summary string  `json:"summary"`           // one sentence
 
@@ -53,6 +65,7 @@ type Cause struct {
 type Policy struct {
 	Name        string `json:"name"`
 	Using       string `json:"using"`
+	Check       string `json:"check,omitempty"` // WITH CHECK, given where it rejects a row
 	Restrictive bool   `json:"restrictive,omitempty"`
 }
 
@@ -76,5 +89,5 @@ type RecentChange struct {
 
 // ByRows reports whether the cause depends on what a job holds, so that other jobs may pass.
 func (c Code) ByRows() bool {
-	return c == PolicyFilter || c == RestrictivePolicy || c == ViewFilter || c == PolicyError
+	return c == PolicyFilter || c == RestrictivePolicy || c == ViewFilter || c == PolicyError || c == CheckFailed
 }
