@@ -16,6 +16,24 @@ const (
 	Off          Notices = "off"           // notify: false
 )
 
+// SourceName names a way in which blindspot observes the real worker.
+type SourceName string
+
+// The sources, in the order in which a heartbeat lists them.
+const (
+	PollTrigger    SourceName = "trigger" // on UPDATE and DELETE
+	StatStatements SourceName = "pg_stat_statements"
+	StatActivity   SourceName = "pg_stat_activity"
+)
+
+// WorkerSource says whether a source is in use for a queue.
+type WorkerSource struct {
+	Name  SourceName `json:"name"`
+	InUse bool       `json:"in_use"`
+	// Enable says what would put the source to use, as a phrase such as "run `blindspot install`".
+	Enable string `json:"enable,omitempty"`
+}
+
 // Heartbeat is the data of a blindspot.heartbeat.v1 event. It carries the latest
 // probe, which the last stored state event may trail.
 type Heartbeat struct {
@@ -31,4 +49,8 @@ type Heartbeat struct {
 	Canary   Canary    `json:"canary"`
 	Notices  Notices   `json:"notices"`
 	LookedAt time.Time `json:"looked_at,omitzero"` // the last probe that reached a verdict
+	// OldestWaitSeconds is as in [State].
+	OldestWaitSeconds *int64 `json:"oldest_wait_seconds,omitempty"`
+	// Sources is empty until the database has been reached.
+	Sources []WorkerSource `json:"sources,omitempty"`
 }

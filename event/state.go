@@ -38,7 +38,7 @@ type Finder string
 const (
 	ByNotice Finder = "notice" // the insert trigger
 	BySweep  Finder = "sweep"
-	ByWorker Finder = "worker" // a miss of the worker's own canary
+	ByWorker Finder = "worker" // the real worker's polls, or its own canary
 )
 
 // Canary is the outcome of looking up, as the worker, rows known to exist.
@@ -85,6 +85,9 @@ type State struct {
 	Canary   Canary    `json:"canary"`
 	Untested []Command `json:"untested,omitempty"`
 	Cause    *Cause    `json:"cause,omitempty"`
+	// OldestWaitSeconds is how long blindspot has seen one job stay pending, so the
+	// real wait may be longer. It is 0 if none is pending, and nil when not known.
+	OldestWaitSeconds *int64 `json:"oldest_wait_seconds,omitempty"`
 
 	// Gap is set on the first event after a time in which nobody watched the queue.
 	Gap *Gap `json:"gap,omitempty"`
