@@ -4,6 +4,8 @@ package config
 import (
 	"cmp"
 	"fmt"
+	"regexp"
+	"strings"
 	"time"
 
 	"github.com/blindspot-pg/blindspot/event"
@@ -44,8 +46,15 @@ type Queue struct {
 	CanaryRoles  []string
 	StalledAfter time.Duration // 0 is off
 	Notify       bool
+	Observe      bool // whether a trigger may observe the real worker's polls
 	Slack        QueueSlack
 	Library      Library // empty without a preset
+
+	// ClaimFunction is the function through which the worker claims, as written in SQL:
+	// a name, which may be followed by argument types in parentheses. It may be empty.
+	ClaimFunction string
+	Writes        []Write // in the order in which the worker applies them
+	Needs         []Need
 
 	// places maps a key such as "table" or "worker.role" to its "file:line";
 	// the empty key is the queue's own block.
@@ -70,10 +79,20 @@ func (e *QueueError) Error() string {
 func (e *QueueError) Unwrap() error { return e.Err }
 
 // Errorf returns a *QueueError about one of the queue's keys, such as "pending",
-// "worker.role" or "database", that starts with the key's file and line.
+// "worker.role", "database" or a Write's Key, that starts with the key's file and line.
 func (q Queue) Errorf(key, format string, args ...any) error {
-	return &QueueError{Place: cmp.Or(q.places[key], q.places[""]), Queue: q.Name, Err: fmt.Errorf("%s: %w", key, fmt.Errorf(format, args...))}
+	parent, _, _ := strings.Cut(key, ".")
+	return &QueueError{
+		Place: cmp.Or(q.places[key], q.places[parent], q.places[""]),
+		Queue: q.Name,
+		Err:   fmt.Errorf("%s: %w", itemIndex.ReplaceAllString(key, ""), fmt.Errorf(format, args...)),
+	}
 }
+
+// itemKey is the key of one item of a list. Errors leave the index out, since they give the line.
+func itemKey(list value, index int) string { return fmt.Sprintf("%s[%d]", list.path, index) }
+
+var itemIndex = regexp.MustCompile(`\[\d+\]`)
 
 // Worker is how to act as the worker. Exactly one of URL and Role is set.
 type Worker struct {

@@ -3,6 +3,7 @@ package config
 import (
 	"cmp"
 	"fmt"
+	"regexp"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
@@ -20,6 +21,10 @@ type Flags struct {
 	Claim      []string
 	Key        []string
 	Settings   []string // name=value
+
+	ClaimFunction string
+	Writes        []string // a SET clause each
+	Needs         []string // TABLE, or TABLE where CONDITION
 
 	ProbeTimeout string
 }
@@ -47,7 +52,10 @@ func FromFlags(f Flags) (*Config, error) {
 		"reads":    f.Reads,
 		"claim":    strings.Join(f.Claim, ","),
 		"key":      strings.Join(f.Key, ","),
+
+		"claim_function": f.ClaimFunction,
 	})
+	queue.Content = append(queue.Content, scalarNode("writes"), listNode(f.Writes, scalarNode), scalarNode("needs"), listNode(f.Needs, needNode))
 	queue.Content = append(queue.Content, scalarNode("worker"), worker)
 	queues := &yaml.Node{Kind: yaml.SequenceNode, Content: []*yaml.Node{queue}}
 	root := mappingNode(map[string]string{"probe_timeout": f.ProbeTimeout})
@@ -65,6 +73,27 @@ func LoginFromFlag(flag, text string) (Secret, error) {
 
 func scalarNode(text string) *yaml.Node {
 	return &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!str", Value: text}
+}
+
+// listNode is null if the flag was not given.
+func listNode(values []string, item func(string) *yaml.Node) *yaml.Node {
+	if len(values) == 0 {
+		return &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!null"}
+	}
+	node := &yaml.Node{Kind: yaml.SequenceNode}
+	for _, text := range values {
+		node.Content = append(node.Content, item(text))
+	}
+	return node
+}
+
+var tableWhere = regexp.MustCompile(`(?is)^((?:"[^"]*"|[^"\s])+)\s+where\s+(.+)$`)
+
+func needNode(text string) *yaml.Node {
+	if parts := tableWhere.FindStringSubmatch(text); parts != nil {
+		return mappingNode(map[string]string{"table": parts[1], "where": parts[2]})
+	}
+	return scalarNode(text)
 }
 
 // mappingNode leaves out the flags that were not given.
@@ -88,6 +117,8 @@ func flagFor(path string) string {
 		return "--worker-url or --worker-role"
 	case strings.HasPrefix(path, "worker.settings"):
 		return "--setting"
+	case strings.HasPrefix(path, "needs"):
+		return "--needs"
 	}
 	return "--" + strings.NewReplacer(".", "-", "_", "-").Replace(path)
 }

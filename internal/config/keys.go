@@ -16,13 +16,16 @@ var (
 	queueKeys = []string{
 		"name", "preset", "table", "pending", "paused", "claim", "worker", "key", "reads", "canary_row",
 		"canary_roles", "stalled_after", "notify", "slack", "database", "listen_url",
+		"observe", "claim_function", "writes", "needs",
 	}
-	workerKeys     = []string{"url", "role", "settings"}
-	tenantsKeys    = []string{"query"}
-	queueSlackKeys = []string{"channel", "mention", "runbook"}
-	slackKeys      = append([]string{"token", "webhook_url", "api_url"}, queueSlackKeys...)
-	natsKeys       = []string{"url", "creds", "tls", "prefix", "stream", "replicas", "retention", "max_bytes"}
-	tlsKeys        = []string{"ca", "cert", "key"}
+	needKeys        = []string{"table", "where", "commands", "settings"}
+	needSettingKeys = []string{"column"}
+	workerKeys      = []string{"url", "role", "settings"}
+	tenantsKeys     = []string{"query"}
+	queueSlackKeys  = []string{"channel", "mention", "runbook"}
+	slackKeys       = append([]string{"token", "webhook_url", "api_url"}, queueSlackKeys...)
+	natsKeys        = []string{"url", "creds", "tls", "prefix", "stream", "replicas", "retention", "max_bytes"}
+	tlsKeys         = []string{"ca", "cert", "key"}
 )
 
 // keyPlaces says where each key belongs, for the error about one that is indented wrongly.
@@ -33,6 +36,7 @@ var keyPlaces = []struct {
 	{topKeys, "at the top level, not indented"},
 	{queueKeys, "in an item of `queues`"},
 	{workerKeys, "under a queue's `worker`"},
+	{needKeys, "in an item of a queue's `needs`"},
 	{slackKeys, "under the top-level `slack`"},
 	{natsKeys, "under `nats`"},
 	{tlsKeys, "under `nats.tls`"},

@@ -64,7 +64,7 @@ func TestDefaults(t *testing.T) {
 	equal(t, exported(cfg.Queues[0]), exported(config.Queue{
 		Name: "jobs", Database: "postgres://watcher@db/app", ListenURL: "postgres://watcher@db/app",
 		Table: "public.jobs", Pending: "status = 'pending'", Claim: []event.Command{event.Select, event.Update},
-		Worker: config.Worker{Role: "worker"}, StalledAfter: 10 * time.Minute, Notify: true,
+		Worker: config.Worker{Role: "worker"}, StalledAfter: 10 * time.Minute, Notify: true, Observe: true,
 	}))
 	cfg.Queues = nil
 	equal(t, cfg, &config.Config{
@@ -105,6 +105,7 @@ queues:
     canary_roles: anon
     stalled_after: 0
     notify: no
+    observe: off
     slack:
       channel: #mail
       mention: [U0123ABCD, "<!subteam^S0123ABCD|@sre> @channel"]

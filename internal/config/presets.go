@@ -24,6 +24,7 @@ type Preset struct {
 	TableExample string          `yaml:"table_example"` // set where Table is empty
 	Claim        []event.Command `yaml:"claim"`
 	Key          []string        `yaml:"key"`
+	Writes       []string        `yaml:"writes"`
 	Conditions   `yaml:",inline"`
 	Signature    Signature `yaml:"signature"`
 	Variants     []Variant `yaml:"variants"`

@@ -77,6 +77,7 @@ func readQueue(b block, top logins, slack Slack) Queue {
 		CanaryRoles:  readNames(b.get("canary_roles"), nil),
 		StalledAfter: b.get("stalled_after").duration(10*time.Minute, 0, 365*day),
 		Notify:       b.get("notify").boolean(true),
+		Observe:      b.get("observe").boolean(true),
 		Slack:        readQueueSlack(b.get("slack").block(queueSlackKeys), slack),
 		places:       placesOf(b, worker, watcher),
 	}
@@ -85,6 +86,9 @@ func readQueue(b block, top logins, slack Slack) Queue {
 	}
 	q.Library = preset.library(table, q.Pending)
 	q.Worker = readWorker(worker)
+	q.ClaimFunction = b.get("claim_function").function()
+	q.Writes = readWrites(b.get("writes"), preset, q.places)
+	q.Needs = readNeeds(b.get("needs"), q.places)
 	if q.Database == "" {
 		b.get("database").failf("is missing; give the watcher's login at the top of the file, as in `database: ${DATABASE_URL}`, or `database: postgres://` to use the PG* variables")
 	}
@@ -148,6 +152,14 @@ func readPaused(v value, fallback string) string {
 }
 
 func readClaim(v value, fallback []event.Command) []event.Command {
+	if fallback == nil {
+		fallback = []event.Command{event.Update}
+	}
+	return readCommands(v, fallback, "is not a command that claims a job")
+}
+
+// readCommands returns select and the commands that v lists, in a fixed order.
+func readCommands(v value, fallback []event.Command, problem string) []event.Command {
 	names := []string{string(event.Select), string(event.Update), string(event.Delete)}
 	var wanted []event.Command
 	for _, w := range v.words() {
@@ -156,15 +168,12 @@ func readClaim(v value, fallback []event.Command) []event.Command {
 		case strings.Contains(name, "for update"):
 			name = string(event.Update)
 		case !slices.Contains(names, name):
-			w.failf("is not a command that claims a job; %s", suggest(name, names))
+			w.failf("%s; %s", problem, suggest(name, names))
 		}
 		wanted = append(wanted, event.Command(name))
 	}
 	if wanted == nil {
 		wanted = fallback
-	}
-	if wanted == nil {
-		wanted = []event.Command{event.Update}
 	}
 	return slices.DeleteFunc([]event.Command{event.Select, event.Update, event.Delete}, func(c event.Command) bool {
 		return c != event.Select && !slices.Contains(wanted, c)

@@ -34,8 +34,9 @@ var useOfKey = map[string]Use{
 
 	"table": Probes, "pending": Probes, "paused": Probes, "claim": Probes, "worker": Probes, "key": Probes,
 	"reads": Probes, "canary_row": Probes, "settle": Probes, "unknown_after": Probes, "probe_timeout": Probes,
+	"claim_function": Probes, "writes": Probes, "needs": Probes,
 
-	"canary_roles": Triggers, "notify": Triggers,
+	"canary_roles": Triggers, "notify": Triggers, "observe": Triggers,
 
 	"listen_url": Detector, "data_dir": Detector, "interval": Detector, "recover_after": Detector,
 	"stalled_after": Detector,

@@ -1,0 +1,126 @@
+package config
+
+import (
+	"errors"
+	"regexp"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/blindspot-pg/blindspot/internal/humanize"
+)
+
+const (
+	maxWrites      = 16
+	maxAssignments = 100 // in one write
+)
+
+// Write is one SET clause that the worker applies to a job.
+type Write struct {
+	Key         string // for Queue.Errorf
+	Set         string // the whole clause, without SET
+	Assignments []Assignment
+	// Preset is set if the user did not write it. Some versions of the library
+	// lack some of its columns, which is no error.
+	Preset bool
+}
+
+// Assignment is `Column = Expr`.
+type Assignment struct {
+	Column string // unquoted
+	// Expr is an expression on the job's row, safe to splice as "(" + Expr + "\n)".
+	// It is empty for `= DEFAULT`.
+	Expr string
+}
+
+// readWrites lets `writes: []` remove a preset's.
+func readWrites(v value, preset Preset, places map[string]string) []Write {
+	var writes []Write
+	if !v.set() {
+		for _, set := range preset.Writes {
+			assignments, _ := parseSet(set) // the presets' tests hold that there is no error
+			writes = append(writes, Write{Key: "preset", Set: set, Assignments: assignments, Preset: true})
+		}
+		return writes
+	}
+	items := v.list()
+	if len(items) > maxWrites {
+		v.failf("lists more than %s; keep those that take a job from pending to finished", humanize.Count(maxWrites, "step"))
+		return nil
+	}
+	for i, item := range items {
+		if !item.is(yaml.ScalarNode) {
+			item.failf("must be a SET clause, such as status = 'done'; if it holds a colon and a space, write it on its own line after `- |`")
+			return nil
+		}
+		set := leadingSet.ReplaceAllString(item.sql(), "$1")
+		assignments, err := parseSet(set)
+		item.check(err)
+		key := itemKey(v, i)
+		places[key] = item.place()
+		writes = append(writes, Write{Key: key, Set: set, Assignments: assignments})
+	}
+	return writes
+}
+
+var (
+	leadingSet = regexp.MustCompile(`(?i)^set\s+([^=\s])`)
+	assignment = regexp.MustCompile(`(?s)^\s*(` + namePattern + `)\s*=\s*(\S.*?)\s*$`)
+	brackets   = map[string]int{"(": 1, "[": 1, ")": -1, "]": -1}
+)
+
+// parseSet takes apart a SET clause that scanFragment has accepted.
+func parseSet(set string) ([]Assignment, error) {
+	parts, err := splitSet(set)
+	if err != nil {
+		return nil, err
+	}
+	if len(parts) > maxAssignments {
+		return nil, errors.New("sets more than " + humanize.Count(maxAssignments, "column") + "; keep those that policies read")
+	}
+	var assignments []Assignment
+	for _, part := range parts {
+		match := assignment.FindStringSubmatch(part)
+		if match == nil {
+			return nil, errors.New("must be `column = expression`, with commas between several, such as status = 'done', finished_at = now(); set each column whole, by its name alone")
+		}
+		a := Assignment{Column: relation{name: match[1]}.catalogName(), Expr: match[2]}
+		if slices.ContainsFunc(assignments, func(earlier Assignment) bool { return earlier.Column == a.Column }) {
+			return nil, errors.New("sets a column twice; give each UPDATE as its own item")
+		}
+		if strings.EqualFold(a.Expr, "default") {
+			a.Expr = ""
+		} else if _, err := scanFragment(a.Expr); err != nil {
+			return nil, err
+		}
+		assignments = append(assignments, a)
+	}
+	return assignments, nil
+}
+
+// splitSet cuts a SET clause at the commas between its assignments, and drops comments.
+func splitSet(set string) ([]string, error) {
+	var parts []string
+	var part strings.Builder
+	for depth := 0; set != ""; {
+		token, err := nextToken(set)
+		if err != nil {
+			return nil, err
+		}
+		set = set[len(token):]
+		depth += brackets[token]
+		switch {
+		case strings.HasPrefix(token, "--") || strings.HasPrefix(token, "/*"):
+			part.WriteByte(' ')
+		case depth == 0 && token == ",":
+			parts = append(parts, part.String())
+			part.Reset()
+		case depth == 0 && (strings.EqualFold(token, "where") || strings.EqualFold(token, "returning")):
+			return nil, errors.New("goes on past the SET clause; leave out WHERE and RETURNING")
+		default:
+			part.WriteString(token)
+		}
+	}
+	return append(parts, part.String()), nil
+}
