@@ -145,7 +145,11 @@ func TestAStandbyGetsAQueueThatItsLeaderDrops(t *testing.T) {
 	standby := start(t, watching(server.Config(t), "jobs", "mail"))
 	standby.standBy("jobs")
 	p.kill()
-	start(t, watching(cfg, "mail")).flushed()
+	restarted := start(t, watching(cfg, "mail"))
+	wait.For(t, "the removal or the takeover", func() bool {
+		return !slices.Contains(restarted.contents.names(), "jobs") || !standby.standsBy("jobs")
+	})
+	restarted.stop()
 	// The removal may come first, and the standby may learn of it only by its own event failing.
 	wait.For(t, "the standby's event to be the last", func() bool {
 		standby.lead("jobs").see(working)
