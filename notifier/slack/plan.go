@@ -135,7 +135,7 @@ func (t *threads) planEdit(l *ledger.Ledger, channel string) *request {
 func (t *threads) item(a *ledger.Alert, kind ledger.Kind, facts ledger.Facts, mayMention bool) wording.Item {
 	settings := t.settings(a)
 	item := wording.Item{Kind: kind, Facts: facts, Runbook: settings.Runbook}
-	if mayMention && a.Open() && !a.Silenced && facts.State.Hiding() && !facts.Over() {
+	if mayMention && a.Open() && !a.Silenced && facts.NeedsPeople() && !facts.Over() {
 		item.Mention = settings.Mention
 	}
 	return item

@@ -154,6 +154,49 @@ func TestPeopleAreMentionedOnceWhenJobsAreFirstHidden(t *testing.T) {
 	m.expect("broadcast reply Queue jobs was removed from the config")
 }
 
+func TestPeopleAreMentionedOnceWhenNoWorkerRuns(t *testing.T) {
+	because := func(code event.Code) func(*event.State) {
+		return func(s *event.State) { s.Cause = &event.Cause{Code: code} }
+	}
+	for _, webhook := range []config.Secret{"", "https://hooks.example/1"} {
+		m := newModel(t, webhook)
+		m.see("dead", event.Stalled, because(event.NoWorker))
+		m.expect("@ Queue dead is stalled: 3 jobs waiting, and no worker connected")
+
+		broadcast := "@ broadcast reply "
+		if webhook != "" {
+			broadcast = "@ "
+		}
+		m.see("jobs", event.Stalled, because(event.NotConsumed))
+		m.expect("Queue jobs is stalled: 3 jobs visible")
+		m.see("jobs", event.Stalled, because(event.NoWorker))
+		m.expect(broadcast + "Queue jobs is stalled for another reason: 3 jobs waiting, and no worker")
+		m.restart()
+		m.see("jobs", event.Stalled, because(event.NotConsumed))
+		m.see("jobs", event.Stalled, because(event.NoWorker))
+		if again := m.deliver(); strings.Contains(fmt.Sprint(again), "@") {
+			t.Errorf("a worker in a crash loop calls people again: %q", again)
+		}
+		m.see("jobs", event.Blind, because(event.SessionDiffers))
+		m.expect(broadcast + "Queue jobs is now blind: 2 of 3 jobs hidden from the running worker")
+	}
+}
+
+func TestAnIncidentEndsInTheWordsOfItsStage(t *testing.T) {
+	m := newModel(t, "")
+	at := func(stage event.Stage) func(*event.State) {
+		return func(s *event.State) { s.Cause = &event.Cause{Code: event.PolicyFilter, Stage: stage} }
+	}
+	m.see("jobs", event.Blind, at(event.StageClaim))
+	m.expect("@ Queue jobs is blind: 2 of 3 jobs hidden from role worker")
+	m.see("jobs", event.Blind, at(event.StageWrite))
+	m.expect("reply Queue jobs is blind for another reason: role worker cannot finish 2 of 3 jobs")
+	m.see("jobs", event.Unknown, func(s *event.State) { s.Cause = &event.Cause{Code: event.Unreachable} })
+	m.deliver()
+	m.see("jobs", event.Idle)
+	m.expect("reply Queue jobs recovered after 3 s: role worker could not finish 2 jobs at the peak")
+}
+
 func TestReturnKeepsItsThreadForTenMinutes(t *testing.T) {
 	m := newModel(t, "")
 	for _, step := range []struct {

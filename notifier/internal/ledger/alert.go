@@ -20,9 +20,10 @@ type Alert struct {
 	Group   string  `json:"thread,omitempty"`
 	Replies []Reply `json:"notes,omitempty"` // not yet delivered
 
-	Hid     event.Status `json:"hid,omitempty"`   // the incident's last state that hid jobs
-	Alerted time.Time    `json:"alerted"`         // when its opening or a broadcast was last delivered
-	Closed  time.Time    `json:"closed,omitzero"` // the time of the event that ended it
+	Hid         event.Status `json:"hid,omitempty"`           // the incident's last state that hid jobs
+	HadNoWorker bool         `json:"had_no_worker,omitempty"` // at any time in the incident
+	Alerted     time.Time    `json:"alerted"`                 // when its opening or a broadcast was last delivered
+	Closed      time.Time    `json:"closed,omitzero"`         // the time of the event that ended it
 	// Revised is set whenever Now changes. A receiver that shows Now clears it.
 	Revised      bool `json:"revised,omitempty"`
 	Silenced     bool `json:"muted,omitempty"`
@@ -109,15 +110,21 @@ func anyBroadcast(replies []Reply) bool {
 	return slices.ContainsFunc(replies, func(r Reply) bool { return r.Broadcast })
 }
 
+// firstCall reports whether facts are the incident's first to hide jobs, or its first that need people.
+func (a *Alert) firstCall(facts Facts) bool {
+	return a.Hid == "" && (facts.State.Hiding() || facts.NoWorker() && !a.HadNoWorker)
+}
+
 // recordPeak keeps the worst counts of the incident, with the state that had them.
 func (a *Alert) recordPeak() {
 	now, peak := a.Now, &a.Now.Peak
 	if now.State.Hiding() {
 		a.Hid = now.State
 	}
+	a.HadNoWorker = a.HadNoWorker || now.NoWorker()
 	switch {
 	case now.State.Hiding() && now.Hidden != nil && *now.Hidden >= max(peak.Hidden, 1):
-		*peak = Peak{State: now.State, Hidden: *now.Hidden, AtLeast: now.AtLeast}
+		*peak = Peak{State: now.State, Code: now.Code, Stage: now.Stage, Hidden: *now.Hidden, AtLeast: now.AtLeast}
 	case now.State.Hiding() && peak.Hidden == 0:
 		*peak = Peak{} // hidden jobs outrank a stall, even uncounted
 	case now.State == event.Stalled && a.Hid == "" && now.Pending != nil && *now.Pending >= peak.Waiting:

@@ -94,7 +94,7 @@ func (l *Ledger) resume(alert *Alert, id string, facts Facts) {
 	if facts.State == alert.Now.State || facts.State == alert.Now.Peak.State {
 		kind = Returned
 	}
-	alert.Now, alert.Hid, alert.Closed, alert.Revised = facts, "", time.Time{}, true
+	alert.Now, alert.Hid, alert.HadNoWorker, alert.Closed, alert.Revised = facts, "", false, time.Time{}, true
 	l.addReply(alert, Reply{Key: key(id), Kind: kind, Facts: facts, Broadcast: true})
 }
 
@@ -105,12 +105,11 @@ func (l *Ledger) update(alert *Alert, id string, facts Facts) {
 		facts.Opened = before.Opened
 	}
 	alert.Now, alert.Revised = facts, true
-	reply := Reply{Key: key(id), Facts: facts}
+	reply := Reply{Key: key(id), Facts: facts, Broadcast: alert.firstCall(facts)}
 	switch {
 	case facts.State != before.State:
-		// An incident is broadcast once, when it first hides jobs.
-		reply.Kind, reply.Broadcast = NewState, facts.State.Hiding() && alert.Hid == ""
-	case facts.Code != before.Code || facts.Blamed != before.Blamed:
+		reply.Kind = NewState
+	case facts.Code != before.Code || facts.Stage != before.Stage || facts.Blamed != before.Blamed:
 		reply.Kind = NewCause
 	case facts.Gap != nil:
 		reply.Kind = Gap
@@ -171,7 +170,7 @@ func (l *Ledger) applyChange(e event.Event) bool {
 }
 
 func (l *Ledger) addReply(alert *Alert, reply Reply) {
-	essential := reply.Kind == Ended || reply.Kind == NewState && reply.Broadcast
+	essential := reply.Kind == Ended || (reply.Kind == NewState || reply.Kind == NewCause) && reply.Broadcast
 	if !essential && l.Tracker.Place(alert).Brief {
 		return
 	}

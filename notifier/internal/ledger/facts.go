@@ -51,27 +51,37 @@ type Facts struct {
 
 // Peak is the most jobs that were hidden, or stalled, at once.
 type Peak struct {
-	Hidden  int64        `json:"hidden,omitempty"`
-	Waiting int64        `json:"waiting,omitempty"`
-	AtLeast bool         `json:"at_least,omitempty"`
-	State   event.Status `json:"state,omitempty"` // of the event that had these counts
+	Hidden  int64 `json:"hidden,omitempty"`
+	Waiting int64 `json:"waiting,omitempty"`
+	AtLeast bool  `json:"at_least,omitempty"`
+	// State, Code and Stage are those of the event that had these counts.
+	State event.Status `json:"state,omitempty"`
+	Code  event.Code   `json:"code,omitempty"`
+	Stage event.Stage  `json:"stage,omitempty"`
 }
 
 // Detail holds the cause and the fix.
 type Detail struct {
-	Table    string     `json:"table,omitempty"`
-	Incident string     `json:"incident,omitempty"`
-	Code     event.Code `json:"code,omitempty"`
-	Blamed   string     `json:"blamed,omitempty"` // the command and policies, to tell a new cause from a reworded one
-	Cause    string     `json:"cause,omitempty"`
-	Changes  []string   `json:"changes,omitempty"`
-	Fix      string     `json:"fix,omitempty"`
-	Or       string     `json:"or,omitempty"`  // the first fix with SQL, if Fix has none
-	SQL      string     `json:"sql,omitempty"` // of Or, or else of Fix
+	Table    string      `json:"table,omitempty"`
+	Incident string      `json:"incident,omitempty"`
+	Code     event.Code  `json:"code,omitempty"`
+	Stage    event.Stage `json:"stage,omitempty"`  // empty for the claim
+	Blamed   string      `json:"blamed,omitempty"` // the command and policies, to tell a new cause from a reworded one
+	Cause    string      `json:"cause,omitempty"`
+	Changes  []string    `json:"changes,omitempty"`
+	Fix      string      `json:"fix,omitempty"`
+	Or       string      `json:"or,omitempty"`  // the first fix with SQL, if Fix has none
+	SQL      string      `json:"sql,omitempty"` // of Or, or else of Fix
 }
 
 // Over reports whether the incident has ended.
 func (f Facts) Over() bool { return !f.Ended.IsZero() }
+
+// NoWorker reports whether jobs wait with no worker to take them.
+func (f Facts) NoWorker() bool { return f.State == event.Stalled && f.Code == event.NoWorker }
+
+// NeedsPeople reports whether the fault is one that people are called for.
+func (f Facts) NeedsPeople() bool { return f.State.Hiding() || f.NoWorker() }
 
 // OfState returns the facts of a state event.
 func OfState(e event.Event) Facts {
@@ -88,6 +98,9 @@ func OfState(e event.Event) Facts {
 		return f
 	}
 	f.Code, f.Cause = event.Code(clean(string(s.Cause.Code), maxName)), clean(s.Cause.Summary, maxCause)
+	if stage := s.Cause.Stage; humanize.Unable(stage) != "" {
+		f.Stage = stage
+	}
 	blamed := []string{string(s.Cause.Command)}
 	for _, policy := range s.Cause.Policies {
 		blamed = append(blamed, policy.Name)

@@ -84,7 +84,10 @@ func gravest(items []Item) Item {
 		if i.Over() || !i.explains() {
 			return 0
 		}
-		return 2 + slices.Index([]event.Status{event.Stalled, event.Partial, event.Blind}, i.State)
+		if i.NoWorker() {
+			return 3
+		}
+		return 1 + map[event.Status]int{event.Stalled: 1, event.Partial: 3, event.Blind: 4}[i.State]
 	}
 	best := items[0]
 	for _, item := range items[1:] {

@@ -71,8 +71,8 @@ func outcome(now Item, items []Item) string {
 		now.Kind = ledger.NewState
 	}
 	text := now.Sentence()
-	// People may be called for hidden jobs that the latest state no longer shows.
-	if worst := gravest(items); worst.State.Hiding() && !worst.Over() && !now.State.Hiding() && !now.Over() {
+	// People may be called for a fault that the latest state no longer shows.
+	if worst := gravest(items); worst.NeedsPeople() && !worst.Over() && !now.NeedsPeople() && !now.Over() {
 		text += fmt.Sprintf("; before that it was %s: %s", worst.State, worst.finding())
 	}
 	return text
@@ -152,7 +152,7 @@ func countStates(items []Item, named bool) string {
 	counts := map[event.Status]int64{}
 	var states []event.Status
 	var hidden int64
-	atLeast := false
+	atLeast, fate := false, "hidden"
 	for _, item := range items {
 		counts[item.State]++
 		if counts[item.State] == 1 {
@@ -161,6 +161,9 @@ func countStates(items []Item, named bool) string {
 		if item.State.Hiding() {
 			hidden += *cmp.Or(item.Hidden, new(int64))
 			atLeast = atLeast || item.AtLeast || item.Hidden == nil
+			if item.Stage != "" {
+				fate = "affected"
+			}
 		}
 	}
 	var parts []string
@@ -177,5 +180,5 @@ func countStates(items []Item, named bool) string {
 	if hidden == 0 {
 		return humanize.List(parts)
 	}
-	return fmt.Sprintf("%s: %s hidden", humanize.List(parts), jobs(hidden, atLeast))
+	return fmt.Sprintf("%s: %s %s", humanize.List(parts), jobs(hidden, atLeast), fate)
 }

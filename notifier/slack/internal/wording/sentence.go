@@ -89,6 +89,8 @@ func (i Item) icon() string {
 		return "➖"
 	case i.Over():
 		return "✅"
+	case i.NoWorker():
+		return icons[event.Blind]
 	}
 	return cmp.Or(icons[i.State], "⚪")
 }
@@ -98,6 +100,26 @@ func (i Item) role() string {
 		return "the worker"
 	}
 	return "role " + i.Role
+}
+
+// worker names whom the jobs are hidden from. Where the real session differs, the
+// configured role sees them, and the cause names the real one.
+func (i Item) worker() string {
+	if i.Code == event.SessionDiffers {
+		return "the running worker"
+	}
+	return i.role()
+}
+
+// stopped says what is wrong with some jobs.
+func (i Item) stopped(jobs string) string {
+	switch {
+	case i.Stage == "":
+		return jobs + " hidden from " + i.worker()
+	case i.Over() || i.Kind == Late:
+		return fmt.Sprintf("%s could not %s %s", i.worker(), humanize.Unable(i.Stage), jobs)
+	}
+	return fmt.Sprintf("%s cannot %s %s", i.worker(), humanize.Unable(i.Stage), jobs)
 }
 
 func (i Item) lasted() string { return humanize.Duration(i.Ended.Sub(i.Opened)) }
@@ -114,42 +136,51 @@ func (i Item) finding() string {
 		return fmt.Sprintf("cannot tell whether %s can obtain its jobs", i.role())
 	case empty && !i.AtLeast:
 		return "no job pending for " + i.role()
-	case empty || i.Pending == nil:
-		return fmt.Sprintf("jobs visible to %s, but none taken", i.role())
 	}
-	return fmt.Sprintf("%s visible to %s, but none taken", jobs(*i.Pending, i.AtLeast), i.role())
+	waiting := "jobs"
+	if !empty && i.Pending != nil {
+		waiting = jobs(*i.Pending, i.AtLeast)
+	}
+	if i.NoWorker() {
+		return waiting + " waiting, and no worker connected"
+	}
+	return fmt.Sprintf("%s visible to %s, but none taken", waiting, i.role())
 }
 
 // hiddenJobs words the counts of a blind or partial queue, and says no more than they show.
 func (i Item) hiddenJobs() string {
-	hidden := "hidden from " + i.role()
 	counted := i.Hidden != nil && *i.Hidden > 0
 	uncounted := i.Pending == nil || *i.Pending == 0 && i.AtLeast
 	switch {
 	case counted && (i.Pending == nil || i.State == event.Partial && *i.Hidden >= *i.Pending):
-		return jobs(*i.Hidden, i.AtLeast) + " " + hidden
+		return i.stopped(jobs(*i.Hidden, i.AtLeast))
 	case counted && i.AtLeast:
-		return fmt.Sprintf("at least %s of %s or more jobs %s", humanize.Number(*i.Hidden), humanize.Number(*i.Pending), hidden)
+		return i.stopped(fmt.Sprintf("at least %s of %s or more jobs", humanize.Number(*i.Hidden), humanize.Number(*i.Pending)))
 	case counted:
-		return fmt.Sprintf("%s of %s %s", humanize.Number(*i.Hidden), jobs(*i.Pending, false), hidden)
+		return i.stopped(humanize.Number(*i.Hidden) + " of " + jobs(*i.Pending, false))
+	case i.Stage != "" && !uncounted && *i.Pending == 0:
+		return "no job pending, but " + i.stopped("jobs")
+	case i.Stage != "":
+		return i.stopped("jobs")
 	case uncounted && i.State == event.Blind:
-		return i.role() + " locked out (number of pending jobs not known)"
+		return i.worker() + " locked out (number of pending jobs not known)"
 	case uncounted:
-		return fmt.Sprintf("jobs %s (count not known)", hidden)
+		return i.stopped("jobs") + " (count not known)"
 	case *i.Pending == 0 && i.Code.ByRows():
-		return fmt.Sprintf("no job pending, but the rules that hide jobs from %s still stand", i.role())
+		return fmt.Sprintf("no job pending, but the rules that hide jobs from %s still stand", i.worker())
 	case *i.Pending == 0:
-		return fmt.Sprintf("no job pending, but any would be %s", hidden)
+		return "no job pending, but " + i.stopped("any would be")
 	case i.Hidden != nil && !i.AtLeast:
-		return fmt.Sprintf("%s pending, none %s at the last probe", jobs(*i.Pending, false), hidden)
+		return fmt.Sprintf("%s pending, %s at the last probe", jobs(*i.Pending, false), i.stopped("none"))
 	}
-	return fmt.Sprintf("jobs %s (%s pending, how many hidden is not known)", hidden, jobs(*i.Pending, i.AtLeast))
+	return fmt.Sprintf("%s (%s pending, how many hidden is not known)", i.stopped("jobs"), jobs(*i.Pending, i.AtLeast))
 }
 
 func (i Item) ending() string {
 	impact := ""
 	if peak := i.Peak; peak.Hidden > 0 {
-		impact = fmt.Sprintf("%s hidden from %s at the peak", jobs(peak.Hidden, peak.AtLeast), i.role())
+		i.Code, i.Stage = peak.Code, peak.Stage
+		impact = i.stopped(jobs(peak.Hidden, peak.AtLeast)) + " at the peak"
 	} else if peak.Waiting > 0 {
 		impact = fmt.Sprintf("%s waiting for %s at the peak", jobs(peak.Waiting, peak.AtLeast), i.role())
 	}

@@ -87,6 +87,12 @@ func TestCountsSayOnlyWhatIsKnown(t *testing.T) {
 		"5 jobs pending, none hidden from role w at the last probe":              {Pending: five, Hidden: zero},
 		"no job pending for role w":                                              {State: event.Stalled, Pending: zero},
 		"jobs hidden from role w (5 jobs pending, how many hidden is not known)": {Pending: five},
+		"1 of 1 job hidden from the running worker":                              {Pending: one, Hidden: one, Detail: ledger.Detail{Code: event.SessionDiffers}},
+		"5 jobs waiting, and no worker connected":                                {State: event.Stalled, Pending: five, Detail: ledger.Detail{Code: event.NoWorker}},
+		"5 jobs visible to role w, but none taken":                               {State: event.Stalled, Pending: five, Detail: ledger.Detail{Code: event.NotConsumed}},
+		"role w cannot finish 1 of 5 jobs":                                       {Pending: five, Hidden: one, Detail: ledger.Detail{Stage: event.StageWrite}},
+		"no job pending, but role w cannot finish jobs":                          {Pending: zero, Hidden: zero, Detail: ledger.Detail{Stage: event.StageWrite}},
+		"role w cannot reach the rows needed by 1 of 5 jobs":                     {Pending: five, Hidden: one, Detail: ledger.Detail{Stage: event.StageNeeds}},
 		"no job pending, but any would be hidden from role w":                    {Pending: zero, Hidden: zero},
 		"no job pending, but the rules that hide jobs from role w still stand":   {Pending: zero, Hidden: zero, Detail: ledger.Detail{Code: event.PolicyFilter}},
 	} {
