@@ -43,7 +43,10 @@ func newConfig(t *testing.T, queues ...string) *config.Config {
 func beat(queue string, state event.Status) event.Heartbeat {
 	return event.Heartbeat{
 		Queue: queue, State: state, Since: time.Now(), LookedAt: time.Now(),
-		Pending: new(int64(1200)), Hidden: new(int64(0)), Complete: true, Notices: event.Arriving,
+		Pending: new(int64(1200)), Hidden: new(int64(0)), Complete: true, Notices: event.Arriving, OldestWaitSeconds: new(int64(75)),
+		Sources: []event.WorkerSource{
+			{Name: event.PollTrigger, InUse: true}, {Name: event.StatStatements, Enable: "create the extension"}, {Name: event.StatActivity, InUse: true},
+		},
 	}
 }
 
@@ -147,8 +150,9 @@ func TestMetrics(t *testing.T) {
 	}).get(t, "/metrics")
 	contains(t, body, `blindspot_queue_state{queue="jobs",state="stalled"} 1`, `blindspot_queue_state{queue="jobs",state="blind"} 0`,
 		`blindspot_queue_pending_jobs{queue="jobs"} 1200`, `blindspot_queue_leader{queue="spare"} 0`,
+		`blindspot_queue_oldest_wait_seconds{queue="jobs"} 75`, `blindspot_queue_source_in_use{queue="jobs",source="pg_stat_statements"} 0`,
 		"blindspot_unstored_events 2", "blindspot_slack_posts_total 7", "blindspot_healthy 0", "go_goroutines")
-	if strings.Contains(body, `hidden_jobs{queue="mail"}`) {
+	if strings.Contains(body, `hidden_jobs{queue="mail"}`) || strings.Contains(body, `wait_seconds{queue="mail"}`) {
 		t.Error("a count that is not known is given")
 	}
 }

@@ -25,6 +25,8 @@ var (
 	incidentDesc = describe("queue_incident_open", "1 while the queue has an open incident.", "queue")
 	pendingDesc  = describe("queue_pending_jobs", "Pending jobs; absent when not known.", "queue")
 	hiddenDesc   = describe("queue_hidden_jobs", "Pending jobs that the worker cannot obtain; absent when not known.", "queue")
+	waitDesc     = describe("queue_oldest_wait_seconds", "A lower bound on how long the oldest pending job has waited; absent when not known.", "queue")
+	sourceDesc   = describe("queue_source_in_use", "1 if the source is used to observe the real worker.", "queue", "source")
 	completeDesc = describe("queue_counts_complete", "0 when the counts are lower bounds.", "queue")
 	noticesDesc  = describe("queue_notices_arriving", "1 if the trigger's notices arrive; absent with notify: false.", "queue")
 	probedDesc   = describe("queue_last_look_timestamp_seconds", "When a probe last reached a verdict.", "queue")
@@ -74,6 +76,12 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 		}
 		if beat.Hidden != nil {
 			gauge(hiddenDesc, float64(*beat.Hidden), beat.Queue)
+		}
+		if beat.OldestWaitSeconds != nil {
+			gauge(waitDesc, float64(*beat.OldestWaitSeconds), beat.Queue)
+		}
+		for _, source := range beat.Sources {
+			gauge(sourceDesc, bit(source.InUse), beat.Queue, string(source.Name))
 		}
 		if beat.Notices != event.Off {
 			gauge(noticesDesc, bit(beat.Notices == event.Arriving), beat.Queue)

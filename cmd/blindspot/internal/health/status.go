@@ -71,7 +71,7 @@ func newStatus(cfg *config.Config, answers []answer, own map[string]database) *S
 	for i := range s.Queues {
 		queue := &s.Queues[i]
 		if !queue.Watched {
-			queue.State, queue.Pending, queue.Hidden = event.Unknown, nil, nil
+			queue.State, queue.Pending, queue.Hidden, queue.OldestWaitSeconds, queue.Sources = event.Unknown, nil, nil, nil, nil
 		}
 		if queue.match != sameDatabase {
 			leftOut[queue.match] = append(leftOut[queue.match], queue.Queue)

@@ -42,13 +42,16 @@ func TestStatusJoinsTheAnswersOfAllProcesses(t *testing.T) {
 	for i := range 500 {
 		names, beats = append(names, fmt.Sprint("q", i)), append(beats, beat(fmt.Sprint("q", i), event.Working))
 	}
+	beats[7].Sources = []event.WorkerSource{{Name: event.PollTrigger, Enable: "run `blindspot install`"}}
 	cfg := newConfig(t, names...)
 	cfg.Slack.Token = "token"
 	start(t, cfg, health.Report{Queues: beats[:450], Standby: names[450:]})
 	start(t, cfg, health.Report{Queues: beats[450:], Standby: names[:450]})
 	notifier := start(t, cfg, health.Report{Notifier: true, SlackPosted: 4})
 	_, table := survey(t, cfg, 3, health.Healthy)
-	contains(t, table, "q499 working", "1,200 0 arriving probed", "leads 450 queues, stands by for 50", "4 posted")
+	contains(t, table, "q499 working", "1,200 0 1 min 15 s arriving probed", "leads 450 queues, stands by for 50", "4 posted",
+		"q7: The real worker is not observed. To add the trigger, run `blindspot install`.",
+		"499 queues: The real worker is observed through the trigger and pg_stat_activity. To add pg_stat_statements, create the extension.")
 
 	notifier.report.Store(&health.Report{Notifier: true, Problems: []string{"Slack refuses \x1b[2J."}})
 	_, table = survey(t, cfg, 3, health.Finding)
@@ -67,7 +70,7 @@ func TestStatusNeverTakesAStoredStateForTheCurrentOne(t *testing.T) {
 	must(t, conn.Publish(streamtest.Patient(t), mail.Events[0]))
 
 	status, table := survey(t, cfg, 0, health.CannotTell)
-	contains(t, table, "mail not watched - - - - none; last stored as idle", "No process answers")
+	contains(t, table, "mail not watched - - - - - none; last stored as idle", "No process answers")
 	text, err := json.Marshal(status.Queues[1])
 	must(t, err)
 	contains(t, string(text), `"state":"unknown"`, `"watched":false`, `"last_stored":{`)

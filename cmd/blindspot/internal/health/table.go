@@ -13,12 +13,15 @@ import (
 	"github.com/blindspot-pg/blindspot/internal/humanize"
 )
 
-// WriteTable prints the queues, then the causes, processes and problems.
+// maxNamed is the most queues that a note about the usual case lists by name.
+const maxNamed = 8
+
+// WriteTable prints the queues, then the causes, sources, processes and problems.
 func (s *Status) WriteTable(w io.Writer, colour humanize.Colour) error {
 	var page bytes.Buffer
 	table := tabwriter.NewWriter(&page, 0, 0, 2, ' ', 0)
 	// The heading is painted too, since tabwriter counts a colour's bytes as width.
-	heading := "QUEUE\t" + colour.Paint("", "STATE") + "\tFOR\tPENDING\tHIDDEN\tNOTICES\tLAST HEARTBEAT"
+	heading := "QUEUE\t" + colour.Paint("", "STATE") + "\tFOR\tPENDING\tHIDDEN\tOLDEST WAIT\tNOTICES\tLAST HEARTBEAT"
 	anySilenced := slices.ContainsFunc(s.Queues, func(q Queue) bool { return !q.SilencedUntil.IsZero() })
 	if anySilenced {
 		heading += "\tSILENCED"
@@ -53,14 +56,26 @@ func (q Queue) cells(colour humanize.Colour) []string {
 	if q.Watched {
 		return []string{
 			q.Queue, colour.Paint(q.State, humanize.Line(string(q.State))), humanize.Duration(time.Since(q.Since)),
-			humanize.Jobs(q.Pending, q.Complete), humanize.Jobs(q.Hidden, q.Complete),
+			humanize.Jobs(q.Pending, q.Complete), humanize.Jobs(q.Hidden, q.Complete), q.oldestWait(),
 			humanize.Line(strings.ReplaceAll(string(q.Notices), "_", " ")), heartbeat,
 		}
 	}
 	if last := q.LastStored; last != nil {
 		heartbeat += fmt.Sprintf("; last stored as %s %s", humanize.Line(string(last.State.State)), ago(last.Time))
 	}
-	return []string{q.Queue, colour.Paint(event.Unknown, "not watched"), "-", "-", "-", "-", heartbeat}
+	return []string{q.Queue, colour.Paint(event.Unknown, "not watched"), "-", "-", "-", "-", "-", heartbeat}
+}
+
+func (q Queue) oldestWait() string {
+	switch {
+	case q.OldestWaitSeconds == nil:
+		return "?"
+	case q.Pending != nil && *q.Pending == 0:
+		return "-"
+	case *q.OldestWaitSeconds == 0:
+		return "0 s"
+	}
+	return humanize.Duration(time.Duration(*q.OldestWaitSeconds) * time.Second)
 }
 
 func (q Queue) silence() string {
@@ -84,6 +99,7 @@ func (s *Status) notes() []string {
 			notes = append(notes, note)
 		}
 	}
+	notes = append(notes, s.sourceNotes()...)
 	for _, process := range s.Processes {
 		notes = append(notes, process.Name+": "+process.duties())
 	}
@@ -91,6 +107,52 @@ func (s *Status) notes() []string {
 		notes = append(notes, "No process answers, so nothing is being watched. Start `blindspot run`, or probe once with `blindspot check`.")
 	}
 	return notes
+}
+
+// sourceNotes says how the real workers are observed, once for all queues that are alike.
+func (s *Status) sourceNotes() []string {
+	var notes []string
+	queues := map[string][]string{}
+	for _, queue := range s.Queues {
+		if len(queue.Sources) == 0 {
+			continue
+		}
+		note := describeSources(queue.Sources)
+		if queues[note] == nil {
+			notes = append(notes, note)
+		}
+		queues[note] = append(queues[note], queue.Queue)
+	}
+	// The largest group needs no list of its own.
+	slices.SortStableFunc(notes, func(a, b string) int { return len(queues[a]) - len(queues[b]) })
+	for i, note := range notes {
+		names := strings.Join(queues[note], ", ")
+		if i == len(notes)-1 && len(queues[note]) > maxNamed {
+			names = humanize.Count(int64(len(queues[note])), "queue")
+		}
+		notes[i] = names + ": " + note
+	}
+	return notes
+}
+
+func describeSources(sources []event.WorkerSource) string {
+	var inUse []string
+	var advice string
+	for _, source := range sources {
+		name := string(source.Name)
+		if source.Name == event.PollTrigger {
+			name = "the trigger"
+		}
+		if source.InUse {
+			inUse = append(inUse, name)
+		} else if source.Enable != "" {
+			advice += fmt.Sprintf(" To add %s, %s.", name, source.Enable)
+		}
+	}
+	if len(inUse) == 0 {
+		return "The real worker is not observed." + advice
+	}
+	return "The real worker is observed through " + humanize.List(inUse) + "." + advice
 }
 
 func (p Process) duties() string {
