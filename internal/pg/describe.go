@@ -48,8 +48,8 @@ var schemaRoutines = []string{
 	"aclcheck_error", "aclcheck_error_col", "check_enable_rls", "fireRIRrules",
 	// Row locks that a relation or a query does not support.
 	"CheckValidRowMarkRel", "CheckSelectLocking", "make_outerjoininfo",
-	// Read-only transactions and shared snapshots.
-	"PreventCommandIfReadOnly", "PreventCommandDuringRecovery", "ImportSnapshot",
+	// Read-only transactions.
+	"PreventCommandIfReadOnly", "PreventCommandDuringRecovery",
 	// Time limits, cancellation, shutdown and deadlocks.
 	"ProcessInterrupts", "DeadLockReport",
 }

@@ -140,7 +140,7 @@ func (q *queue) adopt(record queueRecord, last *event.Event) {
 
 func (q *queue) logDropped(events int) {
 	if events > 0 {
-		q.log.Warn("dropped events that were not stored, because the queue's history has gone on without them", "events", events)
+		q.log.Warn("dropped events that were not stored, because another instance has led the queue since", "events", events)
 	}
 }
 
