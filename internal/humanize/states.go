@@ -39,6 +39,26 @@ func Jobs(n *int64, complete bool) string {
 	}
 }
 
+// Unable returns what a worker cannot do to jobs that it can see, as the words between
+// "cannot" and the jobs. It is empty for the claim, where the jobs are called hidden.
+func Unable(stage event.Stage) string {
+	switch stage {
+	case event.StageWrite:
+		return "finish"
+	case event.StageNeeds:
+		return "reach the rows needed by"
+	}
+	return ""
+}
+
+// StageOf returns the stage of a state's cause. It is the claim unless the cause names another.
+func StageOf(state *event.State) event.Stage {
+	if state.Cause == nil || Unable(state.Cause.Stage) == "" {
+		return event.StageClaim
+	}
+	return state.Cause.Stage
+}
+
 // Counts spells what a state event says of its jobs, such as "3 of 5 jobs hidden".
 // It is empty where the counts are not known.
 func Counts(state *event.State) string {
@@ -52,11 +72,14 @@ func Counts(state *event.State) string {
 	switch {
 	case *state.Pending == 0 && state.Complete:
 		return "no job pending"
-	case state.Hidden != nil && *state.Hidden > 0:
-		return Jobs(state.Hidden, state.Complete) + " of " + pending + " hidden"
-	default:
+	case state.Hidden == nil || *state.Hidden == 0:
 		return pending + " pending"
 	}
+	jobs := Jobs(state.Hidden, state.Complete) + " of " + pending
+	if stage := StageOf(state); stage != event.StageClaim {
+		return "the worker cannot " + Unable(stage) + " " + jobs
+	}
+	return jobs + " hidden"
 }
 
 // Unwatched spells a gap.

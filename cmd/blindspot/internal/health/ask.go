@@ -48,8 +48,8 @@ func (s *server) answer(request *nats.Msg) {
 	var parts []answer
 	for queues := range slices.Chunk(r.Queues, queuesPerAnswer) {
 		part := answer{Report: Report{Queues: queues}, Overdue: overdue, Databases: map[string]database{}}
-		for _, beat := range queues {
-			part.Databases[beat.Queue] = databases[beat.Queue]
+		for _, heartbeat := range queues {
+			part.Databases[heartbeat.Queue] = databases[heartbeat.Queue]
 		}
 		parts = append(parts, part)
 	}

@@ -101,10 +101,10 @@ func databasesOf(logins map[string]pg.Login, identities map[string]pg.Identity) 
 func identify(ctx context.Context, logins map[string]pg.Login, answers []answer) map[string]pg.Identity {
 	byAddress := map[string][]string{}
 	for _, part := range answers {
-		for _, beat := range part.Queues {
-			login, configured := logins[beat.Queue]
-			if configured && (beat.State != event.Unknown || login.Address() != part.Databases[beat.Queue].Address) {
-				byAddress[login.Address()] = append(byAddress[login.Address()], beat.Queue)
+		for _, heartbeat := range part.Queues {
+			login, configured := logins[heartbeat.Queue]
+			if configured && (heartbeat.State != event.Unknown || login.Address() != part.Databases[heartbeat.Queue].Address) {
+				byAddress[login.Address()] = append(byAddress[login.Address()], heartbeat.Queue)
 			}
 		}
 	}

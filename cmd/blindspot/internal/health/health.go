@@ -115,9 +115,9 @@ func (s *server) problems(r Report) []string {
 	if down := s.conn.Down(); down != nil && len(r.Problems) == 0 {
 		problems = append(problems, fmt.Sprintf("No event can be passed on: %v.", down))
 	}
-	for _, beat := range r.Queues {
-		if beat.State == event.Unknown {
-			problems = append(problems, "The state of queue "+beat.Queue+" is unknown.")
+	for _, heartbeat := range r.Queues {
+		if heartbeat.State == event.Unknown {
+			problems = append(problems, "The state of queue "+heartbeat.Queue+" is unknown.")
 		}
 	}
 	return problems
@@ -146,9 +146,9 @@ func (s *server) overdue(r Report) []string {
 	for _, name := range r.Standby {
 		covered[name] = true
 	}
-	for _, beat := range r.Queues {
+	for _, heartbeat := range r.Queues {
 		// An unknown queue is tried again and again, and is reported as unknown.
-		covered[beat.Queue] = beat.State == event.Unknown || time.Since(beat.LookedAt) < 2*s.cfg.Interval+probeSlack
+		covered[heartbeat.Queue] = heartbeat.State == event.Unknown || time.Since(heartbeat.LookedAt) < 2*s.cfg.Interval+probeSlack
 	}
 	var overdue []string
 	for _, queue := range s.cfg.Queues {

@@ -40,7 +40,7 @@ func newConfig(t *testing.T, queues ...string) *config.Config {
 	return cfg
 }
 
-func beat(queue string, state event.Status) event.Heartbeat {
+func heartbeat(queue string, state event.Status) event.Heartbeat {
 	return event.Heartbeat{
 		Queue: queue, State: state, Since: time.Now(), LookedAt: time.Now(),
 		Pending: new(int64(1200)), Hidden: new(int64(0)), Complete: true, Notices: event.Arriving, OldestWaitSeconds: new(int64(75)),
@@ -50,7 +50,7 @@ func beat(queue string, state event.Status) event.Heartbeat {
 	}
 }
 
-func leading(beats ...event.Heartbeat) health.Report { return health.Report{Queues: beats} }
+func leading(heartbeats ...event.Heartbeat) health.Report { return health.Report{Queues: heartbeats} }
 
 // process is a running Serve whose report the test sets.
 type process struct {
@@ -105,20 +105,20 @@ func TestHealthzIsAboutBlindspotItself(t *testing.T) {
 	cfg := newConfig(t, "jobs")
 	cfg.HTTP = "127.0.0.1:0"
 	p := start(t, cfg, health.Report{})
-	stale := beat("jobs", event.Idle)
+	stale := heartbeat("jobs", event.Idle)
 	stale.LookedAt = time.Now().Add(-time.Hour)
 	for _, c := range []struct {
 		report health.Report
 		want   string
 	}{
-		{leading(beat("jobs", event.Blind)), "200 ok"},
+		{leading(heartbeat("jobs", event.Blind)), "200 ok"},
 		{health.Report{Standby: []string{"jobs"}}, "200 ok"},
 		{health.Report{Notifier: true}, "200 ok"},
 		{health.Report{}, "503 Queue jobs is not being probed."},
 		{health.Report{Detector: true, Notifier: true}, "503 Queue jobs is not being probed."},
 		{health.Report{Standby: []string{"jobs"}, Unconfirmed: []string{"jobs"}}, "503 A standby cannot confirm that the leader of queue jobs"},
 		{leading(stale), "503 Queue jobs is not being probed."},
-		{leading(beat("jobs", event.Unknown)), "503 The state of queue jobs is unknown."},
+		{leading(heartbeat("jobs", event.Unknown)), "503 The state of queue jobs is unknown."},
 		{health.Report{Notifier: true, Problems: []string{"Slack refuses the token."}}, "503 Slack refuses the token."},
 	} {
 		p.report.Store(&c.report)
@@ -145,7 +145,7 @@ func TestMetrics(t *testing.T) {
 	cfg := newConfig(t, "jobs", "mail", "spare")
 	cfg.HTTP = "127.0.0.1:0"
 	_, body := start(t, cfg, health.Report{
-		Queues:  []event.Heartbeat{beat("jobs", event.Stalled), {Queue: "mail", State: event.Unknown}},
+		Queues:  []event.Heartbeat{heartbeat("jobs", event.Stalled), {Queue: "mail", State: event.Unknown}},
 		Standby: []string{"spare"}, Unstored: 2, Notifier: true, SlackPosted: 7,
 	}).get(t, "/metrics")
 	contains(t, body, `blindspot_queue_state{queue="jobs",state="stalled"} 1`, `blindspot_queue_state{queue="jobs",state="blind"} 0`,
@@ -171,7 +171,7 @@ func TestATakenAddressFailsAtOnce(t *testing.T) {
 func TestPingsOnlyWhileAllIsWatched(t *testing.T) {
 	t.Parallel()
 	for name, first := range map[string]health.Report{
-		"unknown queue":    leading(beat("jobs", event.Unknown)),
+		"unknown queue":    leading(heartbeat("jobs", event.Unknown)),
 		"no one leads":     {Standby: []string{"jobs"}},
 		"a notifier alone": {Notifier: true},
 	} {
@@ -188,7 +188,7 @@ func TestPingsOnlyWhileAllIsWatched(t *testing.T) {
 			if pings.Load() > 0 {
 				t.Fatal("pinged while the queue was not watched")
 			}
-			if blind := leading(beat("jobs", event.Blind)); len(first.Queues) > 0 {
+			if blind := leading(heartbeat("jobs", event.Blind)); len(first.Queues) > 0 {
 				p.report.Store(&blind)
 			} else {
 				start(t, &other, blind)
@@ -204,7 +204,7 @@ func TestAFailedPingIsLoggedWithoutTheURL(t *testing.T) {
 	t.Cleanup(service.Close)
 	cfg := newConfig(t, "jobs")
 	cfg.PingURL = config.Secret(service.URL + "/secret")
-	p := start(t, cfg, leading(beat("jobs", event.Idle)))
+	p := start(t, cfg, leading(heartbeat("jobs", event.Idle)))
 	wait.For(t, "the warning", func() bool { return strings.Contains(p.log.String(), "cannot call ping_url") })
 	if strings.Contains(p.log.String(), "secret") {
 		t.Errorf("logged the URL: %s", p.log.String())

@@ -64,33 +64,33 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	for _, name := range r.Standby {
 		gauge(leaderDesc, 0, name)
 	}
-	for _, beat := range r.Queues {
-		gauge(leaderDesc, 1, beat.Queue)
+	for _, heartbeat := range r.Queues {
+		gauge(leaderDesc, 1, heartbeat.Queue)
 		for _, state := range states {
-			gauge(stateDesc, bit(beat.State == state), beat.Queue, string(state))
+			gauge(stateDesc, bit(heartbeat.State == state), heartbeat.Queue, string(state))
 		}
-		gauge(incidentDesc, bit(beat.Incident != ""), beat.Queue)
-		gauge(completeDesc, bit(beat.Complete), beat.Queue)
-		if beat.Pending != nil {
-			gauge(pendingDesc, float64(*beat.Pending), beat.Queue)
+		gauge(incidentDesc, bit(heartbeat.Incident != ""), heartbeat.Queue)
+		gauge(completeDesc, bit(heartbeat.Complete), heartbeat.Queue)
+		if heartbeat.Pending != nil {
+			gauge(pendingDesc, float64(*heartbeat.Pending), heartbeat.Queue)
 		}
-		if beat.Hidden != nil {
-			gauge(hiddenDesc, float64(*beat.Hidden), beat.Queue)
+		if heartbeat.Hidden != nil {
+			gauge(hiddenDesc, float64(*heartbeat.Hidden), heartbeat.Queue)
 		}
-		if beat.OldestWaitSeconds != nil {
-			gauge(waitDesc, float64(*beat.OldestWaitSeconds), beat.Queue)
+		if heartbeat.OldestWaitSeconds != nil {
+			gauge(waitDesc, float64(*heartbeat.OldestWaitSeconds), heartbeat.Queue)
 		}
-		for _, source := range beat.Sources {
-			gauge(sourceDesc, bit(source.InUse), beat.Queue, string(source.Name))
+		for _, source := range heartbeat.Sources {
+			gauge(sourceDesc, bit(source.InUse), heartbeat.Queue, string(source.Name))
 		}
-		if beat.Notices != event.Off {
-			gauge(noticesDesc, bit(beat.Notices == event.Arriving), beat.Queue)
+		if heartbeat.Notices != event.Off {
+			gauge(noticesDesc, bit(heartbeat.Notices == event.Arriving), heartbeat.Queue)
 		}
-		if !beat.Since.IsZero() {
-			gauge(sinceDesc, float64(beat.Since.UnixMilli())/1000, beat.Queue)
+		if !heartbeat.Since.IsZero() {
+			gauge(sinceDesc, float64(heartbeat.Since.UnixMilli())/1000, heartbeat.Queue)
 		}
-		if !beat.LookedAt.IsZero() {
-			gauge(probedDesc, float64(beat.LookedAt.UnixMilli())/1000, beat.Queue)
+		if !heartbeat.LookedAt.IsZero() {
+			gauge(probedDesc, float64(heartbeat.LookedAt.UnixMilli())/1000, heartbeat.Queue)
 		}
 	}
 }

@@ -88,8 +88,8 @@ func newStatus(cfg *config.Config, answers []answer, own map[string]database) *S
 
 func (s *Status) addQueues(part answer, own map[string]database) {
 	now := event.Timestamp(time.Now())
-	for _, beat := range part.Queues {
-		queue, match := s.byName[beat.Queue], own[beat.Queue].compare(part.Databases[beat.Queue])
+	for _, heartbeat := range part.Queues {
+		queue, match := s.byName[heartbeat.Queue], own[heartbeat.Queue].compare(part.Databases[heartbeat.Queue])
 		switch {
 		case queue == nil:
 		case match != sameDatabase:
@@ -97,8 +97,8 @@ func (s *Status) addQueues(part answer, own map[string]database) {
 				queue.match = match
 			}
 		// Just after a takeover two processes can answer for one queue.
-		case !beat.LookedAt.Before(queue.LookedAt):
-			*queue = Queue{Heartbeat: beat, LastHeartbeat: now, Watched: !slices.Contains(part.Overdue, beat.Queue)}
+		case !heartbeat.LookedAt.Before(queue.LookedAt):
+			*queue = Queue{Heartbeat: heartbeat, LastHeartbeat: now, Watched: !slices.Contains(part.Overdue, heartbeat.Queue)}
 		}
 	}
 }

@@ -38,15 +38,15 @@ func survey(t *testing.T, cfg *config.Config, processes int, want health.Verdict
 func TestStatusJoinsTheAnswersOfAllProcesses(t *testing.T) {
 	t.Parallel()
 	var names []string
-	var beats []event.Heartbeat
+	var heartbeats []event.Heartbeat
 	for i := range 500 {
-		names, beats = append(names, fmt.Sprint("q", i)), append(beats, beat(fmt.Sprint("q", i), event.Working))
+		names, heartbeats = append(names, fmt.Sprint("q", i)), append(heartbeats, heartbeat(fmt.Sprint("q", i), event.Working))
 	}
-	beats[7].Sources = []event.WorkerSource{{Name: event.PollTrigger, Enable: "run `blindspot install`"}}
+	heartbeats[7].Sources = []event.WorkerSource{{Name: event.PollTrigger, Enable: "run `blindspot install`"}}
 	cfg := newConfig(t, names...)
 	cfg.Slack.Token = "token"
-	start(t, cfg, health.Report{Queues: beats[:450], Standby: names[450:]})
-	start(t, cfg, health.Report{Queues: beats[450:], Standby: names[:450]})
+	start(t, cfg, health.Report{Queues: heartbeats[:450], Standby: names[450:]})
+	start(t, cfg, health.Report{Queues: heartbeats[450:], Standby: names[:450]})
 	notifier := start(t, cfg, health.Report{Notifier: true, SlackPosted: 4})
 	_, table := survey(t, cfg, 3, health.Healthy)
 	contains(t, table, "q499 working", "1,200 0 1 min 15 s arriving probed", "leads 450 queues, stands by for 50", "4 posted",
@@ -62,7 +62,7 @@ func TestStatusNeverTakesAStoredStateForTheCurrentOne(t *testing.T) {
 	t.Parallel()
 	cfg := newConfig(t, "jobs", "mail")
 	jobs, mail := eventtest.NewScript("jobs"), eventtest.NewScript("mail")
-	blind := beat("jobs", event.Blind)
+	blind := heartbeat("jobs", event.Blind)
 	blind.Incident = jobs.State(event.Blind, 3, 3).Incident
 	mail.State(event.Idle, 0, 0)
 	conn := streamtest.Serve(t, cfg)
@@ -146,7 +146,7 @@ func TestStatusGivesNoVerdictOnAnotherDatabase(t *testing.T) {
 			script := eventtest.NewScript("jobs")
 			script.State(event.Idle, 0, 0)
 			must(t, streamtest.Serve(t, cfg).Publish(streamtest.Patient(t), script.Events[0]))
-			report := leading(beat("jobs", event.Idle))
+			report := leading(heartbeat("jobs", event.Idle))
 			report.Identities = map[string]pg.Identity{"jobs": c.theirs}
 			start(t, &theirs, report)
 

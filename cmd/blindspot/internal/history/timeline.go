@@ -73,6 +73,8 @@ func (t *Timeline) state(e event.Event) {
 		facts = append(facts, "canary unproven")
 	}
 	switch {
+	case state.Phase == event.Opened && state.Cause != nil && state.Cause.Code == event.SessionDiffers:
+		facts = append(facts, "incident "+state.Incident+" opened for the running worker")
 	case state.Phase == event.Opened:
 		facts = append(facts, "incident "+state.Incident+" opened for role "+state.Role+", found by "+string(state.FoundBy))
 	case state.Removed && state.Incident != "":
@@ -100,11 +102,15 @@ func (t *Timeline) state(e event.Event) {
 // Counts describes the jobs of a state event. It is empty if the state already
 // implies that they could not be counted.
 func Counts(state *event.State) string {
+	fate := "hidden"
+	if humanize.StageOf(state) != event.StageClaim {
+		fate = "affected"
+	}
 	switch {
 	case state.State.Hiding() && state.Pending == nil:
-		return "the number of hidden jobs is not known"
+		return "the number of " + fate + " jobs is not known"
 	case state.State.Hiding() && state.Hidden == nil && *state.Pending > 0:
-		return humanize.Counts(state) + ", of which an unknown number are hidden"
+		return humanize.Counts(state) + ", of which an unknown number are " + fate
 	default:
 		return humanize.Counts(state)
 	}

@@ -19,14 +19,14 @@ func (r *report) foundBy() figure {
 	case r.opening.State.FoundBy == event.ByNotice:
 		return figure{name, "a notice", "sent by the trigger when a job was inserted"}
 	case r.opening.State.FoundBy == event.ByWorker:
-		return figure{name, "the worker", "whose own canary could not find its jobs"}
+		return figure{name, "the worker", "in whose own session the jobs could not be obtained"}
 	default:
 		return figure{name, "a sweep", "one of the regular probes of the queue"}
 	}
 }
 
 func (r *report) peak() figure {
-	name, peak := "Jobs hidden", r.PeakHidden
+	name, peak := "Jobs "+r.Fate(), r.PeakHidden
 	if r.State == event.Stalled {
 		name, peak = "Jobs pending", r.PeakPending
 	}

@@ -106,6 +106,26 @@ func TestIncidentsThatAreNotWhole(t *testing.T) {
 	says(t, s.Events, "the fault may still be there", "!healthy again", "!Health began")
 }
 
+func TestEachKindOfFaultHasItsOwnWords(t *testing.T) {
+	incident := func(status event.Status, cause event.Cause) []event.Event {
+		s := eventtest.NewScript("jobs")
+		state := s.State(status, 5, 5)
+		if status == event.Stalled {
+			*state.Hidden = 0
+		}
+		state.Cause, state.OldestWaitSeconds = &cause, new(int64(90))
+		s.After(time.Minute).State(event.Idle, 0, 0)
+		return s.Events
+	}
+	rejects := []event.Policy{{Name: "p", Using: "true", Check: "attempts = 0"}}
+	says(t, incident(event.Blind, event.Cause{Code: event.CheckFailed, Stage: event.StageWrite, Policies: rejects}),
+		"the role worker could not finish any job in", "The worker cannot finish 5 of 5 jobs", "Jobs affected", "WITH CHECK (attempts = 0)",
+		"A job waited for at least 1 min 30 s", "!jobs hidden", "!hidden jobs")
+	says(t, incident(event.Partial, event.Cause{Code: event.NoPolicy, Stage: event.StageNeeds}), "could not reach the rows needed by some of", "!jobs hidden")
+	says(t, incident(event.Blind, event.Cause{Code: event.SessionDiffers}), "the running worker could obtain no job", "!the role worker")
+	says(t, incident(event.Stalled, event.Cause{Code: event.NoWorker}), "with no worker connected")
+}
+
 func TestOnlyWhatTheEventsProveIsClaimed(t *testing.T) {
 	s := eventtest.NewScript("jobs")
 	s.Change("A grant was added.", "", "SELECT", event.Passed)

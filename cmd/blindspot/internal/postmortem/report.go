@@ -75,17 +75,11 @@ func (r *report) summary() (title, overview string) {
 	if r.Drill {
 		title = "Drill: " + title
 	}
-	what := map[event.Status]string{
-		event.Blind:   "the role %s could obtain no job from %s",
-		event.Partial: "the role %s could obtain only some of the pending jobs in %s",
-		event.Stalled: "the role %s could obtain the pending jobs in %s, yet none was being taken",
-	}[r.State]
-	what = fmt.Sprintf(cmp.Or(what, "it could not tell whether the role %s could obtain the jobs in %s"), r.Role, r.Table)
 	seen := r.OpenedAt
 	if r.worst.State.Phase != event.Resolved {
 		seen = cmp.Or(r.worst.State.Since, seen)
 	}
-	overview = fmt.Sprintf("At %s blindspot found that %s. ", stamp(seen), what)
+	overview = fmt.Sprintf("At %s blindspot found that %s. ", stamp(seen), r.finding())
 	if r.waited > 0 {
 		overview += fmt.Sprintf("No job had been taken since %s. ", stamp(r.start()))
 	}
@@ -98,6 +92,42 @@ func (r *report) summary() (title, overview string) {
 		overview += fmt.Sprintf("The queue was healthy again at %s, %s after the first sign of the fault.", stamp(r.EndedAt), lasted)
 	}
 	return title, overview
+}
+
+// finding says what the worker could not do in the incident's worst state.
+func (r *report) finding() string {
+	var code event.Code
+	if r.Cause != nil {
+		code = r.Cause.Code
+	}
+	worker := "the role " + r.Role
+	if code == event.SessionDiffers {
+		worker = "the running worker"
+	}
+	unable := humanize.Unable(humanize.StageOf(r.worst.State))
+	switch {
+	case r.State == event.Blind && unable != "":
+		return fmt.Sprintf("%s could not %s any job in %s", worker, unable, r.Table)
+	case r.State == event.Partial && unable != "":
+		return fmt.Sprintf("%s could not %s some of the pending jobs in %s", worker, unable, r.Table)
+	case r.State == event.Blind:
+		return fmt.Sprintf("%s could obtain no job from %s", worker, r.Table)
+	case r.State == event.Partial:
+		return fmt.Sprintf("%s could obtain only some of the pending jobs in %s", worker, r.Table)
+	case r.State == event.Stalled && code == event.NoWorker:
+		return fmt.Sprintf("jobs were waiting in %s with no worker connected", r.Table)
+	case r.State == event.Stalled:
+		return fmt.Sprintf("%s could obtain the pending jobs in %s, yet none was being taken", worker, r.Table)
+	}
+	return fmt.Sprintf("it could not tell whether %s could obtain the jobs in %s", worker, r.Table)
+}
+
+// Fate is the word for the jobs that the events count as hidden.
+func (r *report) Fate() string {
+	if humanize.StageOf(r.worst.State) != event.StageClaim {
+		return "affected"
+	}
+	return "hidden"
 }
 
 func (r *report) caveats() []string {
@@ -129,16 +159,23 @@ func (r *report) impact() []string {
 	})
 	switch {
 	case at >= 0:
-		impact = append(impact, fmt.Sprintf("At the worst, at %s: %s from the worker.", stamp(r.states[at].Time), humanize.Counts(r.states[at].State)))
+		counts := humanize.Counts(r.states[at].State)
+		if humanize.StageOf(r.states[at].State) == event.StageClaim {
+			counts += " from the worker"
+		}
+		impact = append(impact, fmt.Sprintf("At the worst, at %s: %s.", stamp(r.states[at].Time), counts))
 	case r.PeakPending == nil || r.State.Hiding() && r.HiddenUnknown():
 		impact = append(impact, "The number of jobs affected is not known.")
 	case *r.PeakPending == 0:
 		impact = append(impact, "No stored event shows a job waiting.")
 	default:
-		impact = append(impact, fmt.Sprintf("Pending jobs reached %s; no stored event shows one hidden.", humanize.Jobs(r.PeakPending, r.Complete)))
+		impact = append(impact, fmt.Sprintf("Pending jobs reached %s; no stored event shows one %s.", humanize.Jobs(r.PeakPending, r.Complete), r.Fate()))
 	}
 	if !r.Complete && !r.HiddenUnknown() {
 		impact = append(impact, "Counts marked + are lower bounds, because not every job could be counted.")
+	}
+	if longest := r.longestWait(); longest > 0 {
+		impact = append(impact, "A job waited for at least "+humanize.Duration(longest)+".")
 	}
 	if spans := r.timeByState(); len(spans) > 1 {
 		impact = append(impact, "The queue was "+humanize.List(spans)+".")
@@ -151,6 +188,15 @@ func (r *report) impact() []string {
 		impact = append(impact, when+": "+history.Counts(last)+".")
 	}
 	return impact
+}
+
+func (r *report) longestWait() (longest time.Duration) {
+	for _, s := range r.states {
+		if seconds := s.State.OldestWaitSeconds; seconds != nil {
+			longest = max(longest, time.Duration(*seconds)*time.Second)
+		}
+	}
+	return longest
 }
 
 // timeByState says how long the queue was in each state, and how long it was not watched.
