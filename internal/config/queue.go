@@ -86,7 +86,7 @@ func readQueue(b block, top logins, slack Slack) Queue {
 	}
 	q.Library = preset.library(table, q.Pending)
 	q.Worker = readWorker(worker)
-	q.ClaimFunction = b.get("claim_function").function()
+	q.ClaimFunction = readClaimFunction(b.get("claim_function"))
 	q.Writes = readWrites(b.get("writes"), preset, q.places)
 	q.Needs = readNeeds(b.get("needs"), q.places)
 	if q.Database == "" {

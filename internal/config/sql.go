@@ -21,7 +21,6 @@ const (
 
 var (
 	relationName = regexp.MustCompile(`^(?:(` + namePattern + `)\.)?(` + namePattern + `)$`)
-	functionName = regexp.MustCompile(`^(?:` + namePattern + `\.)?` + namePattern + `(?:\s*\((?:[\w\s$,.()\[\][:^ascii:]]|` + quotedNamePattern + `)*\))?$`)
 	quotedName   = regexp.MustCompile(`^` + quotedNamePattern + `$`)
 	leadingName  = regexp.MustCompile(`^` + bareNamePattern)
 	leadingTag   = regexp.MustCompile(`^` + dollarTagPattern)
@@ -69,10 +68,6 @@ func (v value) relation() relation {
 		v.failf(`must be a table's name as written in SQL and nothing more, such as jobs, app.jobs or '"App"."Mail jobs"'`)
 	}
 	return r
-}
-
-func (v value) function() string {
-	return v.matching(functionName, "", "must be a function's name as written in SQL, such as public.take_jobs, with argument types only to choose among overloads, as in public.take_jobs(text, int)")
 }
 
 func unquote(name string) string {

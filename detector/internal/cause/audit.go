@@ -88,6 +88,10 @@ func Audit(ctx context.Context, p *probe.Prober, queue config.Queue) (*Report, e
 	a.auditCommands()
 	a.auditOtherRelations()
 	a.auditExemption()
+	if err := a.auditTriggers(ctx, p); err != nil {
+		return nil, err
+	}
+	a.auditUnnamedFunction(ctx, p)
 	order := []Severity{Critical, Warning, Info}
 	slices.SortStableFunc(a.report.Findings, func(x, y Finding) int { return slices.Index(order, x.Severity) - slices.Index(order, y.Severity) })
 	return a.report, nil

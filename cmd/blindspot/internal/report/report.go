@@ -53,6 +53,11 @@ func Check(w io.Writer, colour humanize.Colour, checked detector.Checked) error 
 func headline(state event.State) string {
 	who := fmt.Sprintf("%s in %s", state.Role, state.Table)
 	uncounted := state.Pending == nil || state.Hidden == nil
+	if state.Cause != nil && state.State.Hiding() {
+		if unable := humanize.Unable(state.Cause.Stage); unable != "" {
+			return fmt.Sprintf("%s cannot %s %s in %s", state.Role, unable, affected(state), state.Table)
+		}
+	}
 	switch {
 	case uncounted && state.State == event.Blind:
 		return "every job is hidden from " + who + "; the jobs could not be counted"
@@ -75,11 +80,25 @@ func headline(state event.State) string {
 	}
 }
 
+// affected says which jobs a worker cannot carry through.
+func affected(state event.State) string {
+	switch {
+	case state.Pending != nil && state.Hidden != nil && *state.Hidden > 0:
+		return humanize.Jobs(state.Hidden, state.Complete) + " of " + humanize.Count(*state.Pending, "pending job")
+	case state.State == event.Partial:
+		return "some jobs"
+	}
+	return "any job"
+}
+
 func (p *page) cause(indent int, c *event.Cause) {
 	for _, policy := range c.Policies {
-		if policy.Using == "" {
+		switch {
+		case policy.Check != "":
+			p.line(indent, "Policy %s: WITH CHECK (%s)", policy.Name, humanize.Line(policy.Check))
+		case policy.Using == "":
 			p.line(indent, "Policy %s: no USING clause", policy.Name)
-		} else {
+		default:
 			p.line(indent, "Policy %s: USING (%s)", policy.Name, humanize.Line(policy.Using))
 		}
 	}
