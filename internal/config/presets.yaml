@@ -2,6 +2,8 @@
 # {schema} is its schema with a dot, or nothing if the table was named without one.
 #
 #   claim     the commands without which a job is never taken or never finished
+#   writes    the SET clauses that take a job to success. `?` is a value that only the worker knows.
+#             A column that some versions lack is skipped there.
 #   pending   true of a job that is ready. The worker evaluates it too, so it must read only
 #             what the worker has to see, and in one snapshot must not turn false as time passes.
 #   paused    true of a pending job that waits on purpose; only the watcher evaluates it
@@ -17,6 +19,9 @@
 - name: river
   table: river_job
   claim: [update]
+  writes:
+    - state = 'running', attempt = attempt + 1, attempted_at = now(), attempted_by = ?
+    - state = 'completed', finalized_at = now()
   # River's scheduler makes due jobs available within seconds, unless it is blind too.
   pending: >-
     state in ('available', 'retryable', 'scheduled') and scheduled_at <= now()
@@ -36,6 +41,8 @@
 - name: graphile-worker
   table: graphile_worker._private_jobs
   claim: [update, delete] # a finished job that cannot be deleted runs again after 4 hours
+  writes:
+    - attempts = attempts + 1, locked_by = ?, locked_at = now()
   # The subqueries are always true, unless the worker is blind to those tables, which also stops it.
   pending: >-
     is_available and run_at <= now() and task_id in (select t.id from {schema}_private_tasks t)
@@ -56,6 +63,11 @@
 - name: pg-boss
   table: pgboss.job_common
   claim: [update]
+  writes:
+    - >-
+      state = 'active', started_on = now(), heartbeat_on = now(),
+      retry_count = case when started_on is null then retry_count else retry_count + 1 end
+    - state = 'completed', completed_on = now(), output = ?
   pending: state < 'active' and not blocked and start_after <= now()
   # Only the newest versions have paused_on.
   paused: &pg-boss-paused >-
@@ -90,6 +102,8 @@
 - name: pgmq
   table_example: pgmq.q_emails
   claim: [update, delete] # delete, archive and pop all DELETE the message
+  writes:
+    - vt = ?, read_ct = read_ct + 1, last_read_at = now()
   key: [msg_id] # a partitioned queue has no primary key
   pending: vt <= now()
   access:
@@ -102,6 +116,9 @@
 - name: oban
   table: public.oban_jobs
   claim: [update]
+  writes:
+    - state = 'executing', attempt = attempt + 1, attempted_at = now() at time zone 'utc', attempted_by = ?
+    - state = 'completed', completed_at = now() at time zone 'utc'
   # Oban's leader makes due jobs available each second, unless it is blind too.
   pending: >-
     (state = 'available' and attempt < max_attempts)
@@ -116,6 +133,9 @@
 - name: good_job
   table: good_jobs
   claim: [update]
+  writes:
+    - performed_at = now(), executions_count = coalesce(executions_count, 0) + 1, locked_by_id = ?, locked_at = now()
+    - finished_at = now(), locked_by_id = null, locked_at = null
   pending: >-
     finished_at is null and locked_by_id is null
     and scheduled_at <= now() + interval '24 hours' and extract(epoch from scheduled_at) <= extract(epoch from now())
@@ -166,6 +186,9 @@
 - name: procrastinate
   table: procrastinate_jobs
   claim: [update]
+  writes:
+    - status = 'doing', worker_id = ?
+    - status = 'succeeded', attempts = attempts + 1, abort_requested = false
   pending: status = 'todo' and (scheduled_at is null or scheduled_at <= now())
   # A job waits for one with its lock that runs, or that is ahead of it and not yet due.
   paused: >-
@@ -204,6 +227,8 @@
 - name: delayed_job
   table: delayed_jobs
   claim: [update, delete] # a finished job that cannot be deleted runs again when its lock lapses
+  writes:
+    - locked_at = now(), locked_by = ?
   # A lock lapses after max_run_time, 4 hours unless the application says otherwise.
   pending: >-
     failed_at is null

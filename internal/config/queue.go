@@ -87,7 +87,11 @@ func readQueue(b block, top logins, slack Slack) Queue {
 	q.Library = preset.library(table, q.Pending)
 	q.Worker = readWorker(worker)
 	q.ClaimFunction = readClaimFunction(b.get("claim_function"))
-	q.Writes = readWrites(b.get("writes"), preset, q.places)
+	q.Writes = readWrites(b.get("writes"), q.places)
+	// `writes: []` removes a preset's, and so does a claim without UPDATE.
+	if !b.get("writes").set() && slices.Contains(q.Claim, event.Update) {
+		q.Writes = preset.writes()
+	}
 	q.Needs = readNeeds(b.get("needs"), q.places)
 	if q.Database == "" {
 		b.get("database").failf("is missing; give the watcher's login at the top of the file, as in `database: ${DATABASE_URL}`, or `database: postgres://` to use the PG* variables")

@@ -156,12 +156,14 @@ func scanFragment(text string) (fragment, error) {
 	}
 	switch {
 	case depth > 0:
-		return found, errors.New("has a ( that is never closed; balance the parentheses")
+		return found, errOpenParenthesis
 	case empty:
 		return found, errors.New("is empty; write SQL, such as status = 'pending' or true")
 	}
 	return found, nil
 }
+
+var errOpenParenthesis = errors.New("has a ( that is never closed; balance the parentheses")
 
 var nesting = map[string]int{"(": 1, ")": -1}
 

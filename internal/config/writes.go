@@ -32,18 +32,20 @@ type Assignment struct {
 	// Expr is an expression on the job's row, safe to splice as "(" + Expr + "\n)".
 	// It is empty for `= DEFAULT`.
 	Expr string
+	// Unknown is set for `= ?`, a value that only the worker knows, such as its own name.
+	// Expr is then the column itself, and a policy that reads the column cannot be judged.
+	Unknown bool
 }
 
-// readWrites lets `writes: []` remove a preset's.
-func readWrites(v value, preset Preset, places map[string]string) []Write {
-	var writes []Write
-	if !v.set() {
-		for _, set := range preset.Writes {
-			assignments, _ := parseSet(set) // the presets' tests hold that there is no error
-			writes = append(writes, Write{Key: "preset", Set: set, Assignments: assignments, Preset: true})
-		}
-		return writes
+func (p Preset) writes() (writes []Write) {
+	for _, set := range p.Writes {
+		assignments, _ := parseSet(set) // the presets' tests hold that there is no error
+		writes = append(writes, Write{Key: "preset", Set: set, Assignments: assignments, Preset: true})
 	}
+	return writes
+}
+
+func readWrites(v value, places map[string]string) (writes []Write) {
 	items := v.list()
 	if len(items) > maxWrites {
 		v.failf("lists more than %s; keep those that take a job from pending to finished", humanize.Count(maxWrites, "step"))
@@ -53,6 +55,9 @@ func readWrites(v value, preset Preset, places map[string]string) []Write {
 		if !item.is(yaml.ScalarNode) {
 			item.failf("must be a SET clause, such as status = 'done'; if it holds a colon and a space, write it on its own line after `- |`")
 			return nil
+		}
+		if _, err := scanFragment(item.node.Value); v.node.Style == yaml.FlowStyle && errors.Is(err, errOpenParenthesis) {
+			item.failf("has a ( that is never closed, perhaps since YAML cuts a list in brackets at each comma; write each step on its own line, after `- `")
 		}
 		set := leadingSet.ReplaceAllString(item.sql(), "$1")
 		assignments, err := parseSet(set)
@@ -89,9 +94,13 @@ func parseSet(set string) ([]Assignment, error) {
 		if slices.ContainsFunc(assignments, func(earlier Assignment) bool { return earlier.Column == a.Column }) {
 			return nil, errors.New("sets a column twice; give each UPDATE as its own item")
 		}
-		if strings.EqualFold(a.Expr, "default") {
+		switch strings.ToLower(a.Expr) {
+		case "default":
 			a.Expr = ""
-		} else if _, err := scanFragment(a.Expr); err != nil {
+		case "?":
+			a.Expr, a.Unknown = match[1], true
+		}
+		if _, err := scanFragment(match[2]); err != nil {
 			return nil, err
 		}
 		assignments = append(assignments, a)
