@@ -40,19 +40,21 @@ func describeClientError(err error) string {
 	return strings.TrimPrefix(lines[len(lines)-1], "AfterConnect error: ")
 }
 
-// schemaRoutines are the functions in PostgreSQL's source whose messages hold only
-// fixed text and names from the catalog. Unlike a message, a routine's name does
-// not depend on the server's language.
-var schemaRoutines = []string{
-	// Privileges and row-level security.
-	"aclcheck_error", "aclcheck_error_col", "check_enable_rls", "fireRIRrules",
-	// Row locks that a relation or a query does not support.
-	"CheckValidRowMarkRel", "CheckSelectLocking", "make_outerjoininfo",
-	// Read-only transactions.
-	"PreventCommandIfReadOnly", "PreventCommandDuringRecovery",
-	// Time limits, cancellation, shutdown and deadlocks.
-	"ProcessInterrupts", "DeadLockReport",
-}
+// These are functions in PostgreSQL's source. Unlike a message, a routine's name
+// does not depend on the server's language.
+var (
+	// fixedRoutines raise messages that name nothing: about row locks that a query does
+	// not support, read-only transactions, time limits, cancellation and deadlocks.
+	fixedRoutines = []string{
+		"CheckSelectLocking", "make_outerjoininfo", "PreventCommandIfReadOnly", "PreventCommandDuringRecovery",
+		"ProcessInterrupts", "DeadLockReport",
+	}
+	// relationRoutines raise messages that name a relation of the statement that is running.
+	relationRoutines = []string{"aclcheck_error_col", "check_enable_rls", "fireRIRrules", "CheckValidRowMarkRel"}
+)
+
+// deniedObject leaves out schemas, since a cast to regclass can take a schema's name from a row.
+var deniedObject = regexp.MustCompile(`^permission denied for (table|view|materialized view|foreign table|function) `)
 
 func namesOnlySchema(err error, server *pgconn.PgError) bool {
 	class := errorClass(server.Code)
@@ -60,12 +62,16 @@ func namesOnlySchema(err error, server *pgconn.PgError) bool {
 	case CannotConnect(err):
 		// No row is read at login, but a bad default for a setting is quoted.
 		return class != "22"
-	case InOwnText(err), slices.Contains(schemaRoutines, server.Routine):
+	case InOwnText(err), slices.Contains(fixedRoutines, server.Routine):
 		return true
+	case server.Where != "":
+		// A function can raise any code, and can build a table's name from a row.
+		return false
+	case server.Routine == "aclcheck_error":
+		return deniedObject.MatchString(server.Message)
 	default:
-		// These are about the connection, the transaction or the server's resources,
-		// unless they come from inside a function, which can raise any code.
-		return server.Where == "" && (server.Code == "08P01" || slices.Contains([]string{"25", "40", "53", "57"}, class))
+		// The classes are about the transaction or the server's resources.
+		return slices.Contains(relationRoutines, server.Routine) || server.Code == "08P01" || slices.Contains([]string{"25", "40", "53", "57"}, class)
 	}
 }
 
@@ -94,6 +100,7 @@ var errorKinds = map[string]string{
 	"42809": "an object is of the wrong type",
 	"42883": "a function or operator does not exist",
 	"42P01": "a table does not exist",
+	"42P17": "a policy recurses infinitely",
 	"53":    "the server ran out of a resource",
 	"54":    "a limit of the server was exceeded",
 	"55P03": "a lock is not available",
@@ -106,6 +113,8 @@ func errorKind(err error, code string) string {
 	switch {
 	case RaisedByFunction(err):
 		return "a function raised an exception"
+	case RefusedFiltering(err):
+		return "row-level security applies to a table that a function reads"
 	case UndefinedSetting(err) != "":
 		return "unrecognized configuration parameter"
 	case errorKinds[code] != "":

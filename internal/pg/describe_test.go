@@ -22,6 +22,8 @@ func TestDescribeQuotesNoValue(t *testing.T) {
 	t.Parallel()
 	db := pgtest.New(t)
 	db.Exec(t, `create role describe_reader login; create role s3cret_role;
+		create schema s3cret_schema; create table s3cret_table (); create table s3cret_loop ();
+		alter table s3cret_loop enable row level security; create policy p on s3cret_loop using (exists (table s3cret_loop));
 		create table jobs as select 's3cret'::text as tenant; grant select on jobs to describe_reader;
 		create function fail(value text, code text) returns bool language plpgsql as $$ begin raise '%', value using errcode = code; end $$;
 		create function run(query text) returns bool language plpgsql as $$ begin execute query; return true; end $$`)
@@ -34,6 +36,7 @@ func TestDescribeQuotesNoValue(t *testing.T) {
 		"(tenant || ' x')::tsquery", "date_trunc(tenant, now())",
 		"current_setting(tenant)", "current_setting('app.' || tenant)", "set_config(tenant, '', true)", "set_config('work_mem', tenant, true)",
 		"set_config('role', tenant, true)", "set_config('role', tenant || '_role', true)", "run('table ' || tenant)", "run('select ' || tenant)",
+		"(tenant || '_schema.t')::regclass", "run('table ' || tenant || '_schema.t')", "run('table ' || tenant || '_table')", "run('table ' || tenant || '_loop')",
 		"fail(tenant, '42501')", "fail(tenant, '57014')", "fail(tenant, '53000')", "fail(tenant, 'XX000')", "fail(tenant, '25006')",
 	} {
 		_, err := conn.Row(t.Context(), pg.SQL("select "+expression+" from jobs"))
@@ -64,7 +67,7 @@ func TestDescribeKeepsMessagesThatNameOnlySchema(t *testing.T) {
 	conn := connect(t, db.URL("describe_worker"))
 	for query, want := range map[string]string{
 		"table closed":                                            "permission denied for table closed",
-		"select helper()":                                         "permission denied for table closed",
+		"select helper()":                                         "permission denied (SQLSTATE 42501)",
 		"table private.t":                                         "permission denied for schema private",
 		"select stauts from closed":                               `column "stauts" does not exist`,
 		"table loops":                                             `infinite recursion detected in policy for relation "loops"`,
