@@ -38,8 +38,7 @@ func (s situation) unnamedFunction(ctx context.Context, p *probe.Prober) *writer
 	found, _ := writers.ClaimFunctions(ctx, writers.OnPool(p.Watcher()), []pg.OID{s.Table.OID}) // advice is not worth failing for
 	functions := found[s.Table.OID]
 	if s.queue.HasPreset() {
-		// No library's own function is SECURITY DEFINER, and its preset covers the others.
-		functions = slices.DeleteFunc(functions, func(f writers.ClaimFunction) bool { return !f.Definer })
+		functions = slices.DeleteFunc(functions, writers.ClaimFunction.MayBeALibrarys)
 	}
 	if i := slices.IndexFunc(functions, func(f writers.ClaimFunction) bool { return slices.Contains(f.Callers, s.Acting.Raw) }); i >= 0 {
 		return &functions[i]

@@ -24,6 +24,10 @@ type ClaimFunction struct {
 	Public  bool     // every role has
 }
 
+// MayBeALibrarys reports whether a queue library may have made the function, in which case
+// its preset covers it. None of them makes one that is SECURITY DEFINER.
+func (f ClaimFunction) MayBeALibrarys() bool { return !f.Definer }
+
 type function struct {
 	ClaimFunction
 	Raw, Schema, Source, SearchPath string

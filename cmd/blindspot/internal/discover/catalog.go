@@ -81,12 +81,23 @@ type access struct {
 	RestrictsAll     bool   // a restrictive policy binds every role's SELECT
 	Policies         string // their USING expressions
 	Users            []user
+	References       []reference
+}
+
+// reference is a foreign key to another table.
+type reference struct {
+	Table, Where string
+	Ambiguous    bool // the two tables have another foreign key between them
 }
 
 type user struct {
 	Role                                string
 	Updates, Deletes, Granted, InPolicy bool
 	Connected, AsWorker, Claiming       bool
+	Exempt                              bool // it has the owner's rights, and row-level security is not forced
+
+	calls bool // it was granted the claim function
+	lends bool // that function runs with its rights
 }
 
 // limits are local to one batch, because a pooler hands the session to other clients.

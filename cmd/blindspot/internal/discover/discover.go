@@ -54,7 +54,9 @@ type queue struct {
 	guess    guess          // of a home-made table
 	consults []*table
 	worker   worker
-	index    string // the CREATE INDEX that it lacks
+	// functions seem to claim its jobs. The most likely is first.
+	functions []detector.ClaimFunction
+	index     string // the CREATE INDEX that it lacks
 }
 
 func (q *queue) pending() string {
@@ -98,6 +100,9 @@ func Run(ctx context.Context, options Options) (*Survey, error) {
 		oids = append(oids, t.OID)
 	}
 	if s.access, err = read[map[pg.OID]access](ctx, conn, accessSQL, pg.OIDs(oids), watcherPolicy); err != nil {
+		return nil, err
+	}
+	if err := s.findClaimFunctions(ctx, conn); err != nil {
 		return nil, err
 	}
 	if err := s.chooseWorkers(options.WorkerRole); err != nil {

@@ -71,10 +71,18 @@ func (s *Survey) roleStatements() (statements []string) {
 		options = " WITH INHERIT FALSE, SET TRUE"
 	}
 	granted := map[*role]bool{}
+	grant := func(r *role) {
+		if !r.HasWatcher && !granted[r] {
+			granted[r] = true
+			statements = append(statements, fmt.Sprintf("GRANT %s TO %s%s;", r.Name, Watcher, options))
+		}
+	}
 	for _, q := range s.queues {
-		if w := q.worker; w.variable == "" && !w.HasWatcher && !granted[w.role] {
-			granted[w.role] = true
-			statements = append(statements, fmt.Sprintf("GRANT %s TO %s%s;", w.Name, Watcher, options))
+		if q.worker.variable == "" {
+			grant(q.worker.role)
+		}
+		if owner := s.lender(q); owner != nil && s.needsLogin(q, owner) == "" {
+			grant(owner)
 		}
 	}
 	return statements

@@ -39,7 +39,7 @@ func (s *Survey) chooseWorkers(named string) error {
 		if named == "" {
 			w = s.guessWorker(q)
 		}
-		w.deletes = w.role != nil && slices.ContainsFunc(s.access[q.OID].Users, func(u user) bool { return u.Role == w.Raw && u.Deletes && !u.Updates })
+		w.deletes = w.role != nil && s.userOf(q, w.Raw).Deletes && !s.userOf(q, w.Raw).Updates
 		w.whyLogin = s.needsLogin(q, w.role)
 		if w.whyLogin != "" {
 			if variables[w.role] == "" {
@@ -59,14 +59,14 @@ func (s *Survey) guessWorker(q *queue) worker {
 		reasons []string
 	}
 	var candidates []candidate
-	for _, u := range s.access[q.OID].Users {
+	for _, u := range s.candidates(q) {
 		r := s.Roles[u.Role]
 		if r == nil || r.Raw == Watcher || r.sharedWithEndUsers() {
 			continue
 		}
 		named, owns, writes := workerName.MatchString(snake(r.Raw)), r.Raw == q.Owner, u.Updates || u.Deletes
 		// A superuser may do anything, so its privileges are no evidence.
-		if r.Superuser && !u.Claiming && !u.AsWorker && !named || !writes && !named {
+		if r.Superuser && !u.Claiming && !u.AsWorker && !named || !writes && !named && !u.calls {
 			continue
 		}
 		c := candidate{role: r}
@@ -78,6 +78,8 @@ func (s *Survey) guessWorker(q *queue) worker {
 			{u.Claiming, 12, "was seen claiming jobs"},
 			{named, 5, "is named like a worker"},
 			{u.AsWorker, 4, "has a session named like a worker"},
+			{u.calls, 5, "may call the claim function"},
+			{u.lends, -8, ""},
 			{u.InPolicy, 2, "is named in a policy"},
 			{owns, 0, "owns the table"},
 			{writes && !owns, 3, "may change jobs"},

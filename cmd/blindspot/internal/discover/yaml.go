@@ -25,6 +25,10 @@ func (s *Survey) Config() string {
 		} else {
 			p.homeMade(q)
 		}
+		p.claimFunction(s, q)
+		if q.preset == nil {
+			p.needs(s.access[q.OID].References)
+		}
 		p.worker(q.worker, s.access[q.OID].settings())
 		p.line("")
 	}
