@@ -13,7 +13,7 @@ func newStatusCommand(g *globals) *cobra.Command {
 		Use:   "status",
 		Short: "Show each queue's current state",
 		Long: `Ask the running blindspot processes for each queue's state, and for any problem of their own.
-A queue that no process answers for is shown as not watched, with its last stored state.
+A queue that no process answers for is shown as not watched.
 It connects to the database only to confirm that the answers are about that database.
 
 Exit status: 0 all is well; 1 a queue is blind, partial or stalled, or blindspot has a

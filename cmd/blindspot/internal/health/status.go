@@ -19,7 +19,7 @@ type Status struct {
 }
 
 // Queue is one configured queue. When it is not Watched, its state is unknown
-// and LastStored tells what was known last.
+// and LastStored may tell what was known last.
 type Queue struct {
 	event.Heartbeat
 	Watched       bool      `json:"watched"`

@@ -60,7 +60,8 @@ func TestStatusJoinsTheAnswersOfAllProcesses(t *testing.T) {
 
 func TestStatusNeverTakesAStoredStateForTheCurrentOne(t *testing.T) {
 	t.Parallel()
-	cfg := newConfig(t, "jobs", "mail")
+	cfg := streamtest.Config(t)
+	cfg.Queues = []config.Queue{{Name: "jobs"}, {Name: "mail"}}
 	jobs, mail := eventtest.NewScript("jobs"), eventtest.NewScript("mail")
 	blind := heartbeat("jobs", event.Blind)
 	blind.Incident = jobs.State(event.Blind, 3, 3).Incident
@@ -79,6 +80,16 @@ func TestStatusNeverTakesAStoredStateForTheCurrentOne(t *testing.T) {
 	start(t, cfg, leading(blind))
 	_, table = survey(t, cfg, 1, health.Finding)
 	contains(t, table, "jobs blind", "mail not watched", "jobs: Policy tenant_jobs hides", blind.Incident, "No notifier is running")
+}
+
+func TestStatusGivesNoStoredStateThatMayBeAnotherDeployments(t *testing.T) {
+	t.Parallel()
+	cfg, staging := newConfig(t, "jobs"), eventtest.NewScript("jobs")
+	staging.State(event.Blind, 3, 3)
+	must(t, streamtest.Serve(t, cfg).Publish(streamtest.Patient(t), staging.Events[0]))
+	if status, table := survey(t, cfg, 0, health.CannotTell); status.Queues[0].LastStored != nil {
+		t.Errorf("it shows a stored state:\n%s", table)
+	}
 }
 
 func TestStatusSaysWhenItMayNotAsk(t *testing.T) {

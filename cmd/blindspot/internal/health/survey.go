@@ -33,7 +33,7 @@ func Survey(ctx context.Context, cfg *config.Config) (*Status, error) {
 		return nil, err
 	}
 	// What the processes said stands even when the stream cannot be read.
-	err = status.addLastStored(ctx, conn)
+	err = status.addLastStored(ctx, conn, cfg.NATS.URL != "")
 	if err == nil {
 		err = status.addSilences(ctx, conn)
 	}
@@ -68,7 +68,9 @@ func (s *Status) addSilences(ctx context.Context, conn *stream.Conn) error {
 	return err
 }
 
-func (s *Status) addLastStored(ctx context.Context, conn *stream.Conn) error {
+// addLastStored leaves out a state that may be another deployment's. A stored event does not
+// identify its database, so on a NATS that may be shared only a process's answer vouches for it.
+func (s *Status) addLastStored(ctx context.Context, conn *stream.Conn, shared bool) error {
 	stored, err := conn.Stream(ctx)
 	if err != nil {
 		return err
@@ -76,7 +78,7 @@ func (s *Status) addLastStored(ctx context.Context, conn *stream.Conn) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(32)
 	for _, queue := range s.byName {
-		if queue.State.Healthy() || queue.match != sameDatabase {
+		if queue.State.Healthy() || queue.match != sameDatabase || shared && queue.LastHeartbeat.IsZero() {
 			continue
 		}
 		group.Go(func() error {
