@@ -76,6 +76,7 @@ func TestStatusNeverTakesAStoredStateForTheCurrentOne(t *testing.T) {
 	must(t, err)
 	contains(t, string(text), `"state":"unknown"`, `"watched":false`, `"last_stored":{`)
 
+	conn.Close()
 	cfg.Slack.Token = "token"
 	start(t, cfg, leading(blind))
 	_, table = survey(t, cfg, 1, health.Finding)
