@@ -12,6 +12,8 @@ type Change struct {
 	RLSStarted bool `json:"rls_started,omitempty"`
 	// Canary is the canary's outcome just after the change.
 	Canary Canary `json:"canary"`
+	// Migration is set when all the differences have the same one.
+	Migration Migration `json:"migration,omitzero"`
 }
 
 // Kind is the kind of thing that changed.
@@ -37,4 +39,17 @@ type Difference struct {
 	Summary string `json:"summary"`
 	Before  string `json:"before"` // empty when it did not exist
 	After   string `json:"after"`  // empty when it no longer exists
+	// Migration is the zero value when none is known.
+	Migration Migration `json:"migration,omitzero"`
+}
+
+// Migration is the entry in a migration tool's history that goes with a change.
+type Migration struct {
+	Name string `json:"name"`
+	// Exact is true when one transaction made the change and recorded the migration.
+	// Otherwise the two only appeared together.
+	Exact bool `json:"exact"`
+	// Target is true when the tool records only the current version. Name is then
+	// the version that one or more migrations, up or down, led to.
+	Target bool `json:"target,omitempty"`
 }
