@@ -108,7 +108,7 @@ func OfState(e event.Event) Facts {
 	f.Blamed = clean(strings.Join(blamed, " "), maxChange)
 	var changes []string
 	for _, change := range s.Cause.Changes {
-		changes = append(changes, change.Summary)
+		changes = append(changes, humanize.WithMigration(change.Summary, change.Migration))
 	}
 	f.Changes = latestChanges(changes)
 	f.setFixes(s.Cause.Fixes)
@@ -140,7 +140,7 @@ func (d *Detail) setFixes(fixes []event.Fix) {
 func ofChange(e event.Event) Facts {
 	var changes []string
 	for _, change := range e.Change.Changes {
-		changes = append(changes, change.Summary)
+		changes = append(changes, humanize.WithMigration(change.Summary, change.Migration))
 	}
 	if len(changes) == 0 {
 		changes = []string{e.Change.Summary}

@@ -117,10 +117,10 @@ func Counts(state *event.State) string {
 }
 
 func (t *Timeline) change(e event.Event) {
-	t.line(e, "", "change", e.Change.Summary)
+	t.line(e, "", "change", humanize.WithMigration(e.Change.Summary, e.Change.Migration))
 	for _, difference := range e.Change.Changes {
 		if len(e.Change.Changes) > 1 || !strings.HasPrefix(e.Change.Summary, difference.Summary) {
-			t.detail("", difference.Summary)
+			t.detail("", humanize.WithMigration(difference.Summary, difference.Migration))
 		}
 		t.detail("before", cmp.Or(difference.Before, "(none)"))
 		t.detail("after", cmp.Or(difference.After, "(none)"))

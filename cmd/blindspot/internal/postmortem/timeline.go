@@ -29,7 +29,7 @@ func (r *report) timeline() (rows []row, leftOut int) {
 	for _, record := range r.Records {
 		if record.Change != nil {
 			changes++
-			rows = append(rows, row{Time: record.Time, Label: "change", Change: changes, Text: sentence(record.Change.Summary)})
+			rows = append(rows, row{Time: record.Time, Label: "change", Change: changes, Text: sentence(humanize.WithMigration(record.Change.Summary, record.Change.Migration))})
 			continue
 		}
 		state := record.State

@@ -26,14 +26,14 @@ func clock(t time.Time) string { return t.UTC().Format("2006-01-02 15:04:05.000"
 
 // WriteMarkdown writes the report to paste into a document or a ticket.
 func WriteMarkdown(w io.Writer, incident *history.IncidentEvents) error {
-	functions := template.FuncMap{"stamp": stamp, "clock": clock, "sentence": sentence, "text": markdownText, "fence": markdownBlock}
+	functions := template.FuncMap{"stamp": stamp, "clock": clock, "sentence": sentence, "migration": humanize.WithMigration, "text": markdownText, "fence": markdownBlock}
 	return template.Must(template.New("").Funcs(functions).Parse(markdownTemplate)).Execute(w, newReport(incident))
 }
 
 // WriteHTML writes the report as one page that loads nothing and runs no script.
 func WriteHTML(w io.Writer, incident *history.IncidentEvents) error {
 	functions := template.FuncMap{
-		"stamp": stamp, "clock": clock, "sentence": sentence, "text": humanize.Line, "lines": humanize.Lines,
+		"stamp": stamp, "clock": clock, "sentence": sentence, "migration": humanize.WithMigration, "text": humanize.Line, "lines": humanize.Lines,
 		"style": func() htmltemplate.CSS { return htmltemplate.CSS(pageStyle) }, //nolint:gosec // our own file
 	}
 	return htmltemplate.Must(htmltemplate.New("").Funcs(functions).Parse(pageTemplate)).Execute(w, newReport(incident))
