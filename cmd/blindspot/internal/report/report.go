@@ -41,6 +41,9 @@ func Check(w io.Writer, colour humanize.Colour, checked detector.Checked) error 
 	for _, command := range state.Untested {
 		p.line(1, "Not tested: %s, which cannot be tried safely here.", strings.ToUpper(string(command)))
 	}
+	if slices.Contains(state.Untested, event.Update) {
+		p.line(1, "If that is because a policy reads what the worker sets, list those values in `writes`.")
+	}
 	if checked.CanaryRowMissing {
 		p.line(1, "canary_row matches no row, so it tests nothing. Insert that row, or correct the condition.")
 	}

@@ -37,3 +37,28 @@ func TestCheckWordsEveryKindOfCount(t *testing.T) {
 		}
 	}
 }
+
+func TestCheckSaysWhereAJobStops(t *testing.T) {
+	none, two, three := new(int64(0)), new(int64(2)), new(int64(3))
+	for _, c := range []struct {
+		stage           event.Stage
+		pending, hidden *int64
+		want            string
+	}{
+		{event.StageClaim, three, two, "2 of 3 pending jobs hidden from worker in jobs"},
+		{event.StageWrite, three, two, "worker cannot finish 2 of 3 pending jobs in jobs"},
+		{event.StageWrite, none, none, "worker cannot finish any job in jobs"},
+		{event.StageNeeds, three, three, "worker cannot reach the rows needed by 3 of 3 pending jobs in jobs"},
+		{event.StageNeeds, nil, nil, "worker cannot reach the rows needed by any job in jobs"},
+	} {
+		cause := &event.Cause{Stage: c.stage, Summary: "Why.", Policies: []event.Policy{{Name: "p", Using: "true", Check: "live"}}}
+		state := event.State{Queue: "mail", Table: "jobs", Role: "worker", State: event.Blind, Pending: c.pending, Hidden: c.hidden, Complete: true, Cause: cause}
+		var got strings.Builder
+		if err := report.Check(&got, false, detector.Checked{State: state}); err != nil {
+			t.Fatal(err)
+		}
+		if want := "mail: blind - " + c.want + "\n  Why.\n  Policy p: WITH CHECK (live)\n"; got.String() != want {
+			t.Errorf("got  %swant %s", &got, want)
+		}
+	}
+}
