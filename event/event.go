@@ -11,6 +11,7 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
+	"strings"
 	"time"
 )
 
@@ -32,6 +33,8 @@ type Event struct {
 	Type   string
 	Queue  string // the CloudEvents "subject"
 	Time   time.Time
+	// Environment is the deployment's `environment`, if it has one. In JSON it is part of "data".
+	Environment string
 
 	State     *State
 	Change    *Change
@@ -55,7 +58,15 @@ func NewHeartbeat(source string, at time.Time, heartbeat Heartbeat) Event {
 
 // Source returns the CloudEvents source for a database name.
 func Source(database string) string {
-	return "/blindspot/" + url.PathEscape(database)
+	return sourcePrefix + url.PathEscape(database)
+}
+
+const sourcePrefix = "/blindspot/"
+
+// Database returns the name of the database that the event is about.
+func (e Event) Database() string {
+	name, _ := url.PathUnescape(strings.TrimPrefix(e.Source, sourcePrefix)) // its error leaves name empty
+	return name
 }
 
 // Timestamp returns t as events carry it: in UTC, to the millisecond.
@@ -73,18 +84,36 @@ type envelope[Data any] struct {
 	Data        Data      `json:"data"`
 }
 
-// MarshalJSON writes the event in CloudEvents structured form.
-func (e Event) MarshalJSON() ([]byte, error) {
-	var data any
+// common holds the fields that the data of every type has.
+type common struct {
+	Environment string `json:"environment,omitempty"`
+}
+
+// data joins the event's own data with the common fields, to be encoded or decoded.
+func (e Event) data(c *common) any {
 	switch {
 	case e.State != nil:
-		data = e.State
+		return &struct {
+			*State
+			*common
+		}{e.State, c}
 	case e.Change != nil:
-		data = e.Change
+		return &struct {
+			*Change
+			*common
+		}{e.Change, c}
 	case e.Heartbeat != nil:
-		data = e.Heartbeat
+		return &struct {
+			*Heartbeat
+			*common
+		}{e.Heartbeat, c}
 	}
-	return json.Marshal(envelope[any]{SpecVersion, e.ID, e.Source, e.Type, e.Queue, e.Time, data})
+	return nil
+}
+
+// MarshalJSON writes the event in CloudEvents structured form.
+func (e Event) MarshalJSON() ([]byte, error) {
+	return json.Marshal(envelope[any]{SpecVersion, e.ID, e.Source, e.Type, e.Queue, e.Time, e.data(&common{e.Environment})})
 }
 
 // UnmarshalJSON reads an event as [Parse] does.
@@ -104,25 +133,23 @@ func Parse(message []byte) (Event, error) {
 		return Event{}, errors.New(`not an event: it needs "specversion": "1.0", an "id" and a "type"`)
 	}
 	e := Event{ID: raw.ID, Source: raw.Source, Type: raw.Type, Queue: raw.Subject, Time: raw.Time}
-	var data any
 	switch e.Type {
 	case TypeState:
 		e.State = new(State)
-		data = e.State
 	case TypeChange:
 		e.Change = new(Change)
-		data = e.Change
 	case TypeHeartbeat:
 		e.Heartbeat = new(Heartbeat)
-		data = e.Heartbeat
 	default:
 		return e, nil
 	}
 	if len(raw.Data) == 0 || raw.Data[0] != '{' {
 		return Event{}, fmt.Errorf("data of a %s event: not an object", e.Type)
 	}
-	if err := json.Unmarshal(raw.Data, data); err != nil {
+	var c common
+	if err := json.Unmarshal(raw.Data, e.data(&c)); err != nil {
 		return Event{}, fmt.Errorf("data of a %s event: %w", e.Type, err)
 	}
+	e.Environment = c.Environment
 	return e, nil
 }

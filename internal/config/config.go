@@ -13,6 +13,7 @@ import (
 
 // Config is a checked configuration, with every default and preset filled in.
 type Config struct {
+	Environment  string // such as "production"; may be empty
 	DataDir      string
 	Interval     time.Duration
 	Settle       time.Duration
@@ -26,6 +27,9 @@ type Config struct {
 	Queues       []Queue
 	NATS         NATS
 	Slack        Slack
+	PagerDuty    PagerDuty
+	Alertmanager Alertmanager
+	Webhook      Webhook
 }
 
 // Queue is one job table as one worker sees it.

@@ -12,6 +12,7 @@ var (
 	topKeys = []string{
 		"database", "listen_url", "data_dir", "interval", "settle", "recover_after", "unknown_after",
 		"probe_timeout", "http", "ping_url", "queues", "nats", "slack",
+		"environment", "pagerduty", "alertmanager", "webhook",
 	}
 	queueKeys = []string{
 		"name", "preset", "table", "pending", "paused", "claim", "worker", "key", "reads", "canary_row",
@@ -26,6 +27,10 @@ var (
 	slackKeys       = append([]string{"token", "webhook_url", "api_url"}, queueSlackKeys...)
 	natsKeys        = []string{"url", "creds", "tls", "prefix", "stream", "replicas", "retention", "max_bytes"}
 	tlsKeys         = []string{"ca", "cert", "key"}
+
+	pagerDutyKeys    = []string{"routing_key", "api_url", "states"}
+	alertmanagerKeys = []string{"url", "states"}
+	webhookKeys      = []string{"url", "secret", "states"}
 )
 
 // keyPlaces says where each key belongs, for the error about one that is indented wrongly.
@@ -40,6 +45,9 @@ var keyPlaces = []struct {
 	{slackKeys, "under the top-level `slack`"},
 	{natsKeys, "under `nats`"},
 	{tlsKeys, "under `nats.tls`"},
+	{pagerDutyKeys, "under `pagerduty`"},
+	{alertmanagerKeys, "under `alertmanager`"},
+	{webhookKeys, "under `webhook`"},
 }
 
 // wordLike matches the keys that an error may quote. A typo such as a missing
@@ -66,7 +74,7 @@ func unknownKey(key string, known []string) string {
 			places = append(places, place.where)
 		}
 	}
-	if places != nil {
+	if places != nil && !slices.Contains(known, key+"_url") { // `webhook` under `slack` is meant for Slack
 		return describeKey(key) + " does not go here; it belongs " + strings.Join(places, " or ")
 	}
 	return describeKey(key) + " is unknown; " + suggest(key, known)

@@ -54,6 +54,7 @@ func parse(name string, data []byte, use Use) (*Config, error) {
 func readConfig(root value) *Config {
 	b := root.block(topKeys)
 	cfg := &Config{
+		Environment:  readEnvironment(b.get("environment")),
 		Interval:     b.get("interval").duration(time.Second, 10*time.Millisecond, day),
 		Settle:       b.get("settle").duration(250*time.Millisecond, 0, time.Hour),
 		RecoverAfter: b.get("recover_after").duration(10*time.Second, 0, day),
@@ -63,6 +64,9 @@ func readConfig(root value) *Config {
 		PingURL:      Secret(b.get("ping_url").webURL()),
 		NATS:         readNATS(b.get("nats")),
 		Slack:        readSlack(b.get("slack")),
+		PagerDuty:    readPagerDuty(b.get("pagerduty")),
+		Alertmanager: readAlertmanager(b.get("alertmanager")),
+		Webhook:      readWebhook(b.get("webhook")),
 	}
 	dataDir := b.get("data_dir")
 	if cfg.NATS.URL == "" {

@@ -18,7 +18,7 @@ const (
 	Detector
 	// Store is the way to NATS, with data_dir if the server is embedded.
 	Store
-	// Alerts is the slack blocks. Slack.Enabled is right without it.
+	// Alerts is the receivers' blocks. Each one's Enabled is right without it.
 	Alerts
 	// Health is http and ping_url.
 	Health
@@ -41,8 +41,11 @@ var useOfKey = map[string]Use{
 	"listen_url": Detector, "data_dir": Detector, "interval": Detector, "recover_after": Detector,
 	"stalled_after": Detector,
 
-	"nats":  Store,
-	"slack": Alerts,
+	"nats": Store,
+
+	"slack": Alerts, "pagerduty": Alerts, "alertmanager": Alerts, "webhook": Alerts,
+
+	"environment": Detector | Alerts | Health,
 
 	"http": Health, "ping_url": Health,
 }

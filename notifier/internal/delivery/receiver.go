@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/blindspot-pg/blindspot/event"
 	"github.com/blindspot-pg/blindspot/notifier/internal/ledger"
 )
 
@@ -32,6 +33,12 @@ type Tracking interface {
 	// Track returns an empty tracker each time this instance takes the lead,
 	// before any Send. The stored one is then read into it.
 	Track() ledger.Tracker
+}
+
+// Filtering is a Receiver that is sent only some incidents, and no heads-ups.
+type Filtering interface {
+	// States returns the states that open an alert. An open alert follows its incident to the end.
+	States() []event.Status
 }
 
 // Checking is a Receiver that can test its credentials without sending an alert.
