@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [faults, hosts, upgrade]
+  build-tags: [faults, hosts, migrations, receivers, upgrade]
 
 linters:
   default: standard # errcheck, govet, ineffassign, staticcheck, unused
