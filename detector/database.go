@@ -36,9 +36,10 @@ type Database struct {
 	log       *slog.Logger
 	inspector sql.Inspector
 
-	hearing   atomic.Bool
-	installed atomic.Pointer[sql.Status]  // nil until first read
-	identity  atomic.Pointer[pg.Identity] // nil until first read
+	hearing    atomic.Bool
+	installed  atomic.Pointer[sql.Status]     // nil until first read
+	statistics atomic.Pointer[sql.Statistics] // nil until first read
+	identity   atomic.Pointer[pg.Identity]    // nil until first read
 	// ready is closed once notices arrive, or it is known that none will soon.
 	ready     chan struct{}
 	markReady func()
@@ -64,10 +65,12 @@ func (d *Database) addMonitor(c *checker.Checker) *monitor {
 // Deliver passes a notice to the queues that it is about. It never blocks.
 func (d *Database) Deliver(notice sql.Notice) {
 	for _, m := range d.monitors {
-		switch table := m.table.Load(); {
+		switch known := m.known.Load(); {
 		case notice.Kind == sql.Miss && notice.Queue == m.queue.Name:
 			m.inbox.missed(notice)
-		case notice.Kind == sql.Insert && m.queue.Notify && table != nil && *table == notice.Table:
+		case notice.Kind == sql.Poll && notice.Queue == m.queue.Name:
+			m.inbox.polled(notice)
+		case notice.Kind == sql.Insert && m.queue.Notify && known != nil && known.table == notice.Table:
 			m.inbox.inserted(notice)
 		}
 	}
@@ -122,6 +125,9 @@ func (d *Database) inspect(ctx context.Context) {
 		d.log.Debug("cannot read the installation", "reason", pg.Describe(err))
 		return // the queues' own probes report an outage
 	}
+	if statistics, err := sql.FindStatistics(ctx, d.Watcher); err == nil {
+		d.statistics.Store(&statistics)
+	}
 	before := d.installed.Swap(&status)
 	if status.Version == 0 {
 		d.markReady()
@@ -129,6 +135,7 @@ func (d *Database) inspect(ctx context.Context) {
 
 	lacking := map[string][]string{}
 	for _, m := range d.monitors {
+		m.updateSources()
 		m.inbox.throttleAt(status.Queues[m.queue.Name].Throttle)
 		lacks := status.Lacks(m.queue)
 		if before == nil && lacks != "" || before != nil && lacks != before.Lacks(m.queue) {

@@ -5,12 +5,17 @@ import (
 	"sync"
 	"time"
 
+	"github.com/blindspot-pg/blindspot/detector/internal/checker"
 	"github.com/blindspot-pg/blindspot/detector/internal/probe"
 	"github.com/blindspot-pg/blindspot/sql"
 )
 
-// maxInboxKeys bounds the keys that wait for one probe. The follow-up covers the rest.
-const maxInboxKeys = 200
+const (
+	// maxInboxKeys bounds the keys that wait for one probe. The follow-up covers the rest.
+	maxInboxKeys = 200
+	// maxInboxPolls bounds the polls that wait. The trigger reports at most 20 a second.
+	maxInboxPolls = 200
+)
 
 // notices sums up all that has come for a queue since the leader loop last asked.
 type notices struct {
@@ -38,6 +43,7 @@ type inbox struct {
 
 	mu      sync.Mutex
 	notices notices
+	polls   []checker.Poll
 	// throttle is the last value of the trigger's throttle that was seen; -1 before any.
 	throttle int64
 }
@@ -50,10 +56,14 @@ func (b *inbox) put(change func(*notices)) {
 	wasEmpty := b.notices.empty()
 	change(&b.notices)
 	if wasEmpty && !b.notices.empty() {
-		select {
-		case b.arrived <- struct{}{}:
-		default:
-		}
+		b.wake()
+	}
+}
+
+func (b *inbox) wake() {
+	select {
+	case b.arrived <- struct{}{}:
+	default:
 	}
 }
 
@@ -106,6 +116,29 @@ func (b *inbox) throttleAt(value int64) {
 
 func (b *inbox) missed(notice sql.Notice) {
 	b.put(func(n *notices) { n.miss, n.missedAt = &notice, time.Now() })
+}
+
+func (b *inbox) polled(notice sql.Notice) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.polls = append(b.polls[max(len(b.polls)+1-maxInboxPolls, 0):], checker.Poll{Notice: notice, At: time.Now()})
+	if len(b.polls) == 1 {
+		b.wake()
+	}
+}
+
+func (b *inbox) hasPolls() bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return len(b.polls) > 0
+}
+
+func (b *inbox) takePolls() []checker.Poll {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	taken := b.polls
+	b.polls = nil
+	return taken
 }
 
 func (b *inbox) requestSweep() { b.put(func(n *notices) { n.sweep = true }) }

@@ -35,9 +35,10 @@ func newLeader(m *monitor, box *outbox.Outbox, term *outbox.Term) *leader {
 			RecoverAfter: m.cfg.RecoverAfter, UnknownAfter: m.cfg.UnknownAfter,
 		},
 		recorder.Past{Last: term.Last, Checkpoint: term.Checkpoint, WatchedUntil: term.WatchedUntil}, now, m.log)
-	l.checker.Reset(l.recorder.Incident().Current().State == event.Stalled)
+	l.checker.Reset(l.recorder.Incident().Current())
 
 	m.inbox.take() // the first sweep covers whatever came while standing by
+	m.inbox.takePolls()
 	m.nextTaskAt.Store(&now)
 	m.latest.Store(&event.Heartbeat{
 		Queue: m.queue.Name, Table: m.queue.Table, Role: l.checker.Role(),
@@ -62,6 +63,8 @@ func (l *leader) run(ctx context.Context) {
 	for ctx.Err() == nil {
 		now := time.Now()
 		work := scheduler.Work{Notices: !inbox.peek().empty(), Scanning: l.checker.Scanning(), Urgent: l.checker.Urgent()}
+		sources := l.monitor.sources()
+		work.ObserveAt = l.checker.ObserveAt(sources, inbox.hasPolls())
 		task, at := l.scheduler.Next(now, work)
 		l.monitor.nextTaskAt.Store(&at)
 		switch {
@@ -71,6 +74,11 @@ func (l *leader) run(ctx context.Context) {
 			l.answer(ctx, inbox.take())
 		case task == scheduler.FollowUp:
 			l.followUp(ctx)
+		case task == scheduler.Observe:
+			// The verdict comes from a sweep, which shows whether jobs have been taken meanwhile.
+			if l.checker.Observe(ctx, sources, inbox.takePolls()) {
+				l.scheduler.SweepBy(time.Now())
+			}
 		default:
 			l.sweep(ctx, work)
 		}
@@ -99,7 +107,7 @@ func (l *leader) answer(ctx context.Context, news notices) {
 		l.conclude(ctx, l.checker.Inserted(ctx, news.columns, news.keys))
 	}
 	if news.miss != nil && !l.checker.Unhealthy() {
-		l.conclude(ctx, l.checker.Missed(ctx, *news.miss, news.missedAt, l.recorder.Incident().SessionDiffers()))
+		l.conclude(ctx, l.checker.Missed(ctx, *news.miss, news.missedAt))
 	}
 	if news.inserted || news.miss != nil {
 		l.scheduler.Answered(time.Now(), cost(), l.checker.Small())
@@ -140,10 +148,10 @@ func (l *leader) conclude(ctx context.Context, seen *checker.Observation) {
 
 func (l *leader) record(ctx context.Context, seen checker.Observation) {
 	m := l.monitor
-	m.learnTable()
+	m.learn()
 	if seen.Result.CanaryRowMissing && !l.warnedOfCanaryRow {
 		l.warnedOfCanaryRow = true
-		m.log.Warn("canary_row matches no row, so it proves nothing; insert that row or correct the condition")
+		m.log.Warn("canary_row matches no row, so the policies are not tested while the queue is empty; insert that row or correct the condition")
 	}
 
 	l.recorder.NoteDatabase(m.database.id(), seen.At)

@@ -27,8 +27,9 @@ type monitor struct {
 	inbox    *inbox
 	log      *slog.Logger
 
-	table  atomic.Pointer[string]          // as notices spell it
-	latest atomic.Pointer[event.Heartbeat] // nil while standing by
+	known     atomic.Pointer[known]           // nil until the rules have been read
+	latest    atomic.Pointer[event.Heartbeat] // nil while standing by
+	available atomic.Pointer[checker.Sources] // nil until the installation has been read
 	// nextTaskAt is when the leader loop's present or next task was due.
 	nextTaskAt atomic.Pointer[time.Time]
 }
@@ -38,7 +39,7 @@ func (m *monitor) run(ctx context.Context, box *outbox.Outbox) error {
 	if err := m.verify(ctx, box); err != nil {
 		return err
 	}
-	m.learnTable()
+	m.learn()
 	select {
 	case <-m.database.ready:
 	case <-ctx.Done():
@@ -81,10 +82,24 @@ func (m *monitor) settingsDigest() string {
 	return fmt.Sprintf("%x", sum[:8])
 }
 
-func (m *monitor) learnTable() {
-	if known := m.checker.Rules(); known != nil {
-		m.table.Store(&known.Table.Name)
+// known is what other goroutines need of the checker's knowledge.
+type known struct {
+	table  string // as notices spell it
+	worker checker.Worker
+	// locateGrant is the statement that the watcher needs to use the poll trigger, if any.
+	locateGrant string
+}
+
+func (m *monitor) learn() {
+	r := m.checker.Rules()
+	if r == nil {
+		return
 	}
+	k := known{table: r.Table.Name, worker: m.checker.Worker()}
+	if !m.checker.MayLocate() {
+		k.locateGrant = fmt.Sprintf("GRANT SELECT (ctid, tableoid) ON %s TO %s", r.Table.Name, r.Watcher.Name)
+	}
+	m.known.Store(&k)
 }
 
 // duty is what this instance is doing for a queue.
@@ -111,5 +126,6 @@ func (m *monitor) heartbeat(now time.Time) (event.Heartbeat, duty) {
 	}
 	heartbeat := *latest
 	heartbeat.Notices = m.database.notices(m.queue)
+	heartbeat.Sources = m.describeSources()
 	return heartbeat, leads
 }

@@ -31,13 +31,13 @@ const (
 	callTimeout = 2 * time.Second
 	// limits keeps a call from waiting long behind an install.
 	limits = "SELECT pg_catalog.set_config('statement_timeout', '1s', true)"
+	// asynchronous, added to limits, keeps the commit from waiting for the disk or for a standby.
+	asynchronous = ", pg_catalog.set_config('synchronous_commit', 'off', true)"
 )
 
 // SendTest sends a Test notice. Like any notification, it uses a transaction ID.
 func SendTest(ctx context.Context, watcher *pg.Pool, token string) error {
-	// This commit need not wait for the disk or for a standby.
-	_, err := watcher.Row(ctx, callTimeout, pg.Fixed(limits+", pg_catalog.set_config('synchronous_commit', 'off', true)"),
-		pg.SQL("SELECT blindspot.send_test($1)", token))
+	_, err := watcher.Row(ctx, callTimeout, pg.Fixed(limits+asynchronous), pg.SQL("SELECT blindspot.send_test($1)", token))
 	return err
 }
 

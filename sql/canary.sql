@@ -49,9 +49,8 @@ BEGIN
         IF current_setting('transaction_read_only') = 'off' THEN
             PERFORM setval('blindspot.missed_at_{{.ID}}', now_ms);
         END IF;
-        PERFORM blindspot.send(json_build_object('kind', 'miss', 'queue', '{{.Name}}',
-            'role', coalesce(nullif(current_setting('role'), 'none'), session_user),
-            'application', current_setting('application_name'), 'stamp', blindspot.rules_stamp('{{.Name}}')));
+        PERFORM blindspot.send((blindspot.session(to_regclass({{literal .Table}}), {{.Settings}})
+            || jsonb_build_object('kind', 'miss', 'queue', '{{.Name}}', 'stamp', blindspot.rules_stamp('{{.Name}}')))::json);
     END IF;
 EXCEPTION WHEN OTHERS THEN
     NULL;

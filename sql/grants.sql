@@ -14,7 +14,7 @@ LOOP
     EXECUTE format('REVOKE ALL ON %s FROM %s CASCADE', item.object, item.grantee);
 END LOOP;
 
--- pg_dump reads every sequence, whoever runs it. These hold only the time of the last notice.
+-- pg_dump reads every sequence, whoever runs it. These hold only times, and where a waiting job is on disk.
 GRANT USAGE ON SCHEMA blindspot TO PUBLIC;
 GRANT SELECT ON ALL SEQUENCES IN SCHEMA blindspot TO PUBLIC;
 
@@ -22,6 +22,10 @@ GRANT EXECUTE ON FUNCTION blindspot.listen(), blindspot.send_test(text), blindsp
     blindspot.canary_error(text) TO {{.Watchers}};
 GRANT SELECT ON blindspot.canary TO {{.Readers}};
 GRANT EXECUTE ON FUNCTION blindspot.canary(text), blindspot.queues(), blindspot.stop_at_first_job() TO {{.Readers}};
+{{- range .PollTriggers}}
+GRANT EXECUTE ON FUNCTION blindspot.ask_{{.ID}} TO {{$.Watchers}};
+GRANT EXECUTE ON FUNCTION blindspot.questions_{{.ID}}, blindspot.answer_{{.ID}}, blindspot.stop_at_first_job() TO PUBLIC;
+{{- end}}
 
 -- Where possible the watcher owns the function that asks whether jobs are pending.
 -- It is known to see every job, and it has fewer rights than the installer.

@@ -73,6 +73,9 @@ END IF;
 {{range .Triggers}}
 {{template "trigger.sql" .}}
 {{end}}
+{{- range .PollTriggers}}
+{{template "polls.sql" .}}
+{{end}}
 {{template "grants.sql" .}}
 
 -- The job tables are locked last, and only where a trigger has to change.
@@ -94,6 +97,14 @@ ELSE
             FOR EACH STATEMENT EXECUTE FUNCTION blindspot.inserted_{{.ID}}();
         {{- end}}
     END IF;
+{{- end}}
+{{- range .PollTriggers}}
+    FOR item IN SELECT relation FROM blindspot.family({{literal .Table}}) relation
+                WHERE NOT EXISTS (SELECT FROM pg_trigger WHERE tgfoid = 'blindspot.polled_{{.ID}}'::regproc AND tgrelid = relation) LOOP
+        -- A partition that is itself a queue's table has two of these, so the name has the ID.
+        EXECUTE format('CREATE TRIGGER blindspot_poll_{{.ID}} AFTER UPDATE OR DELETE ON %s '
+            'FOR EACH STATEMENT EXECUTE FUNCTION blindspot.polled_{{.ID}}()', item.relation);
+    END LOOP;
 {{- end}}
     FOR item IN SELECT tgrelid::regclass AS job_table, tgname FROM pg_trigger t JOIN pg_proc p ON p.oid = tgfoid
                 WHERE p.pronamespace = 'blindspot'::regnamespace AND tgenabled NOT IN ('O', 'A') LOOP

@@ -14,7 +14,19 @@ type NoticeKind string
 const (
 	Insert NoticeKind = "insert" // jobs were inserted
 	Miss   NoticeKind = "miss"   // a worker's canary found it blind
+	Poll   NoticeKind = "poll"   // a worker polled while the detector had a question
 	Test   NoticeKind = "test"   // sent to check that notices reach the listener
+)
+
+// Outcome is what a poll's session obtained when it was tried on a waiting job. Any
+// other value means that the trigger could not tell.
+type Outcome string
+
+// The outcomes.
+const (
+	Obtained Outcome = "obtained"
+	Others   Outcome = "others" // not the job, but a row beside it
+	Missed   Outcome = "missed"
 )
 
 // Notice is the payload of a notification. It is only a hint, which makes the
@@ -22,18 +34,29 @@ const (
 type Notice struct {
 	Kind NoticeKind `json:"kind"`
 
+	Table string `json:"table"` // that the statement named
+
 	// The fields of an Insert. Keys holds likely keys of some of the new jobs, oldest
 	// first, as text in the order of Columns. It may be empty.
-	Table    string     `json:"table"`
 	Columns  []string   `json:"columns"`
 	Keys     [][]string `json:"keys"`
 	Throttle int64      `json:"gate"` // the value that this notice left in the table's throttle
 
-	// The fields of a Miss.
-	Queue       string `json:"queue"`
-	Role        string `json:"role"`
-	Application string `json:"application"`
-	Stamp       string `json:"stamp"`
+	// The fields of a Miss and of a Poll.
+	Queue       string   `json:"queue"`
+	Role        string   `json:"role"`
+	Application string   `json:"application"`
+	Unset       []string `json:"unset"` // the names of settings
+
+	// The field of a Miss.
+	Stamp string `json:"stamp"`
+
+	// The fields of a Poll. Place is the job that it was tried on. Acting differs
+	// from Role inside a SECURITY DEFINER function.
+	Place
+	Outcome Outcome `json:"outcome"`
+	Took    bool    `json:"took"` // the poll claimed some job
+	Acting  string  `json:"acting"`
 
 	// The field of a Test.
 	Token string `json:"token"`
@@ -54,11 +77,11 @@ func ParseNotice(payload string) (Notice, error) {
 		// The decoder's own error may quote a key.
 		return Notice{}, errors.New("the notice is not JSON of the right shape")
 	}
-	named := n.Kind == Insert && n.Table != "" || n.Kind == Miss && n.Queue != "" || n.Kind == Test && n.Token != ""
+	named := n.Kind == Insert && n.Table != "" || (n.Kind == Miss || n.Kind == Poll) && n.Queue != "" || n.Kind == Test && n.Token != ""
 	if !named {
 		return Notice{}, errors.New("the notice is of no known kind")
 	}
-	if len(n.Keys) > maxNoticeKeys || len(n.Role) > 4*maxName || len(n.Application) > 4*maxName {
+	if len(n.Keys) > maxNoticeKeys || max(len(n.Role), len(n.Acting), len(n.Application)) > 4*maxName {
 		return Notice{}, errors.New("the notice holds more than any trigger sends")
 	}
 	for _, key := range n.Keys {

@@ -1,4 +1,4 @@
-// Package sql holds what blindspot installs in a database (the insert triggers
+// Package sql holds what blindspot installs in a database (the triggers
 // and the worker's canary), its installer, and the format of its notices.
 //
 // The .sql files are text/template templates.
@@ -57,9 +57,23 @@ func InstallScript(queues []Queue) string {
 				s.Triggers = append(s.Triggers, trigger{quotes: s.quotes, ID: canary.TriggerID, Table: q.Table, Partitioned: q.Partitioned, Columns: q.Key})
 			}
 		}
+		if q.observed() {
+			canary.PollTriggerID = s.observe(q)
+		}
 		s.Queues = append(s.Queues, canary)
 	}
 	return s.render("install.sql")
+}
+
+// observe adds a queue to its table's poll trigger, and returns the trigger's ID.
+func (s *script) observe(q Queue) string {
+	i := slices.IndexFunc(s.PollTriggers, func(t pollTrigger) bool { return t.Table == q.Table })
+	if i < 0 {
+		i = len(s.PollTriggers)
+		s.PollTriggers = append(s.PollTriggers, pollTrigger{quotes: s.quotes, ID: pollTriggerID(q.Table), Table: q.Table})
+	}
+	s.PollTriggers[i].Queues = append(s.PollTriggers[i].Queues, q)
+	return s.PollTriggers[i].ID
 }
 
 // UninstallScript returns the SQL that removes all that was installed.
@@ -71,6 +85,11 @@ func UninstallScript() string {
 func Digest(q config.Queue) string {
 	return id(fmt.Sprintln(q.Table, q.Pending, q.Reads, q.Claim, q.Key, q.CanaryRoles, q.Notify,
 		q.Worker.Role, q.Worker.Settings["role"], q.Worker.Tenants != nil))
+}
+
+// installedDigest adds to Digest the settings that the database cannot reject.
+func installedDigest(q config.Queue) string {
+	return id(fmt.Sprintln(Digest(q), q.Observe, SettingNames(q.Worker)))
 }
 
 func queueID(name string) string { return id("queue " + name) }
@@ -94,8 +113,9 @@ func quotesAbsentFrom(text string) quotes {
 
 type script struct {
 	quotes
-	Queues   []canary
-	Triggers []trigger
+	Queues       []canary
+	Triggers     []trigger
+	PollTriggers []pollTrigger
 }
 
 func (s script) render(name string) string {
@@ -118,19 +138,30 @@ func (s script) QueuesJSON() (string, error) {
 	queues := map[string]map[string]string{}
 	for _, c := range s.Queues {
 		queues[c.Name] = map[string]string{
-			"digest": Digest(c.Config), "canary": "blindspot.canary_" + c.ID + "()", "job_table": c.Table, "trigger_id": c.TriggerID,
+			"digest": installedDigest(c.Config), "canary": "blindspot.canary_" + c.ID + "()", "job_table": c.Table,
+			"trigger_id": c.TriggerID, "poll_trigger_id": c.PollTriggerID,
 		}
 	}
 	text, err := json.Marshal(queues)
 	return string(text), err
 }
 
+// WantedTriggers is an array of each trigger's function and table. A partition does
+// not inherit a statement trigger, and a poll may name it, so each gets its own.
 func (s script) WantedTriggers() string {
-	return textArray(each(s.Triggers, func(t trigger) string { return "inserted_" + t.ID + " " + t.Table }))
+	wanted := textArray(each(s.Triggers, func(t trigger) string { return "inserted_" + t.ID + " " + t.Table }))
+	for _, t := range s.PollTriggers {
+		wanted += fmt.Sprintf(" || ARRAY(SELECT 'polled_%s ' || relation FROM blindspot.family(%s) relation)", t.ID, pg.Literal(t.Table))
+	}
+	return wanted
 }
 
 func (s script) WantedIDs() string {
-	return textArray(slices.Concat(each(s.Queues, func(c canary) string { return c.ID }), each(s.Triggers, func(t trigger) string { return t.ID })))
+	ids := slices.Concat(each(s.Queues, func(c canary) string { return c.ID }), each(s.Triggers, func(t trigger) string { return t.ID }))
+	for _, t := range s.PollTriggers {
+		ids = slices.Concat(ids, []string{t.ID}, each(t.names(), questionID))
+	}
+	return textArray(ids)
 }
 
 func (s script) watchers() []string {
@@ -146,7 +177,7 @@ func (s script) Readers() string { return roleList(slices.Concat(each(s.Queues, 
 type canary struct {
 	Queue
 	quotes
-	Name, ID, TriggerID string
+	Name, ID, TriggerID, PollTriggerID string
 }
 
 func (c canary) readers() []string { return append([]string{c.Worker}, c.Config.CanaryRoles...) }
@@ -167,10 +198,14 @@ func (c canary) From() string {
 // Relation is the name of the table or view that the worker reads, as a literal.
 func (c canary) Relation() string { return pg.Literal(cmp.Or(c.Config.Reads, c.Table)) }
 
-// LockFreeClaim is a query that applies the SELECT and UPDATE policies. Its join
+func (c canary) Settings() string { return textArray(SettingNames(c.Config.Worker)) }
+
+func (c canary) LockFreeClaim() string { return lockFreeClaim(c.From(), c.Condition()) }
+
+// lockFreeClaim is a query that applies the SELECT and UPDATE policies. Its join
 // raises BS001 at the first row that passes them, before that row is locked.
-func (c canary) LockFreeClaim() string {
-	return "SELECT FROM (SELECT FROM " + c.From() + " WHERE " + c.Condition() + ") blindspot_job " +
+func lockFreeClaim(from, condition string) string {
+	return "SELECT FROM (SELECT FROM " + from + " WHERE " + condition + ") blindspot_job " +
 		"JOIN (SELECT OFFSET 0) blindspot_once ON blindspot.stop_at_first_job() FOR UPDATE OF blindspot_job SKIP LOCKED"
 }
 

@@ -22,6 +22,34 @@ BEGIN
     END IF;
 END {{.Body}};
 
+-- Describes the session that has missed a job. Of the given settings, and those that the
+-- relation's policies and their functions read, it says only which are unset.
+CREATE OR REPLACE FUNCTION blindspot.session(relation oid, settings text[]) RETURNS jsonb
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET lock_timeout = '10ms' AS {{.Body}}
+BEGIN
+    settings := settings || ARRAY(
+        SELECT lower(match[1]) FROM pg_policy p, LATERAL (
+            SELECT pg_get_expr(polqual, polrelid)
+            UNION ALL SELECT coalesce(pg_get_function_sqlbody(f.oid), prosrc) FROM pg_depend JOIN pg_proc f ON f.oid = refobjid
+            WHERE classid = 'pg_policy'::regclass AND objid = p.oid AND refclassid = 'pg_proc'::regclass) rules (source),
+            regexp_matches(source, 'current_setting *[(] *''([[:alnum:]_]+[.][[:alnum:]_.]+)''', 'gi') match
+        WHERE polrelid = relation);
+    RETURN jsonb_build_object('table', relation::regclass::text, 'application', current_setting('application_name'),
+        'role', coalesce(nullif(current_setting('role'), 'none'), session_user),
+        'unset', ARRAY(SELECT DISTINCT name FROM unnest(settings) name WHERE coalesce(current_setting(name, true), '') = '' ORDER BY name LIMIT 32));
+END {{.Body}};
+
+-- Returns a table and its partitions. Unlike pg_partition_tree(), it locks none of them.
+CREATE OR REPLACE FUNCTION blindspot.family(job_table text) RETURNS SETOF regclass
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET jit = off AS {{.Body}}
+BEGIN
+    RETURN QUERY WITH RECURSIVE family (oid) AS (
+        SELECT to_regclass(job_table)::oid
+        UNION ALL SELECT inhrelid FROM pg_inherits JOIN family ON inhparent = family.oid
+        WHERE (SELECT relispartition AND relkind <> 'f' FROM pg_class c WHERE c.oid = inhrelid))
+    SELECT oid::regclass FROM family;
+END {{.Body}};
+
 -- The channel appears in no query's text, so pg_stat_activity does not show it.
 CREATE OR REPLACE FUNCTION blindspot.listen() RETURNS text
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET client_min_messages = error AS {{.Body}}
@@ -39,7 +67,7 @@ BEGIN
 END {{.Body}};
 
 CREATE OR REPLACE FUNCTION blindspot.status() RETURNS json
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS {{.Body}}
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off AS {{.Body}}
 BEGIN
     RETURN json_build_object(
         'version', blindspot.version(),
@@ -49,9 +77,14 @@ BEGIN
             SELECT json_object_agg(name, json_build_object(
                 'digest', q.digest,
                 'trigger', CASE WHEN q.job_table = ANY (t.tables) THEN CASE WHEN t.enabled THEN 'enabled' ELSE 'disabled' END ELSE 'missing' END,
+                'poll_trigger', q.poll_trigger_id <> '',
+                'relations', (
+                    SELECT json_build_object('all', count(*), 'observed', count(*) FILTER (WHERE EXISTS (
+                        SELECT FROM pg_trigger WHERE tgrelid = relation AND tgname = ('blindspot_poll_' || q.poll_trigger_id)::name AND tgenabled IN ('O', 'A'))))
+                    FROM blindspot.family(q.job_table) relation),
                 'gate', pg_sequence_last_value(to_regclass('blindspot.gate_' || q.trigger_id))))
             FROM jsonb_each(blindspot.queues()) each (name, facts)
-            CROSS JOIN jsonb_to_record(facts) q (digest text, job_table text, trigger_id text)
+            CROSS JOIN jsonb_to_record(facts) q (digest text, job_table text, trigger_id text, poll_trigger_id text)
             LEFT JOIN (
                 SELECT tgfoid, array_agg(tgrelid::regclass::text) AS tables, bool_and(tgenabled IN ('O', 'A')) AS enabled
                 FROM pg_trigger WHERE tgname = 'blindspot_notice' GROUP BY tgfoid
@@ -82,7 +115,7 @@ BEGIN
         UNION ALL SELECT xmin::text FROM pg_auth_members) rules (version);
 END {{.Body}};
 
--- Ends the canary's probe at the first job that it could claim, before that job is locked.
+-- Ends a probe at the first job that it could claim, before that job is locked.
 CREATE OR REPLACE FUNCTION blindspot.stop_at_first_job() RETURNS boolean
 LANGUAGE plpgsql VOLATILE COST 10000 AS {{.Body}}
 BEGIN

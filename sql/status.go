@@ -21,6 +21,10 @@ type QueueStatus struct {
 	Digest   string `json:"digest"`
 	Trigger  string `json:"trigger"` // "enabled", "disabled" or "missing"
 	Throttle int64  `json:"gate"`
+	// PollTrigger says whether install chose to observe the queue. Relations counts its
+	// table and partitions, and those of them on which that trigger is enabled.
+	PollTrigger bool                        `json:"poll_trigger"`
+	Relations   struct{ All, Observed int } `json:"relations"`
 	// CanaryError is the SQLSTATE with which the canary fails. Only an Inspector sets it.
 	CanaryError string `json:"-"`
 }
@@ -43,6 +47,30 @@ func ReadStatus(ctx context.Context, watcher *pg.Pool) (Status, error) {
 // Notifies reports whether inserts into a queue send notices.
 func (s Status) Notifies(q config.Queue) bool {
 	return s.Queues[q.Name].Trigger == "enabled" && !s.PreparedTransactions
+}
+
+// Observes reports whether the trigger can observe a queue's polls, and what would
+// let it observe them all.
+func (s Status) Observes(q config.Queue) (observes bool, enable string) {
+	const install = "run `blindspot install`"
+	installed := s.Queues[q.Name]
+	switch {
+	case !q.Observe:
+		return false, "remove `observe: false` and " + install
+	case !q.Notify:
+		return false, "remove `notify: false` and " + install
+	case s.PreparedTransactions:
+		return false, "set max_prepared_transactions to 0 and " + install
+	case s.Version != Version || installed.Digest != installedDigest(q):
+		return false, install
+	case !installed.PollTrigger:
+		return false, "have the worker claim from the table, and not through a view"
+	case installed.Relations.Observed == 0:
+		return false, install
+	case installed.Relations.Observed < installed.Relations.All:
+		return true, install + " to cover the new partitions"
+	}
+	return true, ""
 }
 
 const runInstall = "; run `blindspot install`"
@@ -76,7 +104,7 @@ func (s Status) Lacks(q config.Queue) string {
 		return "the trigger and canary of this queue are not installed" + runInstall
 	case installed.CanaryError != "":
 		return s.Broken(q)
-	case installed.Digest != Digest(q):
+	case installed.Digest != installedDigest(q):
 		return "the trigger and canary are out of date, as the queue's settings have changed" + runInstall
 	case !q.Notify:
 		return ""
@@ -84,6 +112,8 @@ func (s Status) Lacks(q config.Queue) string {
 		return "no notices are sent while max_prepared_transactions is above 0; set `notify: false` to accept that"
 	case installed.Trigger != "enabled":
 		return "the trigger is " + installed.Trigger + runInstall
+	case installed.PollTrigger && installed.Relations.Observed < installed.Relations.All:
+		return "the trigger that observes polls is missing or disabled on the table or on a partition" + runInstall
 	}
 	return ""
 }

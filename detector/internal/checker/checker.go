@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/blindspot-pg/blindspot/detector/internal/incident"
+	"github.com/blindspot-pg/blindspot/detector/internal/observer"
 	"github.com/blindspot-pg/blindspot/detector/internal/probe"
 	"github.com/blindspot-pg/blindspot/detector/internal/rules"
 	"github.com/blindspot-pg/blindspot/event"
@@ -36,6 +37,7 @@ type Checker struct {
 
 	explained explanation
 	progress  *incident.Progress
+	worker    observing
 	stalled   bool // at the last verdict that was not unknown
 	// hiddenKeys are some of the jobs that were last found hidden.
 	hiddenKeys []probe.Key
@@ -50,13 +52,14 @@ func New(connections *probe.Connections, cfg *config.Config, queue config.Queue)
 		return nil, err
 	}
 	c := &Checker{cfg: cfg, queue: queue, prober: prober}
-	c.Reset(false)
+	c.Reset(event.State{})
 	return c, nil
 }
 
 // Reset forgets what was observed, for when another instance may have watched the
-// queue since. stalled says that the queue's last stored state is stalled.
-func (c *Checker) Reset(stalled bool) {
+// queue since. last is the queue's last stored state.
+func (c *Checker) Reset(last event.State) {
+	stalled := last.State == event.Stalled
 	var stalledAt time.Time
 	if stalled {
 		stalledAt = time.Now()
@@ -64,6 +67,11 @@ func (c *Checker) Reset(stalled bool) {
 	*c = Checker{
 		cfg: c.cfg, queue: c.queue, prober: c.prober, scanCost: c.scanCost, sweep: sweep{urgent: true},
 		progress: incident.NewProgress(c.queue.StalledAfter, stalledAt), stalled: stalled,
+		worker: observing{Observer: observer.New(c.queue.StalledAfter)},
+	}
+	if last.Open() && last.State.Hiding() && last.FoundBy == event.ByWorker {
+		c.worker.Resume(time.Now(), last.State)
+		c.worker.causes.resumed, c.worker.finding = last.Cause, c.worker.Finding(time.Now())
 	}
 }
 

@@ -12,21 +12,22 @@ import (
 const (
 	// missEvery bounds the probes that a flood of misses can cause.
 	missEvery = 500 * time.Millisecond
-	// missTravel allows for a miss that was on its way when the queue recovered.
-	missTravel = 100 * time.Millisecond
+	// noticeTravel allows for a notice that was on its way when the queue recovered.
+	noticeTravel = 100 * time.Millisecond
+	// canaryMemory is how long after the last miss of a worker's canary its incident ends.
+	canaryMemory = time.Minute
 )
 
 // Missed answers a real worker's canary that failed at the given time. That is
-// news only if the configured session was healthy then. known says that the open
-// incident already rests on such misses.
-func (c *Checker) Missed(ctx context.Context, miss sql.Notice, at time.Time, known bool) *Observation {
-	if at.Before(c.unhealthyUntil.Add(missTravel)) || time.Since(c.missAnsweredAt) < missEvery {
+// news only if the configured session was healthy then.
+func (c *Checker) Missed(ctx context.Context, miss sql.Notice, at time.Time) *Observation {
+	if at.Before(c.unhealthyUntil.Add(noticeTravel)) || time.Since(c.missAnsweredAt) < missEvery {
 		return nil
 	}
 	c.missAnsweredAt = time.Now()
 
 	seen := c.scanOrSample(ctx)
-	if seen.Healthy() && !known && timeutil.Sleep(ctx, c.cfg.Settle) {
+	if seen.Healthy() && c.worker.finding == nil && timeutil.Sleep(ctx, c.cfg.Settle) {
 		seen = c.scanOrSample(ctx)
 	}
 	if !seen.Healthy() {

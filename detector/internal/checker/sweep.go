@@ -21,7 +21,7 @@ type sweep struct {
 	urgent   bool
 	// rules is the fingerprint of the rules at the end of the last scan.
 	rules string
-	// afterNotice is true when the next scan is for the jobs that a follow-up may have missed.
+	// afterNotice is true when a notice brought the next scan forward, so that what it finds is found by notice.
 	afterNotice bool
 }
 
@@ -76,7 +76,8 @@ func (c *Checker) Inserted(ctx context.Context, columns []string, keys []probe.K
 	}
 }
 
-// FollowUp probes the jobs that were inserted after the one with the given key, which may be nil.
+// FollowUp probes the newest jobs, whose notices the throttle may have held back. It
+// starts at the job with the given key, which may be nil.
 func (c *Checker) FollowUp(ctx context.Context, from probe.Key) *Observation {
 	if c.Small() {
 		return c.scanSmallQueue(ctx)

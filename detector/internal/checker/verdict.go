@@ -25,15 +25,19 @@ type explanation struct {
 func (c *Checker) Judge(ctx context.Context, seen Observation, history recorder.History) incident.Verdict {
 	state := c.state(ctx, seen, history.Changes)
 	var faultRemains bool
+	if seen.Failure == nil && !seen.Result.Uncounted {
+		c.follow(ctx, seen.Result)
+		state.OldestWaitSeconds = new(int64(c.worker.OldestWait(time.Now()).Seconds()))
+	}
 	switch {
-	case seen.Miss != nil:
-		state.State, state.Hidden, state.Canary = event.Blind, state.Pending, event.Failed
-		state.Cause = cause.SessionDiffers(seen.Result.Rules, c.queue, seen.Miss.Role, seen.Miss.Application)
-		state.Cause.Changes = cause.Published(history.Changes)
+	case seen.Healthy() && c.judgeSession(ctx, seen, &state, history.Changes):
+		// The worker could not have taken a job, so a stall would be the same fault.
+		c.stalled = false
+		c.progress.Reset()
 	case seen.Failure != nil && c.stalled:
 		// An outage is not the worker's progress, so a stall lasts through one.
 	case !seen.Healthy():
-		c.stalled = false
+		c.stalled, c.worker.finding = false, nil
 		c.progress.Reset()
 		if fault := seen.Result.Fault; fault != nil {
 			c.hiddenKeys, c.onOtherRow = seen.Result.HiddenKeys, fault.OnOtherRow
@@ -41,7 +45,7 @@ func (c *Checker) Judge(ctx context.Context, seen Observation, history recorder.
 	default:
 		c.stalled = c.isStalled(ctx, seen)
 		if c.stalled {
-			state.State, state.Cause = event.Stalled, cause.NotConsumed(seen.Result.Rules, c.queue.StalledAfter, history.Changes...)
+			state.State, state.Cause = event.Stalled, c.stallCause(seen.Result.Rules, history.Changes)
 		} else if state.State == event.Idle && state.Canary == event.Unproven && history.Blame != nil && !c.onOtherRow {
 			state.Canary, faultRemains = c.judgeEmptiedQueue(ctx, history)
 		}
@@ -90,6 +94,7 @@ func (c *Checker) isStalled(ctx context.Context, seen Observation) bool {
 	}
 	now := time.Now()
 	c.progress.See(now, jobs, int64(len(jobs)) < seen.Result.Pending)
+	c.lookForWorker(ctx, now)
 	if due := c.progress.Due(); !due.IsZero() && !now.Before(due) {
 		// If this fails, the next verdict tries again.
 		if activity, err := c.prober.Activity(ctx, seen.Result); err == nil {

@@ -74,6 +74,14 @@ func (p *Progress) Learn(now time.Time, active bool) {
 	p.askedAt = now
 }
 
+// Quiet returns how long jobs have waited with no sign of progress.
+func (p *Progress) Quiet(now time.Time) time.Duration {
+	if p.since.IsZero() {
+		return 0
+	}
+	return now.Sub(p.since)
+}
+
 // Stalled reports whether no job has been taken for the whole time.
 func (p *Progress) Stalled() bool {
 	return p.after > 0 && !p.since.IsZero() && p.askedAt.Sub(p.since) >= p.after

@@ -12,8 +12,6 @@ import (
 const (
 	// swapEvery is the least time between two swaps of working and idle.
 	swapEvery = 10 * time.Second
-	// MissMemory is how long after the last miss of a worker's canary its incident ends.
-	MissMemory = time.Minute
 	// New counts of an open incident go out after a wait that doubles from the first to the last.
 	firstUpdate, lastUpdate = time.Second, 5 * time.Minute
 	// A worker that takes its few visible jobs at once seems blind between them, so
@@ -66,7 +64,6 @@ type Tracker struct {
 
 	healthySince time.Time
 	unknownSince time.Time
-	missedAt     time.Time
 	partialAt    time.Time
 	swappedAt    time.Time
 	updateAt     time.Time
@@ -101,9 +98,6 @@ func (t *Tracker) Open() bool { return t.last.Open() }
 // Recovering reports whether an open incident only waits for health to last.
 func (t *Tracker) Recovering() bool { return t.Open() && !t.healthySince.IsZero() }
 
-// SessionDiffers reports whether the open incident rests on misses of a worker's canary.
-func (t *Tracker) SessionDiffers() bool { return t.Open() && t.last.FoundBy == event.ByWorker }
-
 // Due returns when a verdict like the last would bring an event; zero if never.
 func (t *Tracker) Due() time.Time {
 	switch {
@@ -117,18 +111,13 @@ func (t *Tracker) Due() time.Time {
 	return time.Time{}
 }
 
-func (t *Tracker) recoveredAt() time.Time {
-	if t.SessionDiffers() {
-		return t.missedAt.Add(MissMemory)
-	}
-	return t.healthySince.Add(t.settings.RecoverAfter)
-}
+func (t *Tracker) recoveredAt() time.Time { return t.healthySince.Add(t.settings.RecoverAfter) }
 
 // Observe takes a verdict and returns the event that it calls for, if any.
 func (t *Tracker) Observe(now time.Time, verdict Verdict) (event.State, bool) {
 	first := !t.started
 	if first {
-		t.started, t.missedAt = true, now
+		t.started = true
 		if !t.gapFrom.IsZero() && t.gapFrom.Before(verdict.State.Since) {
 			t.Gap = &event.Gap{From: event.Timestamp(t.gapFrom), To: event.Timestamp(verdict.State.Since)}
 		}
@@ -178,13 +167,8 @@ func (t *Tracker) judge(now time.Time, verdict Verdict) (next event.State, ends 
 	} else if t.unknownSince.IsZero() {
 		t.unknownSince = verdict.State.Since
 	}
-	if next.FoundBy == event.ByWorker {
-		t.missedAt = now
-	}
-	// A worker whose session is wrong leaves its jobs untaken: the same fault.
-	explained := next.State == event.Stalled && t.SessionDiffers() && now.Before(t.recoveredAt())
 
-	if !next.State.Healthy() && !explained {
+	if !next.State.Healthy() {
 		t.healthySince = time.Time{}
 		return t.judgeFault(now, next, verdict.Rules), false
 	}
@@ -204,9 +188,6 @@ func (t *Tracker) judge(now time.Time, verdict Verdict) (next event.State, ends 
 		return next, true
 	}
 	next.State, next.Cause, next.FoundBy = t.last.State, t.last.Cause, t.last.FoundBy
-	if t.SessionDiffers() {
-		next.Hidden, next.Canary = next.Pending, event.Failed
-	}
 	return next, false
 }
 

@@ -92,9 +92,6 @@ func TestLifeCycle(t *testing.T) {
 		"but not once a job has passed":          {"0:blind 1:working 2:emptied 11:emptied", "0:blind/opened 11:idle/resolved"},
 		"nor where no row was needed to tell":    {"0:denied 1:emptied 11:emptied", "0:blind/opened 11:idle/resolved"},
 		"partial does not flap with fast takers": {"0:partial 1:blind 2:partial 3:blind 8:blind 9:partial", "0:partial/opened 8:blind/updated 9:partial/updated"},
-		"misses last a minute, stalled or not": {
-			"0:working 1:miss 2:working 30:miss 31:stalled 89:working 90:working", "0:working 1:blind/opened 90:working/resolved",
-		},
 	} {
 		if got := play(c[0]); got != c[1] {
 			t.Errorf("%s:\n got %s\nwant %s", name, got, c[1])
@@ -131,7 +128,7 @@ func TestEventsAreConsistent(t *testing.T) {
 			now = now.Add(time.Duration(rapid.IntRange(1, 20).Draw(t, "seconds")) * time.Second)
 			kind := kinds.Draw(t, "verdict")
 			v := verdict(kind, now, rapid.SampledFrom([]string{"a", "a", "b"}).Draw(t, "rules"), rapid.Int64Range(1, 2).Draw(t, "pending"))
-			if !v.State.State.Healthy() && kind != "stalled" {
+			if !v.State.State.Healthy() {
 				unhealthyAt = now
 			}
 

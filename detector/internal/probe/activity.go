@@ -87,12 +87,9 @@ func (p *Prober) Activity(ctx context.Context, of Result) (Activity, error) {
 // backlog only if the jobs at its head are all still there.
 func (p *Prober) examineBacklog(ctx context.Context, pending int64, now *activityBaseline, found *census) (taken bool, err error) {
 	before := p.activity
-	head := p.pending()
-	head.within, head.limit = func(*plan) string { return p.pace.firstBusy.condition() }, sampleSize
+	head := p.head()
 	err = p.attempt(ctx, func() error {
-		if len(before.sample) > 0 && len(before.sample[0]) != len(p.plan.key) {
-			before.sample = nil // the table has been given another key since
-		}
+		before.sample = p.plan.fitting(before.sample)
 		rows, err := p.asWatcher(ctx, "pending", p.plan.listStatement(head.among(before.sample)), p.plan.listStatement(head),
 			pg.Fixed(writesSQL, p.plan.Table.OID.String()))
 		if err != nil {

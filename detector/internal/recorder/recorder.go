@@ -221,7 +221,7 @@ func (r *Recorder) Heartbeat(at time.Time) event.Heartbeat {
 	heartbeat := event.Heartbeat{
 		Queue: current.Queue, Table: current.Table, Role: current.Role, State: current.State, Since: current.Since,
 		Pending: current.Pending, Hidden: current.Hidden, Complete: current.Complete, Canary: current.Canary,
-		LookedAt: event.Timestamp(at),
+		LookedAt: event.Timestamp(at), OldestWaitSeconds: current.OldestWaitSeconds,
 	}
 	if r.tracker.Open() {
 		heartbeat.Incident = current.Incident

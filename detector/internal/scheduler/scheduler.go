@@ -37,6 +37,8 @@ const (
 	Notices Task = iota
 	// FollowUp probes for jobs that were inserted while the trigger was throttled.
 	FollowUp
+	// Observe takes the real worker's polls, and chooses the job to try the next ones on.
+	Observe
 	// Sweep takes the scan of all pending jobs one step further.
 	Sweep
 )
@@ -53,6 +55,8 @@ type Work struct {
 	Notices  bool // the inbox is not empty
 	Scanning bool // a scan has begun and is not finished
 	Urgent   bool // an alert waits for the scan, so it should not rest
+	// ObserveAt is when the real worker should next be observed; zero if it need not be.
+	ObserveAt time.Time
 }
 
 // Outlook is how things stand after a verdict.
@@ -96,6 +100,9 @@ func New(settings Settings) *Scheduler { return &Scheduler{settings: settings} }
 // Next returns the next task and when it is due, which is now at the earliest.
 func (s *Scheduler) Next(now time.Time, work Work) (Task, time.Time) {
 	task, at := Sweep, timeutil.Later(now, s.stepAt(now, work))
+	if due := timeutil.Later(now, work.ObserveAt); !work.ObserveAt.IsZero() && !due.After(at) {
+		task, at = Observe, due
+	}
 	if due := timeutil.Later(now, s.followUpAt); !s.followUpAt.IsZero() && !due.After(at) {
 		task, at = FollowUp, due
 	}

@@ -1,0 +1,199 @@
+package checker
+
+import (
+	"context"
+	"strings"
+	"time"
+
+	"github.com/blindspot-pg/blindspot/detector/internal/observer"
+	"github.com/blindspot-pg/blindspot/detector/internal/probe"
+	"github.com/blindspot-pg/blindspot/internal/timeutil"
+	"github.com/blindspot-pg/blindspot/sql"
+)
+
+const (
+	// observeEvery is the time between two steps of observing. It is observeSoon
+	// when polls have come that may start or end an incident.
+	observeEvery, observeSoon = time.Second, 250 * time.Millisecond
+	// observeRest keeps the steps within 2% of a database core.
+	observeRest = 50
+)
+
+// Sources is what is available for observing the real worker.
+type Sources struct {
+	Trigger    bool
+	Statistics sql.Statistics
+	// Neighbours are the workers of the other queues on the same table.
+	Neighbours []Worker
+}
+
+// question is the job that polls are being tried on. The zero value is none.
+type question struct {
+	key      string
+	place    sql.Place
+	openedAt time.Time
+	askedAt  time.Time // when the trigger was last told; zero if it has no question
+}
+
+// observing is what is remembered of the real worker between two steps.
+type observing struct {
+	*observer.Observer
+	question   question
+	statistics statistics
+	// steppedAt is when the last step ended, and restUntil when it will have rested.
+	steppedAt, restUntil time.Time
+	due                  time.Time // from the observer
+	rules                string    // the fingerprint under which the polls were made
+	rulesAt              time.Time // when that was first seen
+	// finding is what the last verdict had.
+	finding *observer.Finding
+	causes  causes
+}
+
+// ObserveAt returns when Observe should next be called; zero if it need not be.
+// answered says that polls wait in the inbox.
+func (c *Checker) ObserveAt(sources Sources, answered bool) time.Time {
+	w := &c.worker
+	due := w.due
+	if !c.observable(sources) {
+		due = time.Time{}
+	}
+	if !w.question.askedAt.IsZero() {
+		due = w.steppedAt // the question is to be renewed or withdrawn
+	}
+	switch {
+	case due.IsZero():
+		return due
+	case answered && w.finding == nil:
+		return timeutil.Later(w.restUntil, w.steppedAt.Add(observeSoon))
+	default:
+		return timeutil.Later(due, timeutil.Later(w.restUntil, w.steppedAt.Add(observeEvery)))
+	}
+}
+
+func (c *Checker) observable(sources Sources) bool {
+	// Where jobs may wait for any time beside another queue's, as dead letters do, the polls are that queue's.
+	deadLetters := c.queue.StalledAfter == 0 && len(sources.Neighbours) > 0
+	return c.queue.Observe && !c.Unhealthy() && !deadLetters && c.Rules() != nil &&
+		(sources.Trigger && c.prober.MayLocate() || sources.Statistics.Schema != "")
+}
+
+// MayLocate reports whether the watcher may read what the trigger needs to be told.
+func (c *Checker) MayLocate() bool { return c.prober.MayLocate() }
+
+// Poll is a notice of a poll, and when it came.
+type Poll struct {
+	sql.Notice
+	At time.Time
+}
+
+// Observe takes the polls that the trigger has reported, and has it try further
+// ones on the right job. It returns true if the verdict should now be another.
+func (c *Checker) Observe(ctx context.Context, sources Sources, polls []Poll) (changed bool) {
+	w, cost := &c.worker, c.Stopwatch()
+	defer func() {
+		w.steppedAt, w.due = time.Now(), w.Due()
+		w.restUntil = w.steppedAt.Add(min(observeRest*cost(), sql.AskFor/4))
+	}()
+	if !c.observable(sources) {
+		c.ask(ctx, sources, "", sql.Place{})
+		return false
+	}
+
+	// A poll cannot see a version of a job that has been replaced, so its outcome counts only
+	// if the job is still in the same place. Nearly always it is then the next one to ask about too.
+	asked, places := w.question, map[string]sql.Place{}
+	if asked.key != "" {
+		var err error
+		if places, err = c.prober.Locate(ctx, splitKeys([]string{asked.key})); err != nil {
+			return false // the sweeps report an outage
+		}
+	}
+	place, waits := places[asked.key]
+	for _, notice := range polls {
+		if poll, relevant := c.interpret(ctx, notice.Notice, sources.Neighbours); relevant {
+			if !waits || notice.Place != place || notice.At.Before(timeutil.Later(c.unhealthyUntil, w.rulesAt).Add(noticeTravel)) {
+				poll.Outcome = observer.Inconclusive
+			}
+			w.Poll(notice.At, asked.key, poll)
+		}
+	}
+	if waits {
+		c.readStatistics(ctx, sources)
+	}
+
+	candidates := w.Candidates(time.Now())
+	if len(candidates) > 0 && (candidates[0] != asked.key || !waits) {
+		var err error
+		if places, err = c.prober.Locate(ctx, splitKeys(candidates)); err != nil {
+			return false
+		}
+	}
+	next := ""
+	for _, key := range candidates {
+		if _, waits := places[key]; waits {
+			next = key
+			break
+		}
+		w.Skip(time.Now(), key)
+	}
+	c.ask(ctx, sources, next, places[next])
+
+	finding := w.Finding(time.Now())
+	return (finding == nil) != (w.finding == nil) || finding != nil && finding.Status != w.finding.Status
+}
+
+// ask makes a job the question, or with an empty key leaves none.
+func (c *Checker) ask(ctx context.Context, sources Sources, key string, place sql.Place) {
+	q, now := &c.worker.question, time.Now()
+	if key != q.key {
+		q.key, q.openedAt, c.worker.statistics.counts = key, now, nil
+	}
+	if !sources.Trigger {
+		q.place, q.askedAt = place, time.Time{}
+		return
+	}
+	withdrawn := place == sql.Place{}
+	if place == q.place && (withdrawn || now.Sub(q.askedAt) < sql.AskFor/2) {
+		return
+	}
+	err := sql.Ask(ctx, c.Watcher(), c.Rules().Table.Name, c.queue.Name, place)
+	switch {
+	case withdrawn:
+		q.place, q.askedAt = place, time.Time{} // if that failed, the question expires
+	case err == nil:
+		q.place, q.askedAt = place, now
+	}
+}
+
+// follow gives the observer the jobs of a scan.
+func (c *Checker) follow(ctx context.Context, result probe.Result) {
+	w, keys := &c.worker, result.Keys
+	if !result.Complete || result.Uncounted {
+		return
+	}
+	if int64(len(keys)) < result.Pending {
+		var err error
+		if keys, err = c.prober.Follow(ctx, splitKeys(w.Keys())); err != nil {
+			return
+		}
+	}
+	joined := make([]string, len(keys))
+	for i, key := range keys {
+		joined[i] = key.Joined()
+	}
+	w.See(time.Now(), joined)
+	if changed := w.rules != "" && w.rules != result.Rules.Fingerprint; changed || result.Fault != nil {
+		w.Forget()
+		w.rulesAt, w.statistics.counts = time.Now(), nil
+	}
+	w.rules, w.due = result.Rules.Fingerprint, w.Due()
+}
+
+func splitKeys(joined []string) []probe.Key {
+	keys := make([]probe.Key, 0, len(joined))
+	for _, key := range joined {
+		keys = append(keys, strings.Split(key, "\x00"))
+	}
+	return keys
+}

@@ -1,0 +1,122 @@
+package observer
+
+import (
+	"slices"
+	"time"
+)
+
+// maxPollers bounds the sessions that are remembered. Some libraries give each process its own name.
+const maxPollers = 32
+
+// Session is what is known of the session that made a poll.
+type Session struct {
+	Role        string
+	Acting      string // differs from Role inside a SECURITY DEFINER function
+	Application string
+	Table       string   // that the poll names
+	Unset       []string // the names of settings
+	// FromStatistics is true if only the role is known, from the counts of pg_stat_statements.
+	FromStatistics bool
+}
+
+func (s Session) same(other Session) bool {
+	return s.Role == other.Role && s.Acting == other.Acting && s.Application == other.Application && slices.Equal(s.Unset, other.Unset)
+}
+
+// Outcome is what a poll says of the job that it was tried on.
+type Outcome int
+
+// The outcomes. Of those that miss the job, a later one says more.
+const (
+	Inconclusive Outcome = iota
+	Obtained
+	OtherTenant // it missed, and may have been for another tenant
+	OtherJobs   // it missed, and can obtain other jobs
+	Missed      // it could obtain nothing
+)
+
+// Poll is one or more polls with the same outcome.
+type Poll struct {
+	Session Session
+	Outcome Outcome
+	Count   int
+	Took    bool // it claimed some job
+}
+
+// misses sums up polls that could not obtain a job.
+type misses struct {
+	count       int
+	first, last time.Time
+	// outcome is the one that says most, and session the latest to have had it.
+	outcome Outcome
+	session Session
+}
+
+func (m *misses) add(now time.Time, poll Poll) {
+	if m.count == 0 {
+		m.first = now
+	}
+	m.count, m.last = m.count+poll.Count, now
+	if poll.Outcome >= m.outcome {
+		m.outcome, m.session = poll.Outcome, poll.Session
+	}
+}
+
+// poller is a session that has polled.
+type poller struct {
+	Session
+	at       time.Time
+	obtained string // the key of the last job that it could obtain
+}
+
+// Poll takes a poll that was tried on the job with the given key, which was pending before and after it.
+func (o *Observer) Poll(now time.Time, key string, poll Poll) {
+	by, j := o.notePoller(now, poll.Session), o.jobs[key]
+	if poll.Outcome == Missed && (poll.Took || o.jobs[by.obtained] != nil) {
+		poll.Outcome = OtherJobs
+	}
+	if poll.Took {
+		o.takenAt = now
+	}
+	if j == nil {
+		poll.Outcome = Inconclusive
+	}
+
+	switch poll.Outcome {
+	case Inconclusive:
+	case Obtained:
+		by.obtained = key
+		o.Skip(now, key)
+	case Missed:
+		o.streak.add(now, poll)
+		fallthrough
+	default:
+		j.misses.add(now, poll)
+	}
+	if poll.Took || poll.Outcome == Obtained || poll.Outcome == OtherJobs {
+		o.served(now, o.jobs)
+		o.disprove(poll.Outcome == Obtained)
+	}
+}
+
+// notePoller moves a session to the end of the list, and returns its entry.
+func (o *Observer) notePoller(now time.Time, session Session) *poller {
+	entry := poller{Session: session, at: now}
+	if i := slices.IndexFunc(o.pollers, func(p poller) bool { return p.same(session) }); i >= 0 {
+		entry.obtained = o.pollers[i].obtained
+		o.pollers = slices.Delete(o.pollers, i, i+1)
+	}
+	o.pollers = append(o.pollers[max(len(o.pollers)+1-maxPollers, 0):], entry)
+	return &o.pollers[len(o.pollers)-1]
+}
+
+// Pollers returns the sessions that have polled since a time, latest first.
+func (o *Observer) Pollers(since time.Time) []Session {
+	var sessions []Session
+	for _, p := range slices.Backward(o.pollers) {
+		if !p.at.Before(since) {
+			sessions = append(sessions, p.Session)
+		}
+	}
+	return sessions
+}
