@@ -174,7 +174,7 @@ func (t *term) applyLastStates(ctx context.Context, events jetstream.Stream, hor
 			return err
 		}
 		if e, ok := t.n.parse(subject, last.Data, last.Sequence); ok && e.State != nil && !e.State.Drill {
-			t.dispatcher.Update(func(l *ledger.Ledger) bool { return l.Apply(e) })
+			t.dispatcher.Update(func(l *ledger.Ledger) bool { return l.ApplyAt(e, last.Sequence) })
 		}
 	}
 	return nil

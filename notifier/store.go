@@ -25,7 +25,10 @@ func (n *Notifier) newLedger(horizon time.Time) *ledger.Ledger {
 		tracker = receiver.Track()
 	}
 	l := ledger.New(n.cfg.Queues, tracker, horizon)
-	l.OnlyDrills = n.onlyDrills
+	l.Environment, l.OnlyDrills = n.cfg.Environment, n.onlyDrills
+	if receiver, ok := n.receiver.(delivery.Filtering); ok {
+		l.States = receiver.States()
+	}
 	return l
 }
 

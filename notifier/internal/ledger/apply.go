@@ -8,34 +8,41 @@ import (
 	"github.com/blindspot-pg/blindspot/event"
 )
 
-// Apply takes in the next stored event, and reports whether it touched an alert.
-func (l *Ledger) Apply(e event.Event) bool {
+// Apply takes in the event at the cursor, and reports whether it touched an alert.
+func (l *Ledger) Apply(e event.Event) bool { return l.ApplyAt(e, l.Cursor) }
+
+// ApplyAt is Apply for the event at another stream sequence.
+func (l *Ledger) ApplyAt(e event.Event, sequence uint64) bool {
+	e.Environment = cmp.Or(e.Environment, l.Environment)
 	switch {
 	case e.State != nil:
-		return l.applyState(e)
+		return l.applyState(e, sequence)
 	case e.Change != nil:
 		return l.applyChange(e)
 	}
 	return false
 }
 
-func (l *Ledger) applyState(e event.Event) bool {
+func (l *Ledger) applyState(e event.Event, sequence uint64) bool {
 	state, topic, touched := e.State, Drills, false
 	if !state.Drill {
 		topic, touched = Incidents, l.recordQueue(e)
 	}
-	alert := l.latest(e.Queue, topic)
+	alert, facts := l.latest(e.Queue, topic), OfState(e)
+	facts.Event = EventRef{e.ID, sequence}
 	switch {
 	case state.Open() && !state.Removed:
-		l.observe(alert, e)
+		return l.observe(alert, e, facts) || touched
 	case alert.Open() && (state.Phase == event.Resolved || state.Removed || state.State.Healthy()):
-		l.resolve(alert, e)
+		l.resolve(alert, e, facts)
 	case state.Phase == event.Resolved && !e.Time.Before(l.Horizon) && (alert == nil || alert.Incident != state.Incident):
 		// The incident's earlier events are no longer stored.
-		facts := OfState(e)
 		facts.State, facts.Since = cmp.Or(state.Previous, event.Unknown), facts.Opened
 		facts.Pending, facts.Hidden = nil, nil
-		l.resolve(l.begin(e.Queue, e.ID, facts, e.Time), e)
+		if !l.wants(facts) {
+			return touched
+		}
+		l.resolve(l.begin(e.Queue, e.ID, facts, e.Time), e, facts)
 	default:
 		return touched
 	}
@@ -45,12 +52,13 @@ func (l *Ledger) applyState(e event.Event) bool {
 // recordQueue records whether a queue should be sending heartbeats. If it was
 // removed while they were missing, that alert ends.
 func (l *Ledger) recordQueue(e event.Event) (touched bool) {
-	l.Queues[e.Queue] = !e.State.Removed
+	l.Queues[e.Queue], l.Origins[e.Queue] = !e.State.Removed, originOf(e)
 	if !e.State.Removed {
 		return false
 	}
 	if !l.listed[e.Queue] {
 		delete(l.Queues, e.Queue)
+		delete(l.Origins, e.Queue)
 	}
 	alert := l.latest(e.Queue, Heartbeats)
 	if !alert.Open() {
@@ -61,11 +69,12 @@ func (l *Ledger) recordQueue(e event.Event) (touched bool) {
 	return true
 }
 
-func (l *Ledger) observe(alert *Alert, e event.Event) {
-	facts := OfState(e)
+func (l *Ledger) observe(alert *Alert, e event.Event, facts Facts) (touched bool) {
 	switch {
 	case alert.Open() && (!facts.Drill || alert.Incident == e.State.Incident):
 		l.update(alert, e.ID, facts)
+	case !l.wants(facts):
+		return false
 	case !facts.Drill && l.resumable(alert, e.Time):
 		l.resume(alert, e.ID, facts)
 	default:
@@ -77,6 +86,7 @@ func (l *Ledger) observe(alert *Alert, e event.Event) {
 	if headsUp := l.latest(e.Queue, HeadsUps); headsUp != nil && headsUp.Opening != nil && facts.State.Hiding() {
 		l.forget(headsUp)
 	}
+	return true
 }
 
 func (l *Ledger) begin(queue, id string, facts Facts, at time.Time) *Alert {
@@ -114,7 +124,7 @@ func (l *Ledger) update(alert *Alert, id string, facts Facts) {
 	case facts.Gap != nil:
 		reply.Kind = Gap
 	case alert.Opening != nil && len(alert.Replies) == 0:
-		facts.Gap = alert.Opening.Gap
+		facts.Gap, facts.Event = alert.Opening.Gap, alert.Opening.Event
 		alert.Opening = &facts
 	}
 	if reply.Kind != "" {
@@ -122,13 +132,14 @@ func (l *Ledger) update(alert *Alert, id string, facts Facts) {
 	}
 }
 
-func (l *Ledger) resolve(alert *Alert, e event.Event) {
+func (l *Ledger) resolve(alert *Alert, e event.Event, facts Facts) {
 	if alert.Opening != nil && e.Time.Before(l.Horizon) {
 		l.forget(alert)
 		return
 	}
 	alert.Incident = cmp.Or(e.State.Incident, alert.Incident)
 	alert.Now.Removed, alert.Now.Gap = e.State.Removed, e.State.Gap
+	alert.Now.Origin, alert.Now.Event = facts.or(alert.Now.Origin), facts.Event
 	if alert.Hid != "" && !alert.Now.State.Hiding() {
 		// The incident is remembered for the jobs that it hid. The last event's details are of another state.
 		alert.Now.State, alert.Now.Cause, alert.Now.Changes = alert.Hid, "", nil
@@ -159,7 +170,7 @@ func (l *Ledger) applyChange(e event.Event) bool {
 		}
 		return true
 	}
-	if !e.Change.RLSStarted || e.Change.Canary != event.Unproven || e.Time.Before(l.Horizon) {
+	if !l.wants(facts) || !e.Change.RLSStarted || e.Change.Canary != event.Unproven || e.Time.Before(l.Horizon) {
 		return false
 	}
 	if last := l.latest(e.Queue, HeadsUps); last != nil && e.Time.Sub(last.Now.Since) < headsUpEvery {

@@ -85,14 +85,15 @@ func (l *Ledger) SetSilences(silences map[string]time.Time) (changed bool) {
 func (l *Ledger) ApplySilences(now time.Time) (changed bool) {
 	l.Alerts = slices.DeleteFunc(l.Alerts, func(a *Alert) (obsolete bool) {
 		silenced := now.Before(l.silences[a.Queue]) && !a.Now.Drill
-		if silenced == a.Silenced {
+		lifted := a.Silenced && !silenced
+		changed = changed || silenced != a.Silenced
+		a.Silenced = silenced
+		if lifted || silenced && !l.muted(a) {
+			a.Replies = slices.DeleteFunc(a.Replies, func(r Reply) bool { return r.Kind != Ended || !l.needsEnd(a) })
+		}
+		if !lifted {
 			return false
 		}
-		a.Silenced, changed = silenced, true
-		if silenced {
-			return false
-		}
-		a.Replies = slices.DeleteFunc(a.Replies, func(r Reply) bool { return r.Kind != Ended || !l.needsEnd(a) })
 		ongoing := a.Open() && a.Topic() != HeadsUps
 		switch {
 		case ongoing && a.Opening != nil:

@@ -43,8 +43,11 @@ func (l *Ledger) Routes() (routes []Route) {
 }
 
 func (l *Ledger) due(a *Alert) bool {
-	return a.waiting() > 0 && !a.Silenced && (a.Now.Drill || !l.OnlyDrills)
+	return a.waiting() > 0 && !l.muted(a) && (a.Now.Drill || !l.OnlyDrills)
 }
+
+// muted reports whether a silence holds back what an alert has waiting.
+func (l *Ledger) muted(a *Alert) bool { return a.Silenced && (l.States == nil || !l.needsEnd(a)) }
 
 // Due returns copies of the alerts that have an opening or replies for a route,
 // the urgent ones first and otherwise the oldest. An alert is left out while an
@@ -76,7 +79,7 @@ func (l *Ledger) Due(route Route) []Alert {
 // Waiting counts the openings and replies that are not yet delivered, apart from silenced ones.
 func (l *Ledger) Waiting() (count int) {
 	for _, a := range l.Alerts {
-		if !a.Silenced {
+		if !l.muted(a) {
 			count += a.waiting()
 		}
 	}

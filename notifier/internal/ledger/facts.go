@@ -33,6 +33,9 @@ type Facts struct {
 	Role  string       `json:"role,omitempty"`
 	State event.Status `json:"state"`
 	Drill bool         `json:"drill,omitempty"`
+	Origin
+	// Event is the state event that gave these facts. For an end it is the one that ended the incident.
+	Event EventRef `json:"event,omitzero"`
 
 	Pending *int64 `json:"pending,omitempty"`
 	Hidden  *int64 `json:"hidden,omitempty"`
@@ -47,6 +50,27 @@ type Facts struct {
 	Peak    Peak      `json:"peak,omitzero"`
 
 	Detail `json:"detail,omitzero"`
+}
+
+// Origin says which deployment an alert is about.
+type Origin struct {
+	Environment string `json:"environment,omitempty"`
+	Database    string `json:"database,omitempty"`
+}
+
+// or fills in what is not known from another origin.
+func (o Origin) or(other Origin) Origin {
+	return Origin{cmp.Or(o.Environment, other.Environment), cmp.Or(o.Database, other.Database)}
+}
+
+func originOf(e event.Event) Origin {
+	return Origin{clean(e.Environment, maxName), clean(e.Database(), maxName)}
+}
+
+// EventRef locates an event in the stream.
+type EventRef struct {
+	ID       string `json:"id"`
+	Sequence uint64 `json:"sequence"`
 }
 
 // Peak is the most jobs that were hidden, or stalled, at once.
@@ -88,7 +112,7 @@ func OfState(e event.Event) Facts {
 	s := e.State
 	since := cmp.Or(s.Since, e.Time)
 	f := Facts{
-		Queue: clean(e.Queue, maxName), Role: clean(s.Role, maxName), Drill: s.Drill,
+		Queue: clean(e.Queue, maxName), Role: clean(s.Role, maxName), Drill: s.Drill, Origin: originOf(e),
 		State:   event.Status(clean(string(s.State), maxName)),
 		Pending: s.Pending, Hidden: s.Hidden, AtLeast: !s.Complete,
 		Opened: cmp.Or(s.OpenedAt, since), Since: since, Gap: s.Gap,
@@ -147,6 +171,7 @@ func ofChange(e event.Event) Facts {
 	}
 	return Facts{
 		Queue: clean(e.Queue, maxName), Role: clean(e.Change.Role, maxName), State: Unproven, Opened: e.Time, Since: e.Time,
+		Origin: originOf(e),
 		Detail: Detail{Table: clean(e.Change.Table, 2*maxName), Changes: latestChanges(changes)},
 	}
 }

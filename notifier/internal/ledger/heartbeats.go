@@ -82,19 +82,22 @@ func (l *Ledger) expects(queue string) bool {
 // unwatched records that a queue has sent no heartbeat since a time, and reports whether that is news.
 func (l *Ledger) unwatched(queue string, since, now time.Time) bool {
 	alert, id := l.latest(queue, Heartbeats), key(queue, now.UnixNano())
-	facts := Facts{Queue: clean(queue, maxName), State: Unwatched, Opened: since, Since: since}
+	facts := Facts{Queue: clean(queue, maxName), State: Unwatched, Opened: since, Since: since, Origin: l.origin(queue)}
 	switch {
 	case alert.Open() && (l.listed[queue] || now.Sub(alert.Now.Opened) < forgetAfter):
 		return false
 	case alert.Open():
 		// This config does not list the queue, and no detector is left to say that it was removed.
 		delete(l.Queues, queue)
+		delete(l.Origins, queue)
 		for _, a := range []*Alert{alert, l.latest(queue, Incidents)} {
 			if a.Open() {
-				a.Now.Removed = true
+				a.Now.Removed, a.Now.Event = true, EventRef{}
 				l.end(a, id+a.Key, now, now)
 			}
 		}
+	case !l.wants(facts):
+		return false
 	case l.resumable(alert, now):
 		l.resume(alert, id, facts)
 	default:

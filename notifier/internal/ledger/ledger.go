@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/blindspot-pg/blindspot/event"
 	"github.com/blindspot-pg/blindspot/internal/config"
 )
 
@@ -41,7 +42,14 @@ type Ledger struct {
 	// Queues is true for each queue that has a state, and false for one that
 	// the config lists but the detector has removed.
 	Queues map[string]bool `json:"queues"`
+	// Origins has the origin of each queue's last state, for the alerts that no event gives.
+	Origins map[string]Origin `json:"origins,omitempty"`
 
+	// Environment is the notifier's own, for events that name none.
+	Environment string `json:"-"`
+	// States, unless nil, are the states for which an alert begins. It then follows its incident
+	// to the end, which is due even under a silence. Unwatched counts as unknown.
+	States []event.Status `json:"-"`
 	// OnlyDrills leaves every other alert waiting.
 	OnlyDrills bool `json:"-"`
 
@@ -69,7 +77,7 @@ func New(queues []config.Queue, tracker Tracker, horizon time.Time) *Ledger {
 	}
 	l := &Ledger{
 		Horizon: horizon, Tracker: tracker,
-		Destinations: map[string]*Destination{}, Queues: map[string]bool{}, listed: map[string]bool{},
+		Destinations: map[string]*Destination{}, Queues: map[string]bool{}, Origins: map[string]Origin{}, listed: map[string]bool{},
 	}
 	for _, queue := range queues {
 		l.listed[queue.Name] = true
@@ -83,6 +91,19 @@ func (l *Ledger) Destination(name string) *Destination {
 		l.Destinations[name] = &Destination{}
 	}
 	return l.Destinations[name]
+}
+
+func (l *Ledger) origin(queue string) Origin {
+	return l.Origins[queue].or(Origin{Environment: clean(l.Environment, maxName)})
+}
+
+// wants reports whether an alert may begin with these facts.
+func (l *Ledger) wants(facts Facts) bool {
+	state := facts.State
+	if state == Unwatched {
+		state = event.Unknown
+	}
+	return l.States == nil || facts.Drill || slices.Contains(l.States, state)
 }
 
 func (l *Ledger) latest(queue string, topic Topic) *Alert {
