@@ -30,6 +30,8 @@ type Conn struct {
 	NATS     *nats.Conn
 	JS       jetstream.JetStream
 	Subjects event.Subjects
+	// Environment goes into every event. Change it only while nothing publishes.
+	Environment string
 
 	settings config.NATS
 	log      *slog.Logger
@@ -85,7 +87,7 @@ func Open(ctx context.Context, cfg *config.Config) (*Conn, error) {
 }
 
 func newConn(cfg *config.Config, log *slog.Logger) *Conn {
-	c := &Conn{Subjects: event.Subjects{Prefix: cfg.NATS.Prefix}, settings: cfg.NATS, log: log}
+	c := &Conn{Subjects: event.Subjects{Prefix: cfg.NATS.Prefix}, Environment: cfg.Environment, settings: cfg.NATS, log: log}
 	c.open, c.stopRetries = context.WithCancel(context.Background())
 	if cfg.NATS.URL == "" {
 		c.settings.Replicas = 1

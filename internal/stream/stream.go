@@ -150,12 +150,13 @@ func (c *Conn) Bucket(ctx context.Context, name string) (jetstream.KeyValue, err
 }
 
 // Message returns an event as it goes on the wire.
-func Message(subjects event.Subjects, e event.Event) (*nats.Msg, error) {
+func (c *Conn) Message(e event.Event) (*nats.Msg, error) {
+	e.Environment = c.Environment
 	data, err := json.Marshal(e)
 	if err != nil {
 		return nil, fmt.Errorf("encode event %s: %w", e.ID, err)
 	}
-	return &nats.Msg{Subject: subjects.Of(e), Data: data, Header: nats.Header{"Content-Type": {ContentType}}}, nil
+	return &nats.Msg{Subject: c.Subjects.Of(e), Data: data, Header: nats.Header{"Content-Type": {ContentType}}}, nil
 }
 
 // Publish stores a state or change event. A repeat of its ID within two minutes
@@ -166,7 +167,7 @@ func (c *Conn) Publish(ctx context.Context, e event.Event) error {
 			return err
 		}
 	}
-	message, err := Message(c.Subjects, e)
+	message, err := c.Message(e)
 	if err != nil {
 		return err
 	}

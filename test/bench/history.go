@@ -115,7 +115,7 @@ func publishHistory(ctx context.Context, conn *stream.Conn, events int) (inciden
 				incident = id
 			}
 			for _, e := range script.Events {
-				message, err := stream.Message(conn.Subjects, e)
+				message, err := conn.Message(e)
 				if err == nil {
 					_, err = conn.JS.PublishMsgAsync(message)
 				}

@@ -227,7 +227,7 @@ func (o *Outbox) sendHeartbeats(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case e := <-o.heartbeats:
-			if message, err := stream.Message(o.conn.Subjects, e); err == nil {
+			if message, err := o.conn.Message(e); err == nil {
 				_ = o.conn.NATS.PublishMsg(message) // the next one is due soon
 			}
 		}

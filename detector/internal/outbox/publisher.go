@@ -60,7 +60,7 @@ func (p *publisher) publish(ctx context.Context, e event.Event) (shortened bool,
 // send expects a sequence, which keeps order and refuses a repeat for ever. The ID does
 // that for a replicated stream, where the first attempt may still be in flight.
 func (p *publisher) send(ctx context.Context, e event.Event) error {
-	message, err := stream.Message(p.conn.Subjects, e)
+	message, err := p.conn.Message(e)
 	if err != nil {
 		return err
 	}

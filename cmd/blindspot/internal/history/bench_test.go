@@ -15,7 +15,6 @@ import (
 	"github.com/blindspot-pg/blindspot/cmd/blindspot/internal/postmortem"
 	"github.com/blindspot-pg/blindspot/event"
 	"github.com/blindspot-pg/blindspot/internal/config"
-	"github.com/blindspot-pg/blindspot/internal/stream"
 	"github.com/blindspot-pg/blindspot/internal/testutil/eventtest"
 	"github.com/blindspot-pg/blindspot/internal/testutil/streamtest"
 )
@@ -47,7 +46,7 @@ func fill(b *testing.B, cfg *config.Config, queues, withIncidents int) (id strin
 			}
 		}
 		for _, e := range script.Events {
-			message, err := stream.Message(conn.Subjects, e)
+			message, err := conn.Message(e)
 			must(b, err)
 			_, err = conn.JS.PublishMsgAsync(message)
 			must(b, err)
