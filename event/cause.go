@@ -57,7 +57,7 @@ type Cause struct {
 
 	// Changes are the recent changes that bear on the worker, oldest first.
 	Changes []RecentChange `json:"changes,omitempty"`
-	// Fixes are suggestions, narrowest first. blindspot never applies one.
+	// Fixes are suggestions: the undo of a change first, and then the narrowest. blindspot never applies one.
 	Fixes []Fix `json:"fixes,omitempty"`
 }
 

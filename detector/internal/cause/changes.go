@@ -143,6 +143,9 @@ func describe(was, is Fact) string {
 		}
 		return fmt.Sprintf("Row-level security on %s was %s", object, became)
 	case event.KindFunction:
+		if is.Aspect == securityAspect {
+			return fmt.Sprintf("Function %s became %s", object, is.Value)
+		}
 		return fmt.Sprintf("Function %s was replaced", object)
 	case event.KindView:
 		return fmt.Sprintf("View %s was replaced", object)

@@ -32,7 +32,7 @@ type situation struct {
 func Explain(ctx context.Context, p *probe.Prober, queue config.Queue, result probe.Result, recent []Change) *event.Cause {
 	s := situationOf(queue, result)
 	s.recent = recent
-	return s.explain(ctx, p, result.HiddenKeys)
+	return s.explain(ctx, p, result)
 }
 
 // ExplainUnmasked is Explain with the policies' whole text, which may hold secrets.
@@ -40,37 +40,55 @@ func Explain(ctx context.Context, p *probe.Prober, queue config.Queue, result pr
 func ExplainUnmasked(ctx context.Context, p *probe.Prober, queue config.Queue, result probe.Result) *event.Cause {
 	s := situationOf(queue, result)
 	s.unmasked = true
-	return s.explain(ctx, p, result.HiddenKeys)
+	return s.explain(ctx, p, result)
 }
 
 func situationOf(queue config.Queue, result probe.Result) situation {
 	return situation{Rules: result.Rules, queue: queue, fault: *result.Fault, unset: result.Unset, uncounted: result.Uncounted}
 }
 
-func (s situation) explain(ctx context.Context, p *probe.Prober, hidden []probe.Key) *event.Cause {
+func (s situation) explain(ctx context.Context, p *probe.Prober, result probe.Result) *event.Cause {
 	var cause *event.Cause
-	switch s.fault.Kind {
-	case probe.Refused:
+	switch kind := s.fault.Kind; {
+	case s.fault.Stage == event.StageNeeds:
+		cause = s.needMissed(ctx, p, result)
+	case kind == probe.Refused:
 		cause = s.loginFailed()
-	case probe.Misdirected:
+	case kind == probe.Misdirected:
 		cause = s.wrongRelation()
-	case probe.Standby:
+	case kind == probe.Standby:
 		cause = s.onStandby()
-	case probe.Denied:
+	case kind == probe.Denied:
 		cause = s.privilegeMissing()
-	case probe.Raised, probe.Filtered:
-		try := func(policies []rules.Policy) []probe.PolicyResult { return p.Try(ctx, policies, hidden) }
+	case s.fault.Stage == event.StageWrite:
+		cause = s.writeFailed()
+	case s.AsOwner():
+		cause = s.filtered(s.culpritOfStep())
+	default:
+		try := func(policies []rules.Policy) []probe.PolicyResult { return p.Try(ctx, policies, result.HiddenKeys) }
 		cause = s.filtered(s.withFurtherObstacles(s.blame(try), try))
 	}
-	cause.Changes = Published(s.recent)
+	cause.Stage, cause.Changes = s.stage(), Published(s.recent)
+	s.withholdTable(ctx, p, cause)
 	return cause
 }
 
 // filtered returns the cause when policies or views hide jobs or raise an error.
 func (s situation) filtered(c culprit) *event.Cause {
-	inputs := s.Inputs(c.policies, c.views)
-	cause := &event.Cause{Code: c.code, Command: s.fault.Command, Policies: s.published(c.policies)}
-	var unset []string
+	cause, inputs, unset := s.describeFilter(c)
+	cause.Summary = s.headline(c) + dependence(c, inputs, unset)
+	if s.uncounted {
+		cause.Summary += "; the watcher is filtered too, so the jobs cannot be counted"
+	}
+	cause.Summary += "."
+	cause.Fixes = s.filterFixes(c, inputs, unset)
+	return cause
+}
+
+// describeFilter returns a cause without its summary and fixes, what the culprit reads, and which of that is unset.
+func (s situation) describeFilter(c culprit) (cause *event.Cause, inputs rules.Inputs, unset []string) {
+	inputs = s.Inputs(c.policies, c.views)
+	cause = &event.Cause{Code: c.code, Command: s.fault.Command, Policies: s.published(c.policies)}
 	for _, name := range inputs.Settings {
 		cause.Settings = append(cause.Settings, event.Setting{Name: name, Unset: slices.Contains(s.unset, name)})
 		if slices.Contains(s.unset, name) {
@@ -83,13 +101,7 @@ func (s situation) filtered(c culprit) *event.Cause {
 	for _, table := range inputs.Tables {
 		cause.Tables = append(cause.Tables, table.Name)
 	}
-	cause.Summary = s.headline(c) + dependence(c, inputs, unset)
-	if s.uncounted {
-		cause.Summary += "; the watcher is filtered too, so the jobs cannot be counted"
-	}
-	cause.Summary += "."
-	cause.Fixes = s.filterFixes(c, inputs, unset)
-	return cause
+	return cause, inputs, unset
 }
 
 // published returns policies as an event carries them.

@@ -64,6 +64,20 @@ type Fact struct {
 func FactsOf(r *rules.Rules, queue config.Queue) Facts {
 	l := factLister{rules: r, queue: queue}
 	l.facts = Facts{Format: factsFormat, Bound: r.Base() != nil && r.Base().Bound}
+	if r.ClaimFunction != nil {
+		l.addClaimFunction(r.ClaimFunction)
+	}
+	l.addTable()
+	for _, need := range r.Needs {
+		l.rules, l.queue = need.Rules, queueOfNeed(queue, need)
+		l.addTable()
+	}
+	return l.facts
+}
+
+// addTable adds what decides the worker's access to the job table, or to a needed one.
+func (l *factLister) addTable() {
+	r := l.rules
 	actors := []rules.Role{r.Login, r.Acting}
 	for _, rel := range r.Used(rules.OnPath, rules.InPending, rules.InPolicy) {
 		l.addRelation(rel)
@@ -76,10 +90,13 @@ func FactsOf(r *rules.Rules, queue config.Queue) Facts {
 		l.addAttributes(role)
 		l.addGroups(role)
 	}
-	for _, name := range append(r.ClaimInputs(queue.Claim).Settings, "search_path", "role", "row_security", rules.ReadOnlySetting) {
+	settings := r.ClaimInputs(l.queue.Claim).Settings
+	if base := r.Base(); base != nil && slices.Contains(l.queue.Claim, event.Update) {
+		settings = append(settings, r.Inputs(base.CheckSet().Deciding(), nil).Settings...)
+	}
+	for _, name := range append(settings, "search_path", "role", "row_security", rules.ReadOnlySetting) {
 		l.addDefault(name)
 	}
-	return l.facts
 }
 
 // SameHolders reports whether two sets of facts are about the same things.
@@ -143,6 +160,6 @@ func (f Fact) masked(names mask.Names) Fact {
 func (l *factLister) addFunction(function rules.Function) {
 	// It has no Make, because other roles' policies and queries may call it too.
 	l.addDefinition(Fact{Kind: event.KindFunction, Object: function.Signature, Holder: function.Signature, Value: strings.TrimSpace(function.Definition)})
-	object := l.rules.Acting.Name + " on " + function.Signature
+	object := l.rules.Claimer.Name + " on " + function.Signature
 	l.add(Fact{Kind: event.KindGrant, Object: object, Holder: object, Value: cmp.Or(when(function.Executable, "EXECUTE"), "none")})
 }

@@ -91,7 +91,8 @@ func (l *factLister) addPolicy(rel *rules.Relation, policy rules.Policy, actor r
 	affectsOthers := rel.Shared && !slices.Equal(policy.Roles, []string{actor.Name})
 	restorable := !servesEndUsers(actor) && !affectsOthers
 	command := event.Command(policy.Command)
-	needed := policy.Command == "all" || slices.Contains(l.queue.Claim, command) || slices.Contains(l.queue.Library.Commands, command)
+	needed := policy.Command == "all" || slices.Contains(l.queue.Claim, command) || slices.Contains(l.queue.Library.Commands, command) ||
+		command == event.Update && len(l.queue.Writes) > 0
 	l.addDefinition(Fact{
 		Kind: event.KindPolicy, Object: policyObject(rel, policy), Holder: rel.Name, Value: head + clauses,
 		ForOthers: !policy.ForActor, Incidental: !needed, Grants: !policy.Restrictive,

@@ -37,7 +37,7 @@ func (s situation) filterFixes(c culprit, inputs rules.Inputs, unset []string) [
 		return fixes
 	}
 
-	if c.relation.Actor != s.Acting.OID {
+	if c.relation.Actor != s.Claimer.OID {
 		fixes = append(fixes, s.asInvoker()...)
 	}
 	fixes = append(fixes, s.policyFix(c))
@@ -55,6 +55,9 @@ func (s situation) mayGiveMore(role rules.Role) bool {
 	if role.OID == s.Acting.OID || role.OID == s.Login.OID {
 		return !servesEndUsers(role)
 	}
+	if role.OID == s.Claimer.OID {
+		return !servesEndUsers(role) && !s.Acting.EndUsers && !role.CanLogin && !role.HasMembers && !s.ClaimFunction.OwnerLends
+	}
 	// It owns a view that the worker reads through.
 	shared := slices.ContainsFunc(s.Views(), func(view *rules.Relation) bool { return view.Public || view.Shared })
 	return !servesEndUsers(role) && !s.Acting.EndUsers && !role.CanLogin && !role.HasMembers && !shared
@@ -66,6 +69,12 @@ func (s situation) separateRole() event.Fix {
 	case s.Acting.EndUsers:
 		return event.Fix{Summary: fmt.Sprintf(
 			"Run the worker under a role of its own, or with the service key. End users share %s, so it must not be given more.", s.Acting.Name)}
+	case s.AsOwner() && s.ClaimFunction.Public:
+		return event.Fix{Summary: fmt.Sprintf("Let only the worker execute %s, and then give %s the rights that it lacks. "+
+			"As it is, PUBLIC or end users may call it, and would gain them too.", s.ClaimFunction.Signature, s.Claimer.Name)}
+	case s.AsOwner() && !s.Acting.Lends:
+		return event.Fix{Summary: fmt.Sprintf("Give %s an owner of its own, without LOGIN, that has the privileges and policies for the jobs. "+
+			"More rights for %s would reach others than the worker.", s.ClaimFunction.Signature, s.Claimer.Name)}
 	case s.Acting.Lends:
 		return event.Fix{Summary: fmt.Sprintf(
 			"Run the worker under a role of its own. End users read a view that %s owns, so it must not be given more.", s.Acting.Name)}

@@ -62,19 +62,19 @@ func definitionHash(object, definition string) string {
 // hidden again. It is safe to store.
 func Digest(r *rules.Rules, queue config.Queue) string {
 	var secrets []string
-	text := digestText(r, queue,
-		func(sql string) string {
-			masked := mask.SQL(sql, nil)
-			secrets = append(secrets, masked.Hidden...)
-			return masked.Shown
-		},
-		func(value string) string {
-			if value == "" {
-				return ""
-			}
-			secrets = append(secrets, value)
-			return mask.Placeholder
-		})
+	sql := func(sql string) string {
+		masked := mask.SQL(sql, nil)
+		secrets = append(secrets, masked.Hidden...)
+		return masked.Shown
+	}
+	value := func(value string) string {
+		if value == "" {
+			return ""
+		}
+		secrets = append(secrets, value)
+		return mask.Placeholder
+	}
+	text := digestText(r, queue, sql, value) + jobDigestText(r, queue, sql, value)
 	return fastHash(text+slowHash("rules of "+r.Acting.Raw, secrets), 8)
 }
 

@@ -33,7 +33,7 @@ func (s situation) neededAccess() []tableAccess {
 		if rel.Use != rules.InLibrary {
 			access.commands = []event.Command{event.Select}
 		}
-		if rel.Schema == s.Table.Schema && rel.Actor == s.Acting.OID {
+		if rel.Schema == s.Table.Schema && rel.Actor == s.Claimer.OID {
 			access.commands = inOrder(access.commands, s.queue.Library.Tables[rel.Bare])
 		}
 		needed = append(needed, access)
@@ -113,7 +113,7 @@ func (s situation) policyFixSummary(actor rules.Role, restrictive []rules.Policy
 		steps = append(steps, "Give "+actor.Name+" its own policy for "+strings.Join(opened, ", and for ")+when(scoped, ", for the rows that it can already read"))
 	}
 	if len(restrictive) > 0 {
-		steps = append(steps, "Except "+s.Acting.Name+" from "+named("policy", "policies", policyNames(restrictive)))
+		steps = append(steps, "Except "+s.Claimer.Name+" from "+named("policy", "policies", policyNames(restrictive)))
 	}
 	for i := 1; i < len(steps); i++ {
 		steps[i] = lowerFirst(steps[i])
@@ -149,12 +149,13 @@ func (s situation) newPolicies(closed []tableAccess, condition string) []string 
 func (s situation) exceptions(table *rules.Relation, policies []rules.Policy) (statements, quoted []string) {
 	for _, policy := range policies {
 		// Beneath a view, current_user is still the role that reads the view.
-		roles := []rules.Role{s.Acting}
+		roles := []rules.Role{s.Claimer}
 		if s.filtersWatcher(table, policy) {
 			roles = append(roles, s.Watcher)
 		}
-		check := when(policy.Check != "", " WITH CHECK ("+rules.Exception(policy.Check, s.Acting)+")")
-		statements = append(statements, fmt.Sprintf("ALTER POLICY %s ON %s USING (%s)%s;", policy.Name, table.Name, rules.Exception(policy.Using, roles...), check))
+		check := when(policy.Check != "", " WITH CHECK ("+rules.Exception(policy.Check, s.Claimer)+")")
+		using := when(policy.Using != "", " USING ("+rules.Exception(policy.Using, roles...)+")")
+		statements = append(statements, fmt.Sprintf("ALTER POLICY %s ON %s%s%s;", policy.Name, table.Name, using, check))
 		quoted = append(quoted, policy.Using, policy.Check)
 	}
 	return statements, quoted

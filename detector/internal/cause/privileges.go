@@ -1,6 +1,7 @@
 package cause
 
 import (
+	"cmp"
 	"fmt"
 	"regexp"
 	"slices"
@@ -24,16 +25,20 @@ func newGrant(role rules.Role, command event.Command, what string) grant {
 	return grant{role: role, command: command, what: what, sql: fmt.Sprintf("GRANT %s TO %s;", what, role.Name)}
 }
 
-var inProse = strings.NewReplacer(" ON SCHEMA ", " on schema ", " ON FUNCTION ", " on function ", " ON ", " on ")
+var inProse = strings.NewReplacer(" ON SCHEMA ", " on schema ", " ON FUNCTION ", " on function ", " ON PROCEDURE ", " on procedure ", " ON ", " on ")
 
 func (s situation) privilegeMissing() *event.Cause {
 	missing := s.missingGrants()
-	if cause := s.forbiddenBySetting(); cause != nil && len(missing) == 0 {
+	if cause := cmp.Or(s.functionRefusesFiltering(), s.forbiddenBySetting()); cause != nil && len(missing) == 0 {
 		return cause
 	}
 	cause := &event.Cause{Code: event.PrivilegeMissing, Command: s.fault.Command, Fixes: s.undo(changesWhoTheWorkerIs)}
+	statement := "poll of"
+	if s.fault.Stage == event.StageWrite {
+		cause.Command, statement = s.fault.Statement(), "write to"
+	}
 	if len(missing) == 0 {
-		cause.Summary = fmt.Sprintf("%s lacks a privilege that its poll of %s needs", s.Acting.Name, s.Named().Name)
+		cause.Summary = fmt.Sprintf("%s lacks a privilege that its %s %s needs", s.Claimer.Name, statement, s.Named().Name)
 		if s.fault.Err != nil {
 			cause.Summary += ": " + pg.Describe(s.fault.Err)
 		}
@@ -42,18 +47,30 @@ func (s situation) privilegeMissing() *event.Cause {
 	}
 
 	first := missing[0]
-	var lacks []string
-	for _, g := range missing {
-		if g.role.OID == first.role.OID {
-			lacks = append(lacks, inProse.Replace(g.what))
-		}
+	who := first.role.Name
+	if s.AsOwner() && first.role.OID == s.Claimer.OID {
+		who = s.who(culprit{relation: s.Named()})
 	}
-	cause.Summary = fmt.Sprintf("The worker's poll of %s fails because %s lacks %s.", s.Named().Name, first.role.Name, humanize.List(lacks))
+	cause.Summary = fmt.Sprintf("The worker's %s %s fails because %s lacks %s.", statement, s.Named().Name, who, describeGrants(missing))
 	if first.what == s.Acting.Name {
 		cause.Summary = fmt.Sprintf("%s may not switch to role %s, so the worker cannot poll %s.", first.role.Name, s.Acting.Name, s.Named().Name)
 	}
-	cause.Fixes = append(cause.Fixes, s.grantFix(missing))
+	// A function that ran as its owner was there to keep the table from the worker.
+	if !slices.ContainsFunc(s.toUndo(changesWhoTheWorkerIs), func(c Change) bool { return c.After == securityInvoker }) {
+		cause.Fixes = append(cause.Fixes, s.grantFix(missing))
+	}
 	return cause
+}
+
+// describeGrants lists in prose what the role of the first grant lacks.
+func describeGrants(missing []grant) string {
+	var lacks []string
+	for _, g := range missing {
+		if g.role.OID == missing[0].role.OID {
+			lacks = append(lacks, inProse.Replace(g.what))
+		}
+	}
+	return humanize.List(lacks)
 }
 
 func (s situation) grantFix(missing []grant) event.Fix {
@@ -72,7 +89,7 @@ func (s situation) grantFix(missing []grant) event.Fix {
 		closed := s.closedAccess(culprit{code: event.PrivilegeMissing, relation: base})
 		closed = slices.DeleteFunc(closed, func(a tableAccess) bool { return !s.mayGiveMore(s.Role(a.table.Actor)) })
 		statements = append(statements, s.newPolicies(closed, "true")...)
-		summary += when(len(closed) > 0, ", and add the policies that "+s.Acting.Name+" lacks, provided that no end user's request runs as that role")
+		summary += when(len(closed) > 0, ", and add the policies that "+s.Claimer.Name+" lacks, provided that no end user's request runs as that role")
 	}
 	return event.Fix{Summary: summary + ".", SQL: script(statements)}
 }
@@ -117,6 +134,9 @@ func (s situation) missingGrants() []grant {
 	}
 	if !s.Login.CanAssume(s.Acting) {
 		need(newGrant(s.Login, event.Select, s.Acting.Name))
+	}
+	for _, g := range slices.Concat(s.functionGrants(), s.columnGrants()) {
+		need(g)
 	}
 	for _, rel := range s.Used(rules.OnPath, rules.InPending) {
 		actor := s.Role(rel.Actor)
@@ -192,6 +212,9 @@ func (s situation) missingForPolicies() []grant {
 	blamed := func(name string) bool { return rules.Mentions(s.fault.Err.Error(), strings.Trim(name, `"`)) }
 	var missing []grant
 	inputs := s.ClaimInputs(s.queue.Claim)
+	if len(s.fault.Policies) > 0 {
+		inputs = s.Inputs(s.fault.Policies, nil)
+	}
 	for _, table := range inputs.Tables {
 		actor := s.Role(table.Actor)
 		inSchema := !table.SchemaUsage && blamed(table.Schema)
@@ -204,7 +227,7 @@ func (s situation) missingForPolicies() []grant {
 	}
 	for _, function := range inputs.Functions {
 		if !function.Executable && blamed(function.Bare) {
-			missing = append(missing, newGrant(s.Acting, event.Select, "EXECUTE ON FUNCTION "+function.Signature))
+			missing = append(missing, newGrant(s.Claimer, event.Select, "EXECUTE ON FUNCTION "+function.Signature))
 		}
 	}
 	return missing

@@ -23,6 +23,13 @@ func (s situation) tenantScope() []string {
 			scope = append(scope, name)
 		}
 	}
+	if f := s.ClaimFunction; f != nil {
+		for name := range f.Settings {
+			if strings.Contains(name, ".") {
+				scope = append(scope, name)
+			}
+		}
+	}
 	for _, name := range s.ClaimInputs(s.queue.Claim).Settings {
 		_, hasDefault := s.Login.Defaults[name]
 		hadDefault := slices.ContainsFunc(s.recent, func(c Change) bool { return c.setting() == name })

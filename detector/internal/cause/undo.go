@@ -93,7 +93,9 @@ func (s situation) toUndo(explains func(Change) bool) []Change {
 }
 
 // subject identifies the thing that changed.
-func (c Change) subject() [3]string { return [3]string{string(c.Kind), c.Object, c.attribute()} }
+func (c Change) subject() [3]string {
+	return [3]string{string(c.Kind), c.Object, c.attribute() + when(c.changesSecurityMode(), securityAspect)}
+}
 
 // attribute returns the role attribute that changed, or "" for any other change.
 func (c Change) attribute() string {
@@ -102,8 +104,12 @@ func (c Change) attribute() string {
 
 // changesWhoTheWorkerIs reports whether a change can take away both privileges and policies.
 func changesWhoTheWorkerIs(c Change) bool {
-	return c.Kind == event.KindOwner || c.Kind == event.KindMembership || c.setting() == "role" ||
+	return c.Kind == event.KindOwner || c.Kind == event.KindMembership || c.setting() == "role" || c.changesSecurityMode() ||
 		c.attribute() == "SUPERUSER" || c.attribute() == "INHERIT"
+}
+
+func (c Change) changesSecurityMode() bool {
+	return c.Kind == event.KindFunction && (c.After == securityDefiner || c.After == securityInvoker)
 }
 
 // explainsFilter reports whether a change can be why the culprit hides jobs.
@@ -114,7 +120,7 @@ func (s situation) explainsFilter(change Change, c culprit, inputs rules.Inputs)
 	case event.KindRowSecurity:
 		return change.Object == c.relation.Name || s.filters(change.Object)
 	case event.KindFunction:
-		return slices.ContainsFunc(inputs.Functions, func(f rules.Function) bool { return f.Signature == change.Object })
+		return s.ClaimFunction != nil && s.ClaimFunction.Signature == change.Object || slices.ContainsFunc(inputs.Functions, func(f rules.Function) bool { return f.Signature == change.Object })
 	case event.KindView:
 		return true
 	default:

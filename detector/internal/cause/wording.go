@@ -30,15 +30,7 @@ func (s situation) headline(c culprit) string {
 		return fmt.Sprintf("Reading %s raises an error for %s: %s", s.Named().Name, s.Acting.Name, pg.Describe(s.fault.Err))
 	}
 
-	kind, plural := "Policy", "Policies"
-	if c.code == event.RestrictivePolicy {
-		kind, plural = "Restrictive policy", "Restrictive policies"
-	}
-	subject := named(kind, plural, policyNames(c.policies)) + " on " + s.where(c)
-	ending := "s"
-	if len(c.policies) > 1 {
-		ending = ""
-	}
+	subject, ending := policySubject(c.code == event.RestrictivePolicy, c.policies, s.where(c))
 	switch {
 	case c.checkOnly():
 		has := "has"
@@ -58,7 +50,19 @@ func (s situation) headline(c culprit) string {
 	}
 }
 
+// policySubject returns some policies as the subject of a sentence, and the ending of its verb.
+func policySubject(restrictive bool, policies []rules.Policy, table string) (subject, ending string) {
+	kind, plural := "Policy", "Policies"
+	if restrictive {
+		kind, plural = "Restrictive policy", "Restrictive policies"
+	}
+	return named(kind, plural, policyNames(policies)) + " on " + table, when(len(policies) <= 1, "s")
+}
+
 func (s situation) who(c culprit) string {
+	if s.AsOwner() && c.relation.Actor == s.Claimer.OID {
+		return fmt.Sprintf("%s (as whom %s runs)", s.Claimer.Name, s.ClaimFunction.Signature)
+	}
 	if c.relation.Actor == s.Acting.OID {
 		return s.Acting.Name
 	}

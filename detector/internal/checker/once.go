@@ -32,6 +32,8 @@ type Checked struct {
 	// MissingIndex is the CREATE INDEX that the pending condition lacks, if any.
 	MissingIndex     string
 	CanaryRowMissing bool
+	// Note is advice on the config, if there is any.
+	Note string
 }
 
 // Check scans the queue and confirms what it finds.
@@ -54,6 +56,7 @@ func (c *Checker) Check(ctx context.Context, options Options) Checked {
 	}
 	if seen.Failure == nil {
 		checked.MissingIndex = c.MissingIndex(ctx)
+		checked.Note = cause.UnnamedFunctionNote(ctx, c.prober, c.queue)
 	}
 	if result.Fault != nil && !result.Fault.OnCanaryRow {
 		checked.KeyColumns, checked.HiddenKeys = c.prober.KeyColumns(), result.HiddenKeys[:min(len(result.HiddenKeys), options.Keys)]

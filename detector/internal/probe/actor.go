@@ -25,6 +25,9 @@ type actor interface {
 	// loginRole is the worker's role if the sessions really log in as it, and otherwise 0.
 	loginRole(r *rules.Rules) pg.OID
 
+	// with returns the same way for a worker with other settings.
+	with(worker config.Worker) actor
+
 	// check returns an error if this way cannot tell what the worker gets under the plan.
 	check(pl *plan) error
 	// setup says what turns a fresh connection into the worker's session.
@@ -57,6 +60,8 @@ func (byLogin) sessionLogin(sessionUser string) string { return sessionUser }
 func (byLogin) loginRole(r *rules.Rules) pg.OID        { return r.Login.OID }
 func (byLogin) check(*plan) error                      { return nil }
 func (byLogin) faultInCatalog(*rules.Rules) *Fault     { return nil }
+
+func (a byLogin) with(worker config.Worker) actor { return byLogin{a.pool, worker} }
 
 // discoverLogin asks the server, because behind a pooler the user in a URL need not be a role's name.
 func (a byLogin) discoverLogin(ctx context.Context, timeout time.Duration) string {
@@ -102,6 +107,8 @@ func (bySetRole) loginKey() string                                      { return
 func (a bySetRole) configuredLogin() string                             { return a.worker.Role }
 func (a bySetRole) discoverLogin(context.Context, time.Duration) string { return a.worker.Role }
 func (a bySetRole) sessionLogin(string) string                          { return a.worker.Role }
+
+func (a bySetRole) with(worker config.Worker) actor { return bySetRole{a.pool, worker} }
 
 func (bySetRole) loginRole(r *rules.Rules) pg.OID {
 	if r.Watcher.OID == r.Login.OID {

@@ -24,6 +24,8 @@ type scope struct {
 	// workerCondition is what the worker asks. It holds wherever condition does, unless rows are hidden.
 	workerCondition string
 	claim           []event.Command
+	// wholeJob is true when the writes and the needs are tried as well.
+	wholeJob bool
 
 	// within narrows the watcher's search. It may use amongKeys to refer to keys.
 	within func(*plan) string
@@ -38,6 +40,7 @@ type scope struct {
 // pending is the scope of the pending jobs.
 func (p *Prober) pending() scope {
 	sc := matching(p.queue.Pending, "pending", p.queue.Claim)
+	sc.wholeJob = true
 	if requires := p.queue.Library.Requires; requires != "" {
 		sc.workerCondition += " AND " + requires
 	}
@@ -65,7 +68,9 @@ func (p *Prober) LookUp(ctx context.Context, keys []Key) (Result, error) {
 
 // Recheck probes those of the given rows that still exist, pending or not.
 func (p *Prober) Recheck(ctx context.Context, keys []Key) (Result, error) {
-	return p.probeByKey(ctx, matching("true", "pending", p.queue.Claim).among(keys), nil)
+	sc := matching("true", "pending", p.queue.Claim)
+	sc.wholeJob = true
+	return p.probeByKey(ctx, sc.among(keys), nil)
 }
 
 // Sample probes some jobs from the block range in which the latest scan last found any.
@@ -88,6 +93,14 @@ func (p *Prober) probeByKey(ctx context.Context, sc scope, known *Fault) (Result
 		listed, err := c.plan.readListing(row, sc)
 		if err != nil {
 			return err
+		}
+		// This comes before the worker's snapshot, so that a needed row which is still there afterwards was in it.
+		if err := c.supply(ctx, sc, append([]Key{}, listed.keys...)); err != nil {
+			return err
+		}
+		if rows := c.worker.supplied.rows; c.plan.AsOwner() && rows != nil {
+			// No lookup by the worker will show which jobs have been taken since.
+			listed.keys = slices.DeleteFunc(listed.keys, func(key Key) bool { return rows[key.Joined()] == nil })
 		}
 		result := c.result
 		result.Keys, result.Pending = listed.keys, int64(len(listed.keys))
@@ -133,7 +146,7 @@ func (c *comparison) obtain(ctx context.Context, sc scope, listed listing) error
 // or another table can have made the job briefly not pending. The two sessions
 // then take turns until they share a snapshot or chance is ruled out.
 func (c *comparison) confirmUnseen(ctx context.Context, sc scope, before listing, unseen []Key) ([]Key, error) {
-	sc.claim = []event.Command{event.Select}
+	sc.claim, sc.wholeJob = []event.Command{event.Select}, false
 	for round := 1; ; round++ {
 		row, err := c.watcher.Row(ctx, c.plan.listStatement(sc.among(unseen)))
 		if err != nil {

@@ -75,8 +75,39 @@ func (p *Prober) probeByChecksum(ctx context.Context, within blockRange, known *
 			return err
 		}
 		c.result.Pending = sum.Int(0)
-		return c.askWorker(ctx, func() error { return c.worker.compareChecksum(ctx, sc, within, sum.Text(1)) })
+		return c.askWorker(ctx, func() error {
+			if c.plan.AsOwner() && c.result.Pending == 0 {
+				return c.worker.tryWithoutJobs(ctx)
+			}
+			if !c.plan.AsOwner() {
+				if err := c.worker.compareChecksum(ctx, sc, within, sum.Text(1)); err != nil || c.result.Fault != nil || c.result.Pending == 0 {
+					return err
+				}
+			}
+			return c.tryRestOfRange(ctx, sc, within)
+		})
 	})
+}
+
+// tryRestOfRange takes the jobs of a block range through the steps and the needs without
+// their keys. As with a checksum, only "none hidden" and "all hidden" are exact.
+func (c *comparison) tryRestOfRange(ctx context.Context, sc scope, within blockRange) error {
+	sc.within = func(*plan) string { return within.condition() }
+	if err := c.supply(ctx, sc, nil); err != nil {
+		return err
+	}
+	jobs, err := c.worker.tryRest(ctx, sc, []Key{anyJob})
+	switch {
+	case err != nil:
+		return err
+	case jobs.all:
+		c.result.Fault, c.result.Hidden = jobs.fault(), c.result.Pending
+	case jobs.fault() != nil:
+		return errOverflow
+	default:
+		c.result.proven = true
+	}
+	return nil
 }
 
 // compareChecksum stops at the first command that loses jobs, so only "none
@@ -118,6 +149,5 @@ func (s *session) compareChecksum(ctx context.Context, sc scope, within blockRan
 			return nil
 		}
 	}
-	r.proven = true
 	return nil
 }

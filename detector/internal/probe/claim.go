@@ -57,7 +57,7 @@ func (t *claimTest) add(ctx context.Context, command event.Command, keys []Key, 
 	case err != nil || shown == len(keys):
 		return rows, err
 	case rows < shown:
-		t.leaveUntested(command)
+		t.session.leaveUntested(command)
 	}
 	return passing, nil
 }
@@ -72,7 +72,7 @@ func (t *claimTest) addUpdate(ctx context.Context, keys []Key) (stricter bool, e
 		return false, nil
 	}
 	if pl.readOnly || pl.untestable[event.Update] {
-		t.leaveUntested(event.Update)
+		t.session.leaveUntested(event.Update)
 		return false, nil
 	}
 	// A view can be replaced without the table's lock, so its plan is checked each time.
@@ -85,7 +85,7 @@ func (t *claimTest) addUpdate(ctx context.Context, keys []Key) (stricter bool, e
 		pl.untestable[event.Update] = unlockable
 		pl.lockFree = err == nil && locksNothing(rows[1][0])
 		if !pl.lockFree || pl.rewritten(event.Update) {
-			t.leaveUntested(event.Update)
+			t.session.leaveUntested(event.Update)
 			return false, nil
 		}
 	}
@@ -101,22 +101,21 @@ func (t *claimTest) addDelete(ctx context.Context, keys []Key) (stricter bool, e
 	needed := append(pl.Views(), base)
 	if pl.rewritten(event.Delete) {
 		needed = []*rules.Relation{pl.Named()}
-		t.leaveUntested(event.Delete)
+		t.session.leaveUntested(event.Delete)
 	}
 	t.denied = slices.ContainsFunc(needed, func(rel *rules.Relation) bool { return !rel.Privileges[event.Delete].Whole })
 	policies := base.PolicySet(event.Delete)
-	if t.denied || pl.rewritten(event.Delete) || policies.Follows(base.PolicySet(event.Select)) ||
+	if t.denied || pl.deletesLast || pl.rewritten(event.Delete) || policies.Follows(base.PolicySet(event.Select)) ||
 		t.locking && policies.Follows(base.PolicySet(event.Update)) {
 		return false, nil
 	}
 	// Beneath a view, a policy looks in other tables with the view owner's rights,
 	// and at the table's columns where the view may have its own of the same name.
-	renames := slices.ContainsFunc(pl.Views(), func(view *rules.Relation) bool { return strings.Contains(view.Definition, " AS ") })
 	differs := func(p rules.Policy) bool {
-		return base.Actor != pl.Acting.OID && len(p.Reads) > 0 || renames && len(p.Columns) > 0
+		return base.Actor != pl.Acting.OID && len(p.Reads) > 0 || pl.viewRenames() && len(p.Columns) > 0
 	}
 	if pl.untestable[event.Delete] || slices.ContainsFunc(policies.Deciding(), differs) {
-		t.leaveUntested(event.Delete)
+		t.session.leaveUntested(event.Delete)
 		return false, nil
 	}
 
@@ -125,17 +124,22 @@ func (t *claimTest) addDelete(ctx context.Context, keys []Key) (stricter bool, e
 	_, err = t.session.try(ctx, t.statement("SELECT FROM "+pl.reads+" WHERE false AND "+where, keys))
 	if pg.Rejected(err) {
 		pl.untestable[event.Delete] = true
-		t.leaveUntested(event.Delete)
+		t.session.leaveUntested(event.Delete)
 		return false, nil
 	}
 	t.where = where
 	return true, err
 }
 
-func (t *claimTest) leaveUntested(command event.Command) {
-	if !slices.Contains(t.session.result.Untested, command) {
-		t.session.result.Untested = append(t.session.result.Untested, command)
+func (s *session) leaveUntested(command event.Command) {
+	if !slices.Contains(s.result.Untested, command) {
+		s.result.Untested = append(s.result.Untested, command)
 	}
+}
+
+// viewRenames reports whether a view may have columns of its own making.
+func (pl *plan) viewRenames() bool {
+	return slices.ContainsFunc(pl.Views(), func(view *rules.Relation) bool { return strings.Contains(view.Definition, " AS ") })
 }
 
 // rewritten reports whether a trigger or rule on a view does the command's work.

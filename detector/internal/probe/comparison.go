@@ -63,6 +63,12 @@ func (p *Prober) withSessions(ctx context.Context, configKey string, result *Res
 	if result.Fault.total() {
 		result.Hidden = result.Pending
 	}
+	if worker.spoiled {
+		worker.conn.Hangup()
+	}
+	if err == nil && result.Fault == nil {
+		return worker.supplied.err
+	}
 	return err
 }
 
@@ -93,7 +99,7 @@ func (c *comparison) beginWatcher(ctx context.Context, statement pg.Statement) (
 	if fingerprint != c.plan.Fingerprint {
 		return nil, errStale
 	}
-	c.server = about.Text(0)
+	p.Snapshot, c.server = rows[len(opening)+1].Text(1), about.Text(0)
 	p.worker.headroom.unlimited.Store(!about.Bool(2))
 	if about[3] != nil {
 		// An expired role looks like a wrong password, which is tried again only when this changes.
@@ -136,5 +142,5 @@ func (c *comparison) askWorker(ctx context.Context, ask func() error) error {
 	if err := ask(); err != nil || c.result.Pending == 0 || c.result.Fault.total() {
 		return err
 	}
-	return c.worker.checkHarmless(ctx)
+	return c.worker.checkHarmless(ctx, c.plan.Table.OID)
 }

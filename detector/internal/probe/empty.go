@@ -40,5 +40,8 @@ func (p *Prober) StillEmpty(ctx context.Context) (Result, bool) {
 	rows, err := p.asWatcher(ctx, "pending", anyPending, p.plan.FingerprintQuery)
 	// The scan that follows meets any error again, and adapts to a table that has grown slow.
 	same := err == nil && !rows[0].Bool(0) && rows[1].Text(0) == p.plan.Fingerprint
+	if same {
+		p.Snapshot = rows[1].Text(1)
+	}
 	return p.empty.result, same && cost() < slowAfter
 }

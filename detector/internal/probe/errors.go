@@ -30,6 +30,8 @@ type Error struct {
 	waited   bool // for an answer that never came
 	// fromRules is true when the error may be due to stale rules.
 	fromRules bool
+	// rejected is the server's error, if it found fault with the text of a setting.
+	rejected error
 }
 
 func (e *Error) Error() string {
@@ -104,6 +106,9 @@ func (p *Prober) watcherError(err error, key string) error {
 	if missing, ok := errors.AsType[*rules.MissingError](err); ok {
 		return p.missing(missing)
 	}
+	if wrong, ok := errors.AsType[*rules.SettingError](err); ok {
+		return misconfigured(wrong.Key, "%s", wrong.Problem).withFix(wrong.Fix, "")
+	}
 	switch {
 	case pg.LoginRefused(err) || pg.Code(err) == pg.InvalidCatalogName:
 		e := cannotTell(event.Unreachable, "The server refuses the watcher's login: %s.", pg.Describe(err))
@@ -122,8 +127,9 @@ func (p *Prober) watcherError(err error, key string) error {
 		return misconfigured(key, "The table cannot be read: %s.", pg.Describe(err)).
 			withFix("Write its name as in SQL: schema.table, with double quotes around a part that has capitals.", "")
 	default:
-		return misconfigured(key, "PostgreSQL rejects %s: %s.", key, pg.Describe(err)).
-			withFix("Correct it so that it runs in psql as the watcher.", "")
+		e := misconfigured(key, "PostgreSQL rejects %s: %s.", key, pg.Describe(err))
+		e.rejected = err
+		return e.withFix("Correct it so that it runs in psql as the watcher.", "")
 	}
 }
 

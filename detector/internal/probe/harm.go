@@ -19,11 +19,11 @@ const readOnlyTransaction = "25006"
 
 var rowLock = regexp.MustCompile(`(?i)\bfor\s+(no\s+key\s+|key\s+)?(update|share)\b`)
 
-// mayTouchJobs reports whether the text of a function in the rules locks or writes the job table.
-func (pl *plan) mayTouchJobs() bool {
+// touchesJobs reports whether the text of one of some functions locks or writes the job table.
+func (pl *plan) touchesJobs(functions []rules.Function) bool {
 	table := strings.Trim(pl.Table.Bare, `"`)
 	write := regexp.MustCompile(`(?i)\b(update|delete\s+from|(insert|merge)\s+into)\s+(only\s+)?(\S+\.)?"?` + regexp.QuoteMeta(table) + `\b`)
-	return slices.ContainsFunc(pl.inputs.Functions, func(f rules.Function) bool {
+	return slices.ContainsFunc(functions, func(f rules.Function) bool {
 		return write.MatchString(f.Definition) || rowLock.MatchString(f.Definition) && rules.Mentions(f.Definition, table)
 	})
 }
@@ -34,12 +34,21 @@ const touchedJobsSQL = `SELECT CASE WHEN pg_catalog.pg_current_xact_id_if_assign
 	SELECT coalesce(bool_or(relation = $1::oid), true) FROM pg_catalog.pg_locks
 	WHERE pid = pg_catalog.pg_backend_pid() AND mode = 'RowExclusiveLock') END`
 
-// checkHarmless returns an error if a function has locked or written a job in this session.
-func (s *session) checkHarmless(ctx context.Context) error {
-	if len(s.plan.inputs.Functions) == 0 || s.conn.TxStatus() != 'T' {
+// touchedJobs returns the statement that asks that, unless the rules call no function.
+func (pl *plan) touchedJobs(jobs pg.OID) []pg.Statement {
+	if len(pl.inputs.Functions) == 0 {
 		return nil
 	}
-	row, err := s.conn.Row(ctx, pg.Fixed(touchedJobsSQL, s.plan.Table.OID.String()))
+	return []pg.Statement{pg.Fixed(touchedJobsSQL, jobs.String())}
+}
+
+// checkHarmless returns an error if a function has locked or written a job in this session.
+func (s *session) checkHarmless(ctx context.Context, jobs pg.OID) error {
+	ask := s.plan.touchedJobs(jobs)
+	if len(ask) == 0 || s.conn.TxStatus() != 'T' {
+		return nil
+	}
+	row, err := s.conn.Row(ctx, ask...)
 	if err != nil {
 		return s.prober.outage(err, "worker")
 	}
@@ -60,7 +69,7 @@ func (p *Prober) canRunRules() error {
 	if p.harmfulRules != p.plan.Fingerprint {
 		return p.actor.check(p.plan)
 	}
-	e := cannotTell(event.QueryFailed, "A function that the rules of %s call locks or writes rows, so blindspot has stopped running them.", p.plan.Table.Name)
+	e := cannotTell(event.QueryFailed, "A function that the rules of %s call locks or writes rows, so blindspot has stopped running them, and the queue is unwatched until they change.", p.plan.Table.Name)
 	e.fromRules = true
 	return e.withFix("Change the policies' functions so that they only read.", "")
 }

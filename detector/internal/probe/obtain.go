@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/blindspot-pg/blindspot/event"
+	"github.com/blindspot-pg/blindspot/internal/pg"
 )
 
 // losses is what the worker failed to obtain of some jobs.
@@ -17,6 +18,8 @@ type losses struct {
 	// that fail SELECT, and at least one for each other command that loses any.
 	keys  map[event.Command][]Key
 	fault *Fault
+	// later holds the jobs that fail a step or a need.
+	later []loss
 }
 
 // narrowUnseen keeps only the given ones of the jobs that failed SELECT.
@@ -30,6 +33,8 @@ func (l *losses) blameFirstCommand(claim []event.Command) {
 	l.fault = nil
 	if i := slices.IndexFunc(claim, func(command event.Command) bool { return len(l.keys[command]) > 0 }); i >= 0 {
 		l.fault = &Fault{Kind: Filtered, Command: claim[i]}
+	} else if len(l.later) > 0 {
+		l.fault = l.later[0].fault
 	}
 }
 
@@ -71,17 +76,25 @@ func (s *session) tryWithoutJobs(ctx context.Context) error {
 func (s *session) record(lost losses, sc scope) {
 	r := s.result
 	r.Fault, r.Hidden = lost.fault, int64(lost.count)
-	r.proven = len(r.Keys) > 0 || s.plan.Open(sc.claim)
-	for _, command := range sc.claim {
-		keys := lost.keys[command]
+	r.proven = len(r.Keys) > 0 || s.plan.provenWithoutJobs(sc)
+	keep := func(keys []Key) {
 		r.HiddenKeys = append(r.HiddenKeys, keys[:min(len(keys), s.prober.KeepHidden-len(r.HiddenKeys))]...)
+	}
+	for _, command := range sc.claim {
+		keep(lost.keys[command])
+	}
+	for _, l := range lost.later {
+		keep(l.keys)
 	}
 }
 
-// tryKeys takes the jobs through each command of the claim, and names about
-// wanted of those that are lost on the way.
+// tryKeys takes the jobs through each command of the claim and all that follows it, and
+// names about wanted of those that are lost on the way.
 func (s *session) tryKeys(ctx context.Context, sc scope, keys []Key, wanted int) (losses, error) {
 	lost := losses{keys: map[event.Command][]Key{}}
+	if s.plan.AsOwner() {
+		return s.addRest(ctx, sc, lost, keys)
+	}
 	failed := func(command event.Command, cause error) (losses, error) {
 		fault, err := s.faultOfJobs(command, cause)
 		return losses{count: len(keys), fault: fault}, err
@@ -121,20 +134,54 @@ func (s *session) tryKeys(ctx context.Context, sc scope, keys []Key, wanted int)
 		}
 	}
 	lost.count = len(keys) - left
+	if !sc.wholeJob || left == 0 && lost.fault != nil {
+		return lost, nil
+	}
+
+	if lost, err = s.addRest(ctx, sc, lost, visible); err != nil || lost.fault.total() || len(lost.later) == 0 || left == len(visible) {
+		return lost, err
+	}
+	// Some jobs that fail the claim were only counted, and may have been lost a second time.
+	for _, l := range lost.later {
+		visible = without(visible, l.keys)
+	}
+	if left, err = test.count(ctx, visible); err != nil {
+		return failed(sc.claim[len(sc.claim)-1], err)
+	}
+	lost.count = len(keys) - min(left, len(visible))
 	return lost, nil
+}
+
+// addRest adds to the losses those of the given jobs that fail a step or a need.
+func (s *session) addRest(ctx context.Context, sc scope, lost losses, keys []Key) (losses, error) {
+	jobs, err := s.tryRest(ctx, sc, keys)
+	if err != nil {
+		return lost, err
+	}
+	if fault := jobs.fault(); lost.fault == nil || fault.total() {
+		lost.fault = fault
+	}
+	if len(keys) > 0 {
+		lost.later, lost.count = jobs.losses, lost.count+len(keys)-len(jobs.left)
+	}
+	return lost, nil
+}
+
+// unseenStatement lists the places of the keys that a SELECT with a condition does not return.
+func (pl *plan) unseenStatement(condition string, keys []Key) pg.Statement {
+	columns := make([]string, len(pl.key))
+	for i := range columns {
+		columns[i] = fmt.Sprintf("blindspot_%d", i)
+	}
+	return pl.withKeys(fmt.Sprintf(`SELECT pg_catalog.json_agg(blindspot_place - 1)
+FROM %s WITH ORDINALITY blindspot_key (%s, blindspot_place)
+WHERE NOT EXISTS (SELECT FROM %s WHERE %s = (%[2]s) AND %[5]s)`,
+		pl.keyList(), strings.Join(columns, ", "), pl.reads, pl.keyRow(), condition), keys)
 }
 
 // selectKeys splits keys into those that the worker's SELECT returns and the rest.
 func (s *session) selectKeys(ctx context.Context, sc scope, keys []Key) (visible, unseen []Key, err error) {
-	columns := make([]string, len(s.plan.key))
-	for i := range columns {
-		columns[i] = fmt.Sprintf("blindspot_%d", i)
-	}
-	sql := fmt.Sprintf(`SELECT pg_catalog.json_agg(blindspot_place - 1)
-FROM %s WITH ORDINALITY blindspot_key (%s, blindspot_place)
-WHERE NOT EXISTS (SELECT FROM %s WHERE %s = (%[2]s) AND %[5]s)`,
-		s.plan.keyList(), strings.Join(columns, ", "), s.plan.reads, s.plan.keyRow(), sc.workerCondition)
-	row, err := s.conn.Row(ctx, s.plan.withKeys(sql, keys))
+	row, err := s.conn.Row(ctx, s.plan.unseenStatement(sc.workerCondition, keys))
 	if err != nil || row[0] == nil {
 		return keys, nil, err
 	}

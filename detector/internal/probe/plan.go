@@ -17,6 +17,7 @@ import (
 // plan is what follows from the queue and one reading of its rules.
 type plan struct {
 	*rules.Rules
+	jobPlan
 	key []rules.Column
 	// keyProven is true when a constraint makes the key unique and never null.
 	keyProven bool
@@ -72,10 +73,13 @@ func (p *Prober) newPlan(r *rules.Rules) (*plan, error) {
 		pl.readsName, pl.reads = p.queue.Reads, p.queue.Reads+" AS "+r.Table.Bare
 	}
 	pl.watcherBound = slices.ContainsFunc(r.Used(rules.ForWatcher), func(rel *rules.Relation) bool { return rel.Bound })
-	pl.session, pl.watcherSession = p.actor.setup(r), p.watcherSetup(r)
-	pl.mayRaise, pl.readOnly = pl.policiesMayRaise(p.queue.Claim), pl.mayTouchJobs()
+	pl.session, pl.watcherSession = p.actor.setup(r).withFunctionSettings(r.ClaimFunction), p.watcherSetup(r)
+	pl.mayRaise, pl.readOnly = !r.AsOwner() && pl.policiesMayRaise(p.queue.Claim), pl.touchesJobs(pl.inputs.Functions)
 	pl.untestable, pl.alwaysFalse = map[event.Command]bool{}, map[string]bool{}
-	return pl, pl.chooseKey(p.queue.Key)
+	if err := pl.chooseKey(p.queue.Key); err != nil {
+		return nil, err
+	}
+	return pl, p.planJob(pl)
 }
 
 func (pl *plan) chooseKey(configured []string) error {
@@ -143,7 +147,7 @@ func (pl *plan) raisedLately() bool { return time.Since(pl.raisedAt) < time.Minu
 // range. It can if the worker has no privilege at all, since it fails either way.
 func (pl *plan) workerMayNameBlocks() bool {
 	reading := pl.Named().Privileges[event.Select]
-	return pl.Reads == pl.Table.OID && (reading.Whole || !reading.Any())
+	return pl.AsOwner() || pl.Reads == pl.Table.OID && (reading.Whole || !reading.Any())
 }
 
 // keyRow is the key as a SQL row value.
@@ -189,18 +193,38 @@ func (pl *plan) withKeys(sql string, keys []Key) pg.Statement {
 }
 
 // textArray is a SQL array of the text of the table's given columns.
-func (pl *plan) textArray(columns []rules.Column) string {
+func (pl *plan) textArray(columns []rules.Column) string { return textArray(pl.Table.Bare, columns) }
+
+func textArray(table string, columns []rules.Column) string {
 	texts := make([]string, len(columns))
 	for i, column := range columns {
-		texts[i] = pl.Table.Bare + "." + column.Name + "::text"
+		texts[i] = table + "." + column.Name + "::text"
 	}
 	return "ARRAY[" + strings.Join(texts, ", ") + "]::text[]"
 }
 
-// watcherMayRead reports whether the watcher may read a system column of the job table.
+// watcherMayRead reports whether the watcher may read a column of the job table, given its quoted name.
 func (pl *plan) watcherMayRead(column string) bool {
-	return slices.ContainsFunc(pl.Used(rules.ForWatcher), func(rel *rules.Relation) bool {
-		reading := rel.Privileges[event.Select]
-		return rel.OID == pl.Table.OID && (reading.Whole || slices.Contains(reading.Columns, column))
-	})
+	reading := pl.watcherPrivilege()
+	return reading.Whole || slices.Contains(reading.Columns, column)
+}
+
+// watcherPrivilege is the watcher's SELECT on the job table.
+func (pl *plan) watcherPrivilege() rules.Privilege {
+	for _, rel := range pl.Used(rules.ForWatcher) {
+		if rel.OID == pl.Table.OID {
+			return rel.Privileges[event.Select]
+		}
+	}
+	return rules.Privilege{}
+}
+
+// provenWithoutJobs reports whether nothing can keep a job from the worker, whatever the job holds.
+func (pl *plan) provenWithoutJobs(sc scope) bool {
+	return pl.Open(sc.claim) && (!sc.wholeJob || pl.onlyClaim())
+}
+
+// onlyClaim reports whether a job that the worker can claim has nothing left to fail.
+func (pl *plan) onlyClaim() bool {
+	return len(pl.needs) == 0 && !slices.ContainsFunc(pl.steps, func(st *step) bool { return st.fault.Stage != "" })
 }

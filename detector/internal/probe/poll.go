@@ -145,7 +145,7 @@ func (s *session) poll(ctx context.Context, within blockRange) (checked blockRan
 	try := func() (*Fault, bool, error) {
 		var cause error
 		if checked, cause = s.runPoll(ctx, within); cause == nil {
-			return nil, true, s.checkHarmless(ctx)
+			return nil, true, s.checkHarmless(ctx, s.plan.Table.OID)
 		}
 		fault, err := s.faultOf(event.Select, cause)
 		return fault, false, err

@@ -15,6 +15,8 @@ import (
 type Prober struct {
 	// KeepHidden is how many hidden jobs' keys a result holds.
 	KeepHidden int
+	// Snapshot is the last pg_snapshot in which the rules were found unchanged.
+	Snapshot string
 
 	queue   config.Queue
 	timeout time.Duration
@@ -68,7 +70,7 @@ func (p *Prober) subjectFor(login string) rules.Subject {
 	}
 	return rules.Subject{
 		Table: p.queue.Table, Pending: p.queue.Pending, Reads: p.queue.Reads, Library: p.queue.Library,
-		Login: login, Acting: acting,
+		ClaimFunction: p.queue.ClaimFunction, Writes: p.queue.Writes, Needs: p.queue.Needs, Login: login, Acting: acting,
 	}
 }
 
@@ -131,6 +133,10 @@ func (p *Prober) prepare(ctx context.Context) error {
 	}
 	p.plan = pl
 	p.poll.restart()
+	if err := p.verifyNeeds(ctx); err != nil {
+		p.plan = nil
+		return err
+	}
 	return nil
 }
 

@@ -35,7 +35,7 @@ type Result struct {
 // FaultKind is the way in which the worker failed to obtain jobs.
 type FaultKind int
 
-// The kinds of fault. All but Filtered keep every job from the worker.
+// The kinds of fault. In the claim, all but Filtered keep every job from the worker.
 const (
 	Filtered    FaultKind = iota // its statement succeeds and leaves rows out
 	Raised                       // its statement raises an error
@@ -55,6 +55,30 @@ type Fault struct {
 	// OnOtherRow is true when a policy raises its error on a row that is not
 	// pending but that the worker's poll reads, such as a finished job.
 	OnOtherRow bool
+
+	// Stage is empty for the claim. Item is the place of the write or the need in the queue's list.
+	Stage event.Stage
+	Item  int
+	// NewRow is true when it is the row which a write leaves that fails the policies of Command.
+	NewRow bool
+	// Policies are the ones that the jobs fail, where they were tried by their text.
+	// Further lists the later steps that jobs fail too.
+	Policies []rules.Policy
+	Further  []Fault
+	// Columns are those of the writes on which a privilege is missing.
+	Columns map[event.Command][]string
+
+	someJobs bool   // it spares the other jobs, whatever its kind
+	rank     int    // orders the faults that follow those of the worker's own statements
+	example  *group // one whose needed row was missed
+}
+
+// Statement returns the command of the worker's statement that fails.
+func (f *Fault) Statement() event.Command {
+	if f.NewRow {
+		return event.Update
+	}
+	return f.Command
 }
 
 // Status returns the verdict: working, idle, blind or partial.
@@ -108,7 +132,7 @@ func (r *Result) add(part Result, keepHidden int) {
 }
 
 // total reports whether the fault hides every job, whatever the job holds.
-func (f *Fault) total() bool { return f != nil && f.Kind != Filtered }
+func (f *Fault) total() bool { return f != nil && f.Kind != Filtered && !f.someJobs }
 
 func (f *Fault) outranks(other *Fault, claim []event.Command) bool {
 	switch {
@@ -116,6 +140,8 @@ func (f *Fault) outranks(other *Fault, claim []event.Command) bool {
 		return f != nil
 	case f.total() != other.total():
 		return f.total()
+	case f.rank != other.rank:
+		return f.rank < other.rank
 	default:
 		return slices.Index(claim, f.Command) < slices.Index(claim, other.Command)
 	}

@@ -223,6 +223,6 @@ func (s *Scan) tryCanaryRow(ctx context.Context) error {
 	asksMore := func(command event.Command) bool {
 		return !base.PolicySet(command).Follows(base.PolicySet(event.Select))
 	}
-	r.proven = r.proven || row.Pending > 0 && !slices.ContainsFunc(p.queue.Claim, asksMore)
+	r.proven = r.proven || row.Pending > 0 && p.plan != nil && p.plan.onlyClaim() && !slices.ContainsFunc(p.queue.Claim, asksMore)
 	return nil
 }

@@ -22,6 +22,10 @@ type session struct {
 	// byIndex is true once lookUpByIndex has been called.
 	byIndex bool
 
+	supplied supplied
+	// spoiled is true when the connection must not serve another probe.
+	spoiled bool
+
 	// These are set by begin.
 	server   string
 	snapshot string
@@ -100,8 +104,9 @@ func (s *session) begin(ctx context.Context) error {
 	begun := len(statements)
 	statements = append(statements, s.plan.session.statements()...)
 	set := len(statements)
-	statements = append(statements, p.workerLimits(),
-		pg.Fixed(identitySQL, s.plan.readsName, pg.Array(s.plan.inputs.Settings), pg.Array(formatSettings)))
+	identity := pg.Fixed(identitySQL, s.plan.readsName, pg.Array(s.plan.inputs.Settings), pg.Array(formatSettings))
+	identity.Nulls = []bool{s.plan.AsOwner()} // the worker need have no right to the name
+	statements = append(statements, p.workerLimits(), identity)
 
 	rows, err := s.conn.Run(ctx, statements...)
 	failed := len(rows)
@@ -158,7 +163,12 @@ func (s *session) checkIdentity(row pg.Row) error {
 	if tenants := p.queue.Worker.Tenants; tenants != nil && (p.tenants == nil || len(p.tenants) > 0) {
 		s.result.Unset = slices.DeleteFunc(s.result.Unset, func(name string) bool { return strings.EqualFold(name, tenants.Setting) })
 	}
-	switch {
+	if s.plan.AsOwner() {
+		reads = s.plan.Reads
+	}
+	switch f := s.plan.ClaimFunction; {
+	case f != nil && !f.Callable():
+		s.result.Fault = &Fault{Kind: Denied}
 	case reads == 0 && !s.plan.Named().SchemaUsage:
 		// The search path skips a schema that the role may not use.
 		s.result.Fault = &Fault{Kind: Denied, Command: event.Select}
@@ -173,13 +183,17 @@ func (s *session) checkIdentity(row pg.Row) error {
 // try runs statements inside a savepoint, so that an error does not end the
 // transaction. What they set is undone afterwards.
 func (s *session) try(ctx context.Context, statements ...pg.Statement) ([]pg.Row, error) {
+	return try(ctx, s.conn, statements...)
+}
+
+func try(ctx context.Context, conn *pg.Conn, statements ...pg.Statement) ([]pg.Row, error) {
 	undo := []pg.Statement{pg.SQL("ROLLBACK TO try"), pg.SQL("RELEASE try")}
-	rows, err := s.conn.Run(ctx, slices.Concat([]pg.Statement{pg.SQL("SAVEPOINT try")}, statements, undo)...)
+	rows, err := conn.Run(ctx, slices.Concat([]pg.Statement{pg.SQL("SAVEPOINT try")}, statements, undo)...)
 	if err == nil {
 		return rows[1 : 1+len(statements)], nil
 	}
 	if pg.Rejected(err) {
-		if _, err := s.conn.Run(ctx, undo...); err != nil {
+		if _, err := conn.Run(ctx, undo...); err != nil {
 			return nil, err
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"math"
+	"slices"
 
 	"github.com/blindspot-pg/blindspot/event"
 	"github.com/blindspot-pg/blindspot/internal/pg"
@@ -92,6 +93,7 @@ func (s *session) forEachTenant(ctx context.Context, rotation *tenantRotation, t
 func (s *session) tryEachTenant(ctx context.Context, sc scope, keys []Key) (losses, error) {
 	remaining := keys
 	furthest := map[string]int{}
+	pastClaim := map[string]*Fault{}
 	var latest losses
 	fault, err := s.forEachTenant(ctx, &s.plan.tenantRotation, func() (*Fault, bool, error) {
 		var err error
@@ -106,6 +108,14 @@ func (s *session) tryEachTenant(ctx context.Context, sc scope, keys []Key) (loss
 				furthest[key.Joined()] = max(furthest[key.Joined()], place)
 			}
 		}
+		for _, l := range latest.later {
+			for _, key := range l.keys {
+				remaining = append(remaining, key)
+				if before := pastClaim[key.Joined()]; before == nil || before.rank < l.fault.rank {
+					pastClaim[key.Joined()] = l.fault
+				}
+			}
+		}
 		return nil, len(remaining) == 0, nil
 	})
 	switch {
@@ -117,9 +127,14 @@ func (s *session) tryEachTenant(ctx context.Context, sc scope, keys []Key) (loss
 
 	lost := losses{count: len(remaining), keys: map[event.Command][]Key{}}
 	for _, key := range remaining {
+		if fault := pastClaim[key.Joined()]; fault != nil {
+			lost.later = append(lost.later, loss{fault, []Key{key}})
+			continue
+		}
 		command := sc.claim[furthest[key.Joined()]]
 		lost.keys[command] = append(lost.keys[command], key)
 	}
+	slices.SortStableFunc(lost.later, func(a, b loss) int { return a.fault.rank - b.fault.rank })
 	lost.blameFirstCommand(sc.claim)
 	return lost, nil
 }

@@ -19,6 +19,20 @@ func tokenize(sql string) tokens {
 
 func (t tokens) String() string { return strings.Join(t, " ") }
 
+// tidy is String without the spaces that people do not write.
+func (t tokens) tidy() string {
+	var text strings.Builder
+	for i, token := range t {
+		before := t.at(i - 1)
+		isCall := token == "(" && identifier(before) != "" && before != strings.ToUpper(before)
+		if i > 0 && !isCall && !isOneOf(token, ")", ",", "::", ".", "[", "]") && !isOneOf(before, "(", "::", ".", "[") {
+			text.WriteByte(' ')
+		}
+		text.WriteString(token)
+	}
+	return text.String()
+}
+
 // at returns a token, or "" if there is none in that place.
 func (t tokens) at(i int) string {
 	if i < 0 || i >= len(t) {

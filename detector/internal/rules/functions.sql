@@ -1,6 +1,6 @@
 -- The given functions and those that they call. The catalog records nothing of
 -- a body that is a string, so the names in it are matched against what exists.
--- $1 functions, $2 the worker.
+-- $1 functions, $2 the claimer.
 WITH RECURSIVE reached (oid, calls, reads) AS (
     SELECT NULL::oid, $1::oid[], NULL::oid[]
     UNION

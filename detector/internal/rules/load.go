@@ -8,7 +8,6 @@ import (
 	"maps"
 	"regexp"
 	"slices"
-	"strings"
 
 	"github.com/blindspot-pg/blindspot/internal/config"
 	"github.com/blindspot-pg/blindspot/internal/pg"
@@ -48,7 +47,19 @@ type Subject struct {
 	// WatcherAlsoReads are tables that the watcher's queries were seen to reach.
 	WatcherAlsoReads []pg.OID
 	Library          config.Library
+
+	ClaimFunction string // as written in SQL
+	Writes        []config.Write
+	Needs         []config.Need
 }
+
+// SettingError says that a setting of the queue does not fit the catalog.
+type SettingError struct {
+	Key          string // for config.Queue.Errorf
+	Problem, Fix string // sentences
+}
+
+func (e *SettingError) Error() string { return e.Problem + " " + e.Fix }
 
 // MissingError says that the subject names something that is not there.
 type MissingError struct {
@@ -65,14 +76,32 @@ func (e *MissingError) Error() string {
 // Load reads the rules in a transaction of its own, which after an error is left
 // for the caller to roll back. limits is the statement that sets its time limits.
 func Load(ctx context.Context, conn *pg.Conn, limits pg.Statement, subject Subject) (*Rules, error) {
+	l, err := load(ctx, conn, subject, pg.SQL("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"), limits, pg.SQL("SAVEPOINT own_search_path"))
+	if err != nil {
+		return nil, err
+	}
+	for _, configured := range subject.Needs {
+		need, err := l.loadNeed(ctx, subject, configured)
+		if err != nil {
+			return nil, err
+		}
+		l.Needs = append(l.Needs, need)
+	}
+	return l.Rules, l.takeFingerprint(ctx, subject)
+}
+
+// ownSearchPath undoes the loader's change of the search path.
+var ownSearchPath = pg.SQL("ROLLBACK TO own_search_path")
+
+// load reads the rules of one table, after running the opening statements.
+func load(ctx context.Context, conn *pg.Conn, subject Subject, opening ...pg.Statement) (*loader, error) {
 	var found struct {
 		Rules
 		WatcherOID, LoginOID, ActingOID pg.OID
 		Siblings                        map[string]pg.OID
 	}
 	siblings := slices.Concat(slices.Collect(maps.Keys(subject.Library.Tables)), subject.Library.Required)
-	err := query(ctx, conn, &found, pg.SQL("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"), limits, pg.SQL("SAVEPOINT own_search_path"),
-		pg.Fixed(tableSQL, subject.Table, subject.Login, subject.Acting, subject.Reads, pg.Array(siblings)))
+	err := query(ctx, conn, &found, append(opening, pg.Fixed(tableSQL, subject.Table, subject.Login, subject.Acting, subject.Reads, pg.Array(siblings)))...)
 	switch {
 	case err != nil:
 		return nil, err
@@ -83,7 +112,7 @@ func Load(ctx context.Context, conn *pg.Conn, limits pg.Statement, subject Subje
 	case found.ActingOID == 0:
 		return nil, &MissingError{Role: subject.Acting}
 	}
-	l := loader{Rules: &found.Rules, conn: conn, worker: found.ActingOID, watcher: found.WatcherOID}
+	l := &loader{Rules: &found.Rules, conn: conn, worker: found.ActingOID, claimer: found.ActingOID, watcher: found.WatcherOID}
 	switch {
 	case subject.Reads == "":
 		l.Reads = l.Table.OID
@@ -91,6 +120,11 @@ func Load(ctx context.Context, conn *pg.Conn, limits pg.Statement, subject Subje
 		l.Reads = subject.ReadsOID
 	}
 
+	if subject.ClaimFunction != "" {
+		if err := l.findClaimFunction(ctx, subject.ClaimFunction); err != nil {
+			return nil, err
+		}
+	}
 	if err := l.findRoots(ctx, subject); err != nil {
 		return nil, err
 	}
@@ -102,17 +136,22 @@ func Load(ctx context.Context, conn *pg.Conn, limits pg.Statement, subject Subje
 		return nil, err
 	}
 	l.sortPolicies()
-	if err := l.loadNames(ctx); err != nil {
+	if l.ClaimFunction != nil {
+		if err := l.readClaimFunction(ctx); err != nil {
+			return nil, err
+		}
+	}
+	if err := l.loadVolatile(ctx, subject.Writes); err != nil {
 		return nil, err
 	}
-	return l.Rules, l.takeFingerprint(ctx, subject)
+	return l, l.loadNames(ctx)
 }
 
 type loader struct {
 	*Rules
-	conn            *pg.Conn
-	worker, watcher pg.OID
-	roots           []root
+	conn                     *pg.Conn
+	worker, claimer, watcher pg.OID
+	roots                    []root
 }
 
 type root struct {
@@ -123,9 +162,9 @@ type root struct {
 var subquery = regexp.MustCompile(`(?i)\b(select|table)\b`)
 
 func (l *loader) findRoots(ctx context.Context, subject Subject) error {
-	l.roots = []root{{l.Reads, l.worker, OnPath}, {l.Table.OID, l.watcher, ForWatcher}}
+	l.roots = []root{{l.Reads, l.claimer, OnPath}, {l.Table.OID, l.watcher, ForWatcher}}
 	if l.Reads != l.Table.OID {
-		l.roots = append(l.roots, root{l.Table.OID, l.worker, Directly})
+		l.roots = append(l.roots, root{l.Table.OID, l.claimer, Directly})
 	}
 	for _, oid := range subject.WatcherAlsoReads {
 		l.roots = append(l.roots, root{oid, l.watcher, ForWatcher})
@@ -141,10 +180,10 @@ func (l *loader) findRoots(ctx context.Context, subject Subject) error {
 			WHERE l.pid = pg_backend_pid() AND c.relnamespace <> 'pg_catalog'::regnamespace AND c.oid <> $1`, l.Table.OID.String()))
 	if pg.Rejected(err) {
 		// The probe that follows gets the same error, and reports it.
-		_, err = l.conn.Run(ctx, pg.SQL("ROLLBACK TO own_search_path"))
+		_, err = l.conn.Run(ctx, ownSearchPath)
 	}
 	for _, oid := range named {
-		l.roots = append(l.roots, root{oid, l.worker, InPending}, root{oid, l.watcher, ForWatcher})
+		l.roots = append(l.roots, root{oid, l.claimer, InPending}, root{oid, l.watcher, ForWatcher})
 	}
 	return err
 }
@@ -152,9 +191,9 @@ func (l *loader) findRoots(ctx context.Context, subject Subject) error {
 func (l *loader) addLibraryRoots(library config.Library, siblings map[string]pg.OID) {
 	for name, oid := range siblings {
 		if slices.Contains(library.Required, name) {
-			l.roots = append(l.roots, root{oid, l.worker, InPending})
+			l.roots = append(l.roots, root{oid, l.claimer, InPending})
 		} else {
-			l.roots = append(l.roots, root{oid, l.worker, InLibrary})
+			l.roots = append(l.roots, root{oid, l.claimer, InLibrary})
 		}
 	}
 }
@@ -170,19 +209,19 @@ func (l *loader) loadReached(ctx context.Context) error {
 		l.Relations, l.Functions = nil, nil
 		// With only pg_catalog on the path, deparsed SQL names every schema.
 		err := query(ctx, l.conn, &l.Relations, pg.SQL("SET LOCAL search_path = pg_catalog"),
-			pg.Fixed(relationsSQL, pg.OIDs(oids), pg.OIDs(actors), pg.Array(uses), l.worker.String(), l.watcher.String(), endUserRoles))
+			pg.Fixed(relationsSQL, pg.OIDs(oids), pg.OIDs(actors), pg.Array(uses), l.claimer.String(), l.watcher.String(), endUserRoles))
 		if err != nil {
 			return err
 		}
 		if calls := l.calls(); len(calls) > 0 {
-			if err := query(ctx, l.conn, &l.Functions, pg.Fixed(functionsSQL, pg.OIDs(calls), l.worker.String())); err != nil {
+			if err := query(ctx, l.conn, &l.Functions, pg.Fixed(functionsSQL, pg.OIDs(calls), l.claimer.String())); err != nil {
 				return err
 			}
 		}
 		known := len(l.roots)
 		for _, function := range l.Functions {
 			for _, oid := range function.Reads {
-				if next := (root{oid, l.worker, InPolicy}); !slices.Contains(l.roots, next) {
+				if next := (root{oid, l.claimer, InPolicy}); !slices.Contains(l.roots, next) {
 					l.roots = append(l.roots, next)
 				}
 			}
@@ -199,7 +238,7 @@ func (l *loader) calls() []pg.OID {
 	for _, rel := range l.Used(OnPath, InPending, InPolicy) {
 		calls = append(calls, rel.Calls...)
 		for _, policy := range rel.Policies {
-			if policy.ForActor && policy.Using != "" {
+			if policy.ForActor && policy.Command != string(Insert) {
 				calls = append(calls, policy.Calls...)
 			}
 		}
@@ -208,7 +247,10 @@ func (l *loader) calls() []pg.OID {
 }
 
 func (l *loader) loadRoles(ctx context.Context, login pg.OID) error {
-	wanted := []pg.OID{login, l.worker, l.watcher}
+	wanted := []pg.OID{login, l.worker, l.claimer, l.watcher}
+	if l.ClaimFunction != nil {
+		wanted = append(wanted, l.ClaimFunction.Owner)
+	}
 	for _, rel := range l.Relations {
 		wanted = append(wanted, rel.Actor)
 	}
@@ -218,7 +260,7 @@ func (l *loader) loadRoles(ctx context.Context, login pg.OID) error {
 		maySet = "MEMBER"
 	}
 	err := query(ctx, l.conn, &l.Roles, pg.Fixed(rolesSQL, pg.OIDs(slices.Compact(wanted)), l.watcher.String(), endUserRoles, maySet))
-	l.Login, l.Acting, l.Watcher = l.Role(login), l.Role(l.worker), l.Role(l.watcher)
+	l.Login, l.Acting, l.Claimer, l.Watcher = l.Role(login), l.Role(l.worker), l.Role(l.claimer), l.Role(l.watcher)
 	return err
 }
 
@@ -237,39 +279,6 @@ func (l *loader) sortPolicies() {
 			}
 		}
 	}
-}
-
-func (l *loader) takeFingerprint(ctx context.Context, subject Subject) error {
-	var relations, functions, roles []pg.OID
-	for _, rel := range l.Relations {
-		relations = append(relations, rel.OID)
-	}
-	for _, function := range l.Functions {
-		functions = append(functions, function.OID)
-	}
-	for _, role := range l.Roles {
-		roles = append(roles, role.OID)
-	}
-	l.FingerprintQuery = pg.Fixed(fingerprintSQL, pg.OIDs(relations), pg.OIDs(functions), pg.OIDs(roles),
-		l.Login.OID.String(), subject.Table, unqualified(subject.Reads))
-	rows, err := l.conn.Run(ctx, pg.SQL("ROLLBACK TO own_search_path"), l.FingerprintQuery, pg.SQL("ROLLBACK"))
-	if err != nil {
-		return err
-	}
-	l.Fingerprint = rows[1].Text(0)
-	return nil
-}
-
-// unqualified returns the raw name of a relation that is written without a
-// schema, and "" for one that has it.
-func unqualified(written string) string {
-	if inner, quoted := strings.CutPrefix(written, `"`); quoted && !strings.Contains(inner, `".`) {
-		return strings.ReplaceAll(strings.TrimSuffix(inner, `"`), `""`, `"`)
-	}
-	if strings.Contains(written, ".") {
-		return ""
-	}
-	return strings.ToLower(written)
 }
 
 // query decodes the JSON that the last statement returns. NULL leaves into as it is.

@@ -24,6 +24,10 @@ func (l *loader) loadNames(ctx context.Context) error {
 		functions, texts = append(functions, function.OID), append(texts, function.Definition)
 	}
 
+	if f := l.ClaimFunction; f != nil {
+		functions, texts = append(functions, f.OID), append(texts, f.Definition)
+	}
+
 	// The catalog does not list custom settings, so they are known by their use.
 	for name := range l.Login.Defaults {
 		l.Names[name] = true

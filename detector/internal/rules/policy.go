@@ -48,6 +48,11 @@ func Exception(condition string, roles ...Role) string {
 	return "CASE" + branches.String() + " ELSE " + condition + " END"
 }
 
+// Alternative returns a condition that is the alternative for a role, and the given condition for all others.
+func Alternative(condition string, role Role, alternative string) string {
+	return "CASE WHEN current_user = " + pg.Literal(role.Raw) + " THEN " + alternative + " ELSE " + condition + " END"
+}
+
 // exceptionHead matches the start of an Exception as PostgreSQL prints it back.
 // Anything around the CASE would put a parenthesis first.
 var exceptionHead = regexp.MustCompile(`^\s*CASE(?:\s+WHEN \(CURRENT_USER = '(?:[^']|'')+'::name\) THEN true\n)+`)

@@ -30,8 +30,9 @@ type Relation struct {
 	Kind      string // pg_class.relkind
 	Owner     string
 	Ownership Ownership
-	Columns   []Column // names only, and only where Use is OnPath or InPolicy
-	Parents   []pg.OID // of a partition
+	Columns   []Column  // only where Use is OnPath or InPolicy
+	Parents   []pg.OID  // of a partition
+	Triggers  []Trigger // only where Use is OnPath
 	Use       Use
 	// Actor is the role whose privileges and policies count here: beneath a
 	// view that is the view's owner, unless it is a security_invoker one.

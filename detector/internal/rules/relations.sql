@@ -1,6 +1,6 @@
 -- The given relations and those that they lead to through views and policies, each
 -- with the privileges and policies of the role that reads it (its actor).
--- $1 relations, $2 their actors, $3 their uses, $4 the worker, $5 the watcher,
+-- $1 relations, $2 their actors, $3 their uses, $4 the claimer, $5 the watcher,
 -- $6 the names of end users' roles.
 WITH RECURSIVE reached (relid, actor, use) AS (
     SELECT * FROM unnest($1::oid[], $2::oid[], $3::text[])
@@ -43,8 +43,19 @@ SELECT json_agg(json_build_object(
         'SchemaBySuperuser', (SELECT rolsuper FROM pg_roles WHERE oid = n.nspowner),
         'SchemaByActor', pg_has_role(r.actor, n.nspowner, 'USAGE')),
     'Columns', CASE WHEN r.use IN ('path', 'policy') THEN (
-        SELECT json_agg(json_build_object('Raw', attname, 'Name', quote_ident(attname)) ORDER BY attnum)
+        SELECT json_agg(json_build_object(
+            'Raw', attname, 'Name', quote_ident(attname), 'TypeName', format_type(atttypid, atttypmod),
+            'Collation', CASE WHEN attcollation NOT IN (0, 100) THEN attcollation::regcollation::text END,
+            'Default', CASE WHEN attidentity <> '' THEN 'nextval()' WHEN atthasdef THEN (
+                SELECT pg_get_expr(adbin, adrelid) FROM pg_attrdef WHERE adrelid = attrelid AND adnum = attnum) END,
+            'Generated', attgenerated <> '') ORDER BY attnum)
         FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped) END,
+    'Triggers', CASE WHEN r.use = 'path' AND c.relrowsecurity THEN (
+        SELECT json_agg(json_build_object('Function', f.oid::int8, 'Source', f.prosrc,
+            'Language', (SELECT lanname FROM pg_language WHERE oid = f.prolang),
+            'Call', substring(pg_get_triggerdef(t.oid) FROM ' EXECUTE FUNCTION .*')))
+        FROM pg_trigger t, LATERAL (SELECT * FROM pg_proc WHERE oid = t.tgfoid OFFSET 0) f
+        WHERE t.tgrelid = c.oid AND t.tgtype & 19 = 19 AND t.tgenabled <> 'D') END,
     'Parents', (SELECT json_agg(inhparent::int8) FROM pg_inherits WHERE inhrelid = c.oid),
     'Use', r.use,
     'Actor', r.actor::int8,

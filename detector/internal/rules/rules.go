@@ -21,11 +21,17 @@ type Rules struct {
 
 	Login   Role // whom the worker logs in as
 	Acting  Role // whom it queries as: Login, unless it switches role
+	Claimer Role // whom the job table is judged as: Acting, or the owner of a SECURITY DEFINER claim function
 	Watcher Role
 	Roles   []Role // those, the owners of views on the way, and all their groups
 
 	Relations []Relation
 	Functions []Function
+	// ClaimFunction is nil if the worker claims by itself.
+	ClaimFunction *ClaimFunction
+	Needs         []Need
+	// Volatile holds the raw names of the functions in the worker's writes that may have effects.
+	Volatile []string
 	// Names are the long string literals in those that are only names, and need no masking.
 	Names mask.Names
 
@@ -56,6 +62,12 @@ type Column struct {
 	Name      string
 	Type      pg.OID
 	ArrayType pg.OID // 0 if it cannot be part of a key
+
+	// These are set in the Columns of a Relation.
+	TypeName  string
+	Collation string // empty if it is the type's
+	Default   string // or, if it is Generated, its expression
+	Generated bool
 }
 
 // Function is a function that a policy or view reaches.
@@ -64,7 +76,7 @@ type Function struct {
 	Bare       string
 	Signature  string // with its schema
 	Definition string
-	Executable bool     // by the worker
+	Executable bool     // by the claimer
 	Calls      []pg.OID // from the catalog, and from the names in its body
 	Reads      []pg.OID
 }

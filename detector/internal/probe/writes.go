@@ -1,0 +1,293 @@
+package probe
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/blindspot-pg/blindspot/detector/internal/rules"
+	"github.com/blindspot-pg/blindspot/event"
+	"github.com/blindspot-pg/blindspot/internal/config"
+	"github.com/blindspot-pg/blindspot/internal/humanize"
+	"github.com/blindspot-pg/blindspot/internal/pg"
+)
+
+// fitWrites checks the writes' columns. A preset's write loses those that this version of its library lacks.
+func (pl *plan) fitWrites(writes []config.Write) error {
+	named := pl.Named()
+	for _, write := range writes {
+		var kept []config.Assignment
+		for _, assignment := range write.Assignments {
+			column, found := columnNamed(named.Columns, assignment.Column)
+			switch {
+			case found && (!column.Generated || assignment.Expr == ""):
+				kept = append(kept, assignment)
+			case write.Preset:
+			case found:
+				return misconfigured(write.Key, "Column %s of %s is generated, so no UPDATE can set it.", column.Name, named.Name).
+					withFix("Set the columns that it is computed from.", "")
+			default:
+				return noSuchColumn(write.Key, named, assignment.Column)
+			}
+		}
+		write.Assignments = kept
+		pl.writes = append(pl.writes, write)
+	}
+	return nil
+}
+
+func columnNamed(columns []rules.Column, raw string) (rules.Column, bool) {
+	if i := slices.IndexFunc(columns, func(column rules.Column) bool { return column.Raw == raw }); i >= 0 {
+		return columns[i], true
+	}
+	return rules.Column{}, false
+}
+
+func noSuchColumn(key string, table *rules.Relation, raw string) *Error {
+	return misconfigured(key, "%s has no column %s.", table.Name, pg.Ident(raw)).
+		withFix("Choose from "+humanize.List(lacking(rules.Privilege{}, table.Columns))+".", "")
+}
+
+// lacking returns the quoted names of the columns that a privilege does not cover.
+func lacking(held rules.Privilege, columns []rules.Column) []string {
+	var names []string
+	for _, column := range columns {
+		if !held.Whole && !slices.Contains(held.Columns, column.Name) && !slices.Contains(names, column.Name) {
+			names = append(names, column.Name)
+		}
+	}
+	return names
+}
+
+// writesHidden reports whether a view keeps what a write does to the table from being known.
+func (pl *plan) writesHidden() bool { return pl.rewritten(event.Update) || pl.viewRenames() }
+
+// writesChange reports whether the writes can change which rows pass some policies.
+func (pl *plan) writesChange(set rules.PolicySet) bool {
+	return !pl.writesHidden() && pl.afterWrites().changedSince(0, pl.columnsIn(tokenize(set.Condition())))
+}
+
+// afterWrites returns the versions of a job of which every column is known.
+func (pl *plan) afterWrites() *computedRows {
+	rows := newComputedRows(pl, func(rules.Column) bool { return true })
+	for _, write := range pl.writes {
+		rows.apply(write.Assignments)
+	}
+	return rows
+}
+
+// writeDenied returns the fault of a worker who lacks a privilege on a column of its writes, or nil.
+func (pl *plan) writeDenied() *Fault {
+	named := pl.Named()
+	var set, read []rules.Column
+	for _, write := range pl.writes {
+		for _, assignment := range write.Assignments {
+			column, _ := columnNamed(named.Columns, assignment.Column)
+			set = append(set, column)
+			// In a subquery the same name may be another table's.
+			if !write.Preset && !assignment.Unknown && !pl.writesHidden() && !rules.Mentions(assignment.Expr, "select") {
+				read = append(read, pl.columnsIn(tokenize(assignment.Expr))...)
+			}
+		}
+	}
+	missing := map[event.Command][]string{
+		event.Update: lacking(named.Privileges[event.Update], set), event.Select: lacking(named.Privileges[event.Select], read),
+	}
+	if len(missing[event.Update])+len(missing[event.Select]) == 0 {
+		return nil
+	}
+	return &Fault{Kind: Denied, Stage: event.StageWrite, Command: event.Update, Columns: missing, rank: 1}
+}
+
+// watcherLacksColumns returns an error if the config asks for a test that the watcher's grants prevent.
+func (p *Prober) watcherLacksColumns(pl *plan) error {
+	asked := pl.AsOwner() || slices.ContainsFunc(pl.writes, func(write config.Write) bool { return !write.Preset })
+	if !asked {
+		return nil
+	}
+	_, rows := p.planSteps(pl, func(rules.Column) bool { return true })
+	missing := lacking(pl.watcherPrivilege(), rows.supplied)
+	if len(missing) == 0 {
+		return nil
+	}
+	return misconfigured("database", "The watcher may not read %s of %s, which it needs to try the policies.", humanize.List(missing), pl.Table.Name).
+		withFix("Grant it those columns.", fmt.Sprintf("GRANT SELECT (%s) ON %s TO %s;", strings.Join(missing, ", "), pl.Table.Name, pl.Watcher.Name))
+}
+
+// evaluate runs a statement over computed rows. It is read-only, whatever an expression calls.
+func (s *session) evaluate(ctx context.Context, statement pg.Statement) (pg.Row, error) {
+	statements := []pg.Statement{pg.Fixed("SET LOCAL transaction_read_only = on")}
+	if s.plan.evaluator != "" {
+		statements = append(statements, setLocal("role", s.plan.evaluator))
+	}
+	if s.plan.standsIn && s.plan.policiesReadTables {
+		// The owner sees all of those tables, so the stand-in must fail if it does not.
+		statements = append(statements, setLocal("row_security", "off"))
+	}
+	rows, err := s.try(ctx, append(statements, statement)...)
+	if err != nil {
+		return nil, err
+	}
+	return rows[len(statements)], nil
+}
+
+// verifyWrites has the server parse the user's expressions, once for each plan. None is run.
+func (s *session) verifyWrites(ctx context.Context) error {
+	pl := s.plan
+	if pl.writesVerified || pl.writesHidden() {
+		return nil
+	}
+	for _, write := range pl.writes {
+		if write.Preset {
+			continue
+		}
+		tests := []string{"false"}
+		for _, assignment := range write.Assignments {
+			if column, found := columnNamed(pl.Base().Columns, assignment.Column); found && assignment.Expr != "" {
+				tests = append(tests, asColumn(assignment.Expr, column)+" IS NULL")
+			}
+		}
+		condition := strings.Join(tests, " AND ")
+		row := newComputedRows(pl, func(rules.Column) bool { return true }).row(0, pl.columnsIn(tokenize(condition)))
+		_, err := s.evaluate(ctx, pg.SQL("SELECT FROM "+suppliedRows+", LATERAL "+row+" WHERE "+condition, "[]"))
+		// A stand-in's search path skips the schemas that it may not use.
+		outOfReach := pg.Code(err) == pg.InsufficientPrivilege ||
+			pl.standsIn && slices.Contains([]string{pg.UndefinedFunction, pg.UndefinedTable, undefinedObject}, pg.Code(err))
+		switch {
+		case err == nil || outOfReach:
+		case pg.Rejected(err):
+			return misconfigured(write.Key, "PostgreSQL rejects this write: %s.", pg.Describe(err)).
+				withFix("Correct it so that it would run after UPDATE "+pl.Table.Name+" SET, with values in place of parameters.", "")
+		default:
+			return s.prober.outage(err, "worker")
+		}
+	}
+	pl.writesVerified = true
+	return nil
+}
+
+const undefinedObject = "42704"
+
+// trySteps takes jobs through the steps. It tries every step on all of them, so that
+// one fix can remove every obstacle.
+func (s *session) trySteps(ctx context.Context, sc scope, steps []*step, groups []*group, jobs *jobSet) error {
+	for _, st := range steps {
+		ofClaim := st.fault.Stage == ""
+		if ofClaim && !slices.Contains(sc.claim, st.fault.Command) || !ofClaim && !sc.wholeJob || st.inconclusive && jobs.empty() {
+			continue
+		}
+		failed, raised, err := s.tryStep(ctx, st, groups)
+		if err != nil {
+			return err
+		}
+		if st.untestable != nil || st.inconclusive {
+			if st.untestable == nil && st.sql != "" && !jobs.anyIn(failed) && raised.err == nil {
+				continue
+			}
+			if ofClaim {
+				jobs.unknown = s.plan.ownerUntestable(st)
+			}
+			s.leaveUntested(st.fault.Statement())
+			continue
+		}
+
+		fault := st.fault
+		if fault.Err = raised.err; raised.err != nil {
+			fault.Kind = Raised
+			if !raisedByEvaluation(raised.err) {
+				fault.Kind = Denied
+			}
+			// An error fails the whole poll, but only its own job's write.
+			fault.someJobs = !ofClaim && fault.Kind == Raised
+			jobs.lose(fault, raised.groups, !fault.someJobs)
+		}
+		jobs.lose(st.fault, failed, st.sql == "" || len(failed) == len(groups) && len(groups) > 0)
+	}
+	return nil
+}
+
+// raising is the groups of jobs for which a test raised an error.
+type raising struct {
+	groups []*group
+	err    error
+}
+
+// maxErrors bounds the errors that one test leaves in the server's log.
+const maxErrors = 16
+
+// isolate calls try on ever smaller parts of the groups, to find those for which it returns an error.
+func (r *raising) isolate(groups []*group, try func([]*group) (raised, err error)) error {
+	parts := [][]*group{groups}
+	for errors := 0; len(parts) > 0; parts = parts[1:] {
+		part := parts[0]
+		raised, err := try(part)
+		if err != nil {
+			return err
+		}
+		if raised == nil {
+			continue
+		}
+		errors++
+		r.err = raised
+		if len(part) > 1 && errors+len(parts) < maxErrors {
+			parts = append(parts, part[:len(part)/2], part[len(part)/2:])
+		} else {
+			r.groups = append(r.groups, part...)
+		}
+	}
+	return nil
+}
+
+func (s *session) tryStep(ctx context.Context, st *step, groups []*group) (failed []*group, raised raising, err error) {
+	if st.sql == "" || st.untestable != nil || len(groups) == 0 {
+		return nil, raised, nil
+	}
+	err = raised.isolate(groups, func(part []*group) (raised, err error) {
+		values := make([][]*string, len(part))
+		for i, g := range part {
+			values[i] = g.Values
+		}
+		text, _ := json.Marshal(values) // strings cannot fail
+		row, err := s.evaluate(ctx, pg.SQL(st.sql, string(text)))
+		// A policy needs the rights to the tables and functions that it uses, but not to their schemas.
+		denied := !s.plan.standsIn && pg.Code(err) == pg.InsufficientPrivilege && !pg.InOwnText(err)
+		switch {
+		case err != nil && !pg.Rejected(err):
+			return nil, s.prober.outage(err, "worker")
+		case err != nil && (denied || raisedByEvaluation(err)) && pg.Code(err) != readOnlyTransaction:
+			return err, nil
+		case err != nil:
+			st.untestable = err
+			return nil, nil
+		case row[0] == nil:
+			return nil, nil
+		}
+		var places []int
+		err = json.Unmarshal(row[0], &places)
+		for _, place := range places {
+			failed = append(failed, part[place])
+		}
+		return nil, err
+	})
+	return failed, raised, err
+}
+
+// WritesAtRisk returns the faults that a write can have for some jobs and not for others.
+func (p *Prober) WritesAtRisk(ctx context.Context) []Fault {
+	if p.prepare(ctx) != nil || p.plan.Base() == nil {
+		return nil
+	}
+	// A step whose outcome the writes alone decide has been tried without jobs.
+	decided := func(st *step) bool {
+		return slices.ContainsFunc(p.plan.stepsWithoutJobs, func(other *step) bool { return other.sql == st.sql })
+	}
+	var faults []Fault
+	for _, st := range p.plan.steps {
+		if st.fault.Stage == event.StageWrite && !st.inconclusive && len(st.fault.Policies) > 0 && !decided(st) {
+			faults = append(faults, st.fault)
+		}
+	}
+	return faults
+}

@@ -1,0 +1,57 @@
+package rules
+
+import (
+	"context"
+	"strings"
+
+	"github.com/blindspot-pg/blindspot/internal/pg"
+)
+
+// takeFingerprint ends the transaction. One fingerprint covers the needed tables' rules too.
+func (l *loader) takeFingerprint(ctx context.Context, subject Subject) error {
+	all := []*Rules{l.Rules}
+	for _, need := range l.Needs {
+		all = append(all, need.Rules)
+	}
+	var relations, functions, roles []pg.OID
+	for _, r := range all {
+		for _, rel := range r.Relations {
+			relations = append(relations, rel.OID)
+			for _, trigger := range rel.Triggers {
+				functions = append(functions, trigger.Function)
+			}
+		}
+		for _, function := range r.Functions {
+			functions = append(functions, function.OID)
+		}
+		for _, role := range r.Roles {
+			roles = append(roles, role.OID)
+		}
+	}
+	claimFunction := ""
+	if l.ClaimFunction != nil {
+		claimFunction = l.ClaimFunction.Raw
+	}
+	statement := pg.Fixed(fingerprintSQL, pg.OIDs(relations), pg.OIDs(functions), pg.OIDs(roles),
+		l.Login.OID.String(), subject.Table, unqualified(subject.Reads), claimFunction)
+	rows, err := l.conn.Run(ctx, ownSearchPath, statement, pg.SQL("ROLLBACK"))
+	if err != nil {
+		return err
+	}
+	for _, r := range all {
+		r.Fingerprint, r.FingerprintQuery = rows[1].Text(0), statement
+	}
+	return nil
+}
+
+// unqualified returns the raw name of a relation that is written without a
+// schema, and "" for one that has it.
+func unqualified(written string) string {
+	if inner, quoted := strings.CutPrefix(written, `"`); quoted && !strings.Contains(inner, `".`) {
+		return strings.ReplaceAll(strings.TrimSuffix(inner, `"`), `""`, `"`)
+	}
+	if strings.Contains(written, ".") {
+		return ""
+	}
+	return strings.ToLower(written)
+}
