@@ -30,7 +30,7 @@ func NoWorker(r *rules.Rules, after time.Duration, recent ...Change) *event.Caus
 		Changes: Published(recent),
 		Fixes: []event.Fix{
 			{Summary: "Start the worker, or check that it connects to this database."},
-			{Summary: "If it runs only now and then, set stalled_after above the time between its runs. If these jobs wait on purpose, describe them in `paused`."},
+			{Summary: "If it disconnects between runs or during long jobs, set stalled_after above that time. If these jobs wait on purpose, describe them in `paused`."},
 		},
 	}
 }

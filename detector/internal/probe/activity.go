@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/blindspot-pg/blindspot/internal/pg"
 )
@@ -38,18 +39,31 @@ type Activity struct {
 
 // activityBaseline is what the previous call of Activity saw.
 type activityBaseline struct {
-	sample  []Key
-	counts  map[int]int64 // by bucket
-	writes  string
-	holders []holder
+	sample []Key
+	counts map[int]int64 // by bucket
+	writes string
+	at     time.Time
+	// heldSince is when each holder's transaction was first seen.
+	heldSince map[string]time.Time
 }
 
 // holder is an open transaction that may have a pending job locked.
 type holder struct {
 	Transaction string
-	// Certain is false if the lock may be only that of a foreign key's check.
-	Certain  bool
-	ByWorker bool
+	// Exclusive is true if the lock is known to keep others from the job. Usually its mode cannot be read.
+	Exclusive bool
+	// Referring is true if the lock may be only that of a foreign key's check.
+	Referring bool
+	ByWorker  bool
+}
+
+// workerSessions selects the process IDs of the sessions that may be the worker's. A
+// role without LOGIN is reached through its members, as which superusers do not count.
+func workerSessions(login pg.OID) string {
+	return fmt.Sprintf(`SELECT pid FROM pg_catalog.pg_stat_activity JOIN pg_catalog.pg_roles login ON login.oid = usesysid, pg_catalog.pg_roles worker
+WHERE worker.oid = %s::oid AND datname = pg_catalog.current_database() AND application_name <> 'blindspot' AND (login.oid = worker.oid
+  OR NOT worker.rolcanlogin AND NOT login.rolsuper AND login.rolname <> session_user AND pg_catalog.pg_has_role(login.oid, worker.oid, 'MEMBER'))`,
+		pg.Literal(login.String()))
 }
 
 // census is what activity.sql says of some or all pending jobs.
@@ -74,12 +88,23 @@ func (p *Prober) Activity(ctx context.Context, of Result) (Activity, error) {
 	if err != nil {
 		return Activity{}, err
 	}
-	now.holders = found.holders
+	now.at, now.heldSince = time.Now(), map[string]time.Time{}
+	for _, h := range found.holders {
+		now.heldSince[h.Transaction] = cmp.Or(before.heldSince[h.Transaction], now.at)
+	}
 	p.activity = now
 
-	// A lock's mode cannot be read, so a consumer that also writes rows which refer
-	// to its job looks like a producer. It differs by its login and by lasting.
-	consumes := func(h holder) bool { return h.Certain || h.ByWorker && slices.Contains(before.holders, h) }
+	// Producers lock pending jobs too, with an upsert or a foreign key, but briefly. A consumer that
+	// is as brief shows by the jobs that it takes. So a lock counts only if one transaction keeps it:
+	// from one call to the next if nothing else is in doubt, and otherwise for a long time.
+	long := p.queue.StalledAfter / 2
+	consumes := func(h holder) bool {
+		held := now.at.Sub(now.heldSince[h.Transaction])
+		if h.ByWorker && (h.Exclusive || !h.Referring) {
+			return held > 0 || now.at.Sub(before.at) > long
+		}
+		return (h.ByWorker || h.Exclusive) && held >= long
+	}
 	return Activity{Held: slices.ContainsFunc(found.holders, consumes), Paused: len(found.counts) > 0 && !found.unpaused, Taken: taken}, nil
 }
 
@@ -171,7 +196,7 @@ func (p *Prober) activityStatement(sc scope) pg.Statement {
 	sql := strings.NewReplacer(
 		"{xmax}", xmax, "{bucket}", bucket, "{paused}", pg.Condition(cmp.Or(p.queue.Paused, "false")),
 		"{table}", pl.Table.Name, "{condition}", sc.condition+" AND "+sc.within(pl),
-		"{table_oid}", pg.Literal(pl.Table.OID.String()), "{worker_oid}", pg.Literal(pl.Login.OID.String()),
+		"{table_oid}", pg.Literal(pl.Table.OID.String()), "{worker_sessions}", workerSessions(pl.Login.OID),
 	).Replace(activitySQL)
 	if sc.keys != nil {
 		return pl.withKeys(sql, sc.keys)

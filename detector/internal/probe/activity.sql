@@ -45,26 +45,24 @@ holder AS MATERIALIZED (
     WHERE granted AND (database IS NULL OR database = (SELECT oid FROM pg_catalog.pg_database WHERE datname = pg_catalog.current_database()))
     GROUP BY virtualtransaction
 ),
-evidence (virtualtransaction, pid, certain) AS (
-    SELECT virtualtransaction, pid, exclusive OR NOT (locks AND refers)
+evidence (virtualtransaction, pid, exclusive, referring) AS (
+    SELECT virtualtransaction, pid, exclusive OR NOT locks, locks AND refers
     FROM running JOIN holder ON id = ANY (ids)
     WHERE locks OR writes
     UNION ALL
     -- A released savepoint is not in pg_locks, so it may belong to any older transaction.
-    SELECT virtualtransaction, pid, exclusive OR NOT EXISTS (SELECT FROM holder WHERE locks AND refers)
+    SELECT virtualtransaction, pid, exclusive, EXISTS (SELECT FROM holder WHERE locks AND refers)
     FROM running JOIN holder ON holder.age > pg_catalog.age(id)
     WHERE (locks OR writes) AND NOT EXISTS (SELECT FROM holder WHERE id = ANY (ids))
     UNION ALL
     -- A watcher with column grants cannot read xmax, so any FOR UPDATE on the table counts.
-    SELECT virtualtransaction, pid, NOT refers
+    SELECT virtualtransaction, pid, false, refers
     FROM holder
     WHERE EXISTS (SELECT FROM job WHERE marker IS NULL) AND locks AND ids IS NOT NULL
 )
 SELECT
     (SELECT pg_catalog.bool_and(paused) FROM job),
     (SELECT pg_catalog.json_object_agg(bucket, jobs) FROM (SELECT bucket, sum(jobs) AS jobs FROM job GROUP BY bucket) buckets),
-    (SELECT pg_catalog.json_agg(pg_catalog.json_build_object('Transaction', virtualtransaction, 'Certain', certain, 'ByWorker', EXISTS (
-        SELECT FROM pg_catalog.pg_stat_activity session, pg_catalog.pg_roles worker
-        WHERE session.pid = evidence.pid AND worker.oid = {worker_oid}::oid
-          AND (usesysid = worker.oid OR NOT worker.rolcanlogin AND pg_catalog.pg_has_role(usesysid, worker.oid, 'MEMBER')))))
+    (SELECT pg_catalog.json_agg(pg_catalog.json_build_object(
+        'Transaction', virtualtransaction, 'Exclusive', exclusive, 'Referring', referring, 'ByWorker', pid IN ({worker_sessions})))
      FROM (SELECT DISTINCT * FROM evidence) evidence)

@@ -43,11 +43,14 @@ func TestOnlyAConsumersLockHoldsAJob(t *testing.T) {
 		"a lock in a savepoint":          {[]string{"worker: savepoint s; select from jobs where id = %d for update; release s"}, true},
 		"a lock beside a foreign key's":  {[]string{referrer, consumer}, true},
 		"a consumer that adds notes too": {[]string{consumer + "; insert into notes values (%d)"}, true},
+		"another login's shared lock":    {[]string{"app: select from jobs where id = %d for share; insert into jobs default values"}, false},
+		"another login's key lock":       {[]string{"app: select from jobs where id = %d for key share"}, false},
+		"another login's delete":         {[]string{"app: delete from jobs where id = %d"}, true},
 	}
 	for _, size := range []int{3, 5200} {
 		bed.Exec(t, fmt.Sprintf(`truncate jobs, notes restart identity;
 			insert into jobs (status) select case n when 1 then 'done' else 'pending' end from generate_series(1, %d) n`, size))
-		p := newProber(t, bed, testbed.Queue)
+		p := newProber(t, bed, queue(pending, byRole, "stalled_after: 1ms"))
 		for name, c := range cases {
 			t.Run(fmt.Sprint(name, " among ", size), func(t *testing.T) {
 				for _, transaction := range c.open {
@@ -63,6 +66,30 @@ func TestOnlyAConsumersLockHoldsAJob(t *testing.T) {
 					t.Errorf("got %+v and then %+v", first, second)
 				}
 			})
+		}
+	}
+}
+
+func TestAProducersBriefLocksHoldNoJobEvenUnderTheWorkersLogin(t *testing.T) {
+	t.Parallel()
+	bed := testbed.New(t, testbed.Jobs+`create table notes (job bigint references jobs); grant all on jobs, notes to worker;
+		create unique index on jobs (tenant); insert into jobs default values`)
+	p, producer := newProber(t, bed, testbed.Queue), bed.Connect(t, "worker")
+	activity(t, p)
+	const upsert = "rollback; begin; insert into jobs default values on conflict (tenant) do update set run_at = now()"
+	for _, step := range []struct {
+		sql  string
+		held bool
+	}{
+		{upsert, false}, {upsert, false},
+		{"rollback; begin; insert into notes values (1)", false}, {"select", false},
+		{"rollback; begin; select from jobs for update", false}, {"select", true},
+	} {
+		if _, err := producer.Exec(t.Context(), step.sql); err != nil {
+			t.Fatal(err)
+		}
+		if got := activity(t, p); got.Held != step.held {
+			t.Errorf("after %s: %+v", step.sql, got)
 		}
 	}
 }

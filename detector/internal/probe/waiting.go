@@ -84,19 +84,12 @@ func (p *Prober) Locate(ctx context.Context, keys []Key) (map[string]sql.Place, 
 func (p *Prober) Locked(ctx context.Context, keys []Key) (bool, error) {
 	var found census
 	err := p.addToCensus(ctx, &found, p.pending().among(keys))
-	return slices.ContainsFunc(found.holders, func(h holder) bool { return h.Certain || h.ByWorker }), err
+	return slices.ContainsFunc(found.holders, func(h holder) bool { return h.ByWorker || h.Exclusive || !h.Referring }), err
 }
-
-// A login that is a member of the worker's role may switch to it.
-const connectedSQL = `SELECT EXISTS (
-	SELECT FROM pg_catalog.pg_stat_activity session JOIN pg_catalog.pg_roles login ON login.oid = usesysid, pg_catalog.pg_roles worker
-	WHERE worker.oid = $1::oid AND datname = pg_catalog.current_database() AND pid <> pg_catalog.pg_backend_pid()
-	  AND application_name <> 'blindspot'
-	  AND (login.oid = worker.oid OR login.rolname <> session_user AND NOT login.rolsuper AND pg_catalog.pg_has_role(login.oid, worker.oid, 'MEMBER')))`
 
 // Connected reports whether any session other than blindspot's may be the worker's.
 func (p *Prober) Connected(ctx context.Context) (bool, error) {
-	row, err := p.watcher.Row(ctx, p.timeout, pg.Fixed(connectedSQL, p.lastRules.Login.OID.String()))
+	row, err := p.watcher.Row(ctx, p.timeout, pg.SQL("SELECT EXISTS ("+workerSessions(p.lastRules.Login.OID)+" AND pid <> pg_catalog.pg_backend_pid())"))
 	return err == nil && row.Bool(0), err
 }
 
