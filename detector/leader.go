@@ -22,6 +22,7 @@ type leader struct {
 	outbox    *outbox.Outbox
 	term      *outbox.Term
 
+	migrations        migrationFinder
 	warnedOfCanaryRow bool
 }
 
@@ -157,6 +158,7 @@ func (l *leader) record(ctx context.Context, seen checker.Observation) {
 	l.recorder.NoteDatabase(m.database.id(), seen.At)
 	// The cause names the recent changes, so the recorder must have the rules first.
 	l.recorder.NoteRules(l.checker.Rules(), seen.Result.Canary(), seen.At)
+	l.migrations.follow(ctx, l, seen)
 	verdict := l.checker.Judge(ctx, seen, l.recorder.History())
 	if ctx.Err() != nil {
 		return // the verdict may be incomplete; the next leader finds the same changes again

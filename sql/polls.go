@@ -116,9 +116,9 @@ const (
 	toValue = `"?\s*(=|in\M)\s*(any\s*)?\(?\s*(?!(select|with|any|array)\M)[$\w]+\M(?!"?\.)`
 )
 
-// code returns SQL for the text of an expression without its comments and string literals.
+// code returns SQL for the text of an expression with a 0 for each comment and string literal.
 func code(text string) string {
-	return fmt.Sprintf("pg_catalog.regexp_replace(%s, %s, ' ', 'g')", text, pg.Literal(`'[^']*'|--[^\n]*|/\*([^*]|\*+[^*/])*\*+/`))
+	return fmt.Sprintf("pg_catalog.regexp_replace(%s, %s, ' 0 ', 'g')", text, pg.Literal(`'[^']*'|--[^\n]*|/\*([^*]|\*+[^*/])*\*+/`))
 }
 
 func matches(text, pattern string) string { return text + " ~ " + pg.Literal(pattern) }

@@ -186,7 +186,7 @@ func TestTheTriggerWorksOnlyWhileItIsAskedAndSafe(t *testing.T) {
 	o.ask()
 	expectSilence("serializable", "begin isolation level serializable;"+poll+"; commit")
 	exec(t, o.worker, "set statement_timeout = '2s'")
-	expectSilence("near its timeout", "with slow as (select pg_sleep(0.7)) "+poll+" or (select true from slow) and false or exists (select from slow where false); select 1")
+	expectSilence("near its timeout", "select pg_sleep(0.7);"+poll)
 }
 
 func TestNothingMakesTheTriggerFailOrChangeAnUpdate(t *testing.T) {
@@ -204,8 +204,8 @@ func TestNothingMakesTheTriggerFailOrChangeAnUpdate(t *testing.T) {
 		"begin; refresh materialized view blindspot.channel",
 		"rollback; revoke all on all functions in schema blindspot from public",
 		"revoke all on all sequences in schema blindspot from public",
-		"revoke all on schema blindspot from public",
 		"drop function blindspot.stop_at_first_job, blindspot.session",
+		"revoke all on schema blindspot from public",
 	} {
 		o.ask()
 		exec(t, o.admin, migration)

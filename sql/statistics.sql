@@ -26,7 +26,7 @@ SELECT pg_catalog.json_agg(poll) FROM (
     SELECT pg_catalog.concat(userid, ' ', queryid) AS id, rolname AS role, sum(calls) AS calls, sum(rows) AS rows,
         pg_catalog.bool_or(condition ~ $3 OR statement ~ E'\\mjoin\\M') AS narrow
     FROM candidate JOIN pg_catalog.pg_roles ON pg_roles.oid = userid
-    WHERE statement ~ E'^\\s*(select|with)\\M' AND NOT {writing} AND (claims
+    WHERE statement ~ E'^[\\s0(]*(select|with)\\M' AND NOT {writing} AND (claims
         -- A SELECT that locks nothing may be a page that lists jobs. It counts only if it asks
         -- for the first pending jobs, and no statement is known that claims them with a lock.
         OR NOT EXISTS (SELECT FROM candidate WHERE claims) AND {limited} AND condition ~ $2 AND condition !~ $3

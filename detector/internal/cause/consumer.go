@@ -76,11 +76,6 @@ func nameSession(session observer.Session) string {
 	}
 }
 
-// SessionDiffers is RealSession for a role and an application.
-func SessionDiffers(r *rules.Rules, queue config.Queue, role, application string) *event.Cause {
-	return RealSession(r, r, queue, observer.Finding{Session: observer.Session{Role: role, Acting: role, Application: application}})
-}
-
 // RealSession is the cause when a real worker's session cannot obtain jobs that the
 // configured one can. actual are the rules as they apply to that session, or nil.
 func RealSession(configured, actual *rules.Rules, queue config.Queue, finding observer.Finding, recent ...Change) *event.Cause {

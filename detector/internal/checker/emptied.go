@@ -18,6 +18,8 @@ func (c *Checker) judgeEmptiedQueue(ctx context.Context, history recorder.Histor
 		switch {
 		case err != nil:
 			return event.Unproven, true // not knowing does not end an incident
+		case rows.Fault != nil && rows.Fault.Stage != "":
+			return event.Unproven, true // the worker takes such jobs and cannot carry them through
 		case rows.Pending == 0:
 			c.hiddenKeys = nil
 		case rows.Canary() == event.Passed:

@@ -63,7 +63,7 @@ func (o Observation) like(other Observation) bool {
 	}
 	a, b := o.Result, other.Result
 	return a.Fault != nil && b.Fault != nil && a.Rules.Fingerprint == b.Rules.Fingerprint &&
-		a.Fault.Kind == b.Fault.Kind && a.Fault.Command == b.Fault.Command
+		a.Fault.Kind == b.Fault.Kind && a.Fault.Command == b.Fault.Command && a.Fault.Stage == b.Fault.Stage && a.Fault.Item == b.Fault.Item
 }
 
 // withoutKeys drops the list of pending jobs, which is too large to keep for each queue.

@@ -108,6 +108,8 @@ func (o *Observer) neglected(now time.Time) *job {
 		observed := o.reported(event.Partial) || m.last.Sub(m.first) >= o.stalledAfter/2
 		// A poll for another tenant that takes nothing shows only that its tenant is idle.
 		others := o.takenAt.After(j.since) || m.outcome > OtherTenant && o.servedAt.After(j.since)
+		// Where polls have long obtained nothing at all, the queue is about to be blind.
+		others = others && (o.reported(event.Partial) || !o.streak.enough() || now.Sub(o.streak.first) < o.stalledAfter/2)
 		if waited && observed && others {
 			oldest = j
 		}

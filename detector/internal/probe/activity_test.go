@@ -45,7 +45,7 @@ func TestOnlyAConsumersLockHoldsAJob(t *testing.T) {
 		"a consumer that adds notes too": {[]string{consumer + "; insert into notes values (%d)"}, true},
 		"another login's shared lock":    {[]string{"app: select from jobs where id = %d for share; insert into jobs default values"}, false},
 		"another login's key lock":       {[]string{"app: select from jobs where id = %d for key share"}, false},
-		"another login's delete":         {[]string{"app: delete from jobs where id = %d"}, true},
+		"another login's update":         {[]string{"app: update jobs set run_at = now() where id = %d"}, true},
 	}
 	for _, size := range []int{3, 5200} {
 		bed.Exec(t, fmt.Sprintf(`truncate jobs, notes restart identity;
