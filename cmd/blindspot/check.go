@@ -60,6 +60,9 @@ Exit status: 0 all is well; 1 a queue is blind or partial; 2 could not tell.`,
 			result.finding = result.finding || checked.State.State.Hiding()
 			result.unknown = result.unknown || checked.State.State == event.Unknown
 			result.addError(checked.ConfigError)
+			if checked.Note != "" {
+				cmd.PrintErrf("note: %s: %s\n", checked.State.Queue, humanize.Line(checked.Note))
+			}
 			if checked.MissingIndex != "" {
 				cmd.PrintErrf("note: no index serves the pending condition of %s, so each probe reads the whole table. To add one:\n    %s\n",
 					checked.State.Queue, humanize.Lines(checked.MissingIndex))

@@ -35,7 +35,6 @@ SELECT json_object_agg(c.oid, json_build_object(
                    r.claims ~* ('\m' || regexp_replace(c.relname, '\W', '.', 'g') || '\M') AS claiming,
                    has_any_column_privilege(r.oid, c.oid, 'UPDATE') AS updates,
                    has_table_privilege(r.oid, c.oid, 'DELETE') AS deletes,
-                   pg_has_role(r.oid, c.relowner, 'USAGE') AND NOT c.relforcerowsecurity AS exempt,
                    r.oid IN (SELECT grantee FROM aclexplode(c.relacl)) AND r.oid <> c.relowner AS granted,
                    EXISTS (SELECT FROM pg_policy WHERE polrelid = c.oid AND polcmd <> 'a' AND r.oid = ANY (polroles)) AS "InPolicy"
             FROM roles r WHERE has_any_column_privilege(r.oid, c.oid, 'SELECT, UPDATE')) u)))

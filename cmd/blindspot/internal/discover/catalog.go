@@ -94,7 +94,6 @@ type user struct {
 	Role                                string
 	Updates, Deletes, Granted, InPolicy bool
 	Connected, AsWorker, Claiming       bool
-	Exempt                              bool // it has the owner's rights, and row-level security is not forced
 
 	calls bool // it was granted the claim function
 	lends bool // that function runs with its rights

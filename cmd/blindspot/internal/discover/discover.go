@@ -17,6 +17,7 @@ import (
 	"github.com/blindspot-pg/blindspot/detector"
 	"github.com/blindspot-pg/blindspot/internal/config"
 	"github.com/blindspot-pg/blindspot/internal/humanize"
+	"github.com/blindspot-pg/blindspot/internal/migration"
 	"github.com/blindspot-pg/blindspot/internal/pg"
 )
 
@@ -45,6 +46,7 @@ type Survey struct {
 	// nearMisses are tables that resemble a queue, but too little to be taken for one.
 	nearMisses []string
 	access     map[pg.OID]access
+	histories  []migration.Table
 }
 
 type queue struct {
@@ -103,6 +105,9 @@ func Run(ctx context.Context, options Options) (*Survey, error) {
 		return nil, err
 	}
 	if err := s.findClaimFunctions(ctx, conn); err != nil {
+		return nil, err
+	}
+	if s.histories, err = s.findHistories(ctx, conn); err != nil {
 		return nil, err
 	}
 	if err := s.chooseWorkers(options.WorkerRole); err != nil {

@@ -61,21 +61,6 @@ func (s *Survey) candidates(q *queue) []user {
 	return users
 }
 
-// lender returns the role whose rights the queue's claim function runs with, if
-// the watcher must act as it, and otherwise nil.
-func (s *Survey) lender(q *queue) *role {
-	function := s.claimFunction(q)
-	if function == nil || !function.Definer || function.Owner == q.worker.Raw {
-		return nil
-	}
-	// The catalog says all that there is to know of an owner whom no policy binds.
-	owner := s.Roles[function.Owner]
-	if owner.Superuser || owner.BypassRLS || s.userOf(q, owner.Raw).Exempt {
-		return nil
-	}
-	return owner
-}
-
 func (p *page) claimFunction(s *Survey, q *queue) {
 	chosen := s.claimFunction(q)
 	var others []string
@@ -93,12 +78,6 @@ func (p *page) claimFunction(s *Survey, q *queue) {
 	p.line("    # GUESS: the worker claims through this function. If it queries the table itself, write false.")
 	if len(others) > 0 {
 		p.line("    # It could also be %s.", some(others))
-	}
-	if owner := s.lender(q); owner != nil {
-		if why := s.needsLogin(q, owner); why != "" {
-			p.line("    # To test the policies of its owner, %s, the watcher must be a member of that role.", owner.Name)
-			p.line("    # The printed SQL leaves that out, since %s.", why)
-		}
 	}
 	p.value("    claim_function", chosen.Name)
 }

@@ -71,18 +71,10 @@ func (s *Survey) roleStatements() (statements []string) {
 		options = " WITH INHERIT FALSE, SET TRUE"
 	}
 	granted := map[*role]bool{}
-	grant := func(r *role) {
-		if !r.HasWatcher && !granted[r] {
-			granted[r] = true
-			statements = append(statements, fmt.Sprintf("GRANT %s TO %s%s;", r.Name, Watcher, options))
-		}
-	}
 	for _, q := range s.queues {
-		if q.worker.variable == "" {
-			grant(q.worker.role)
-		}
-		if owner := s.lender(q); owner != nil && s.needsLogin(q, owner) == "" {
-			grant(owner)
+		if w := q.worker; w.variable == "" && !w.HasWatcher && !granted[w.role] {
+			granted[w.role] = true
+			statements = append(statements, fmt.Sprintf("GRANT %s TO %s%s;", w.Name, Watcher, options))
 		}
 	}
 	return statements
@@ -112,6 +104,7 @@ func (s *Survey) ownerStatements() (owners []string, statements map[string][]str
 			add(t.Owner, "CREATE POLICY %s ON %s FOR SELECT TO %s USING (true);", watcherPolicy, t.Name, Watcher)
 		}
 	}
+	s.grantHistories(s.histories, entered, add)
 	return owners, statements
 }
 
