@@ -20,7 +20,7 @@ type migrationFinder struct {
 }
 
 // follow must be called after each NoteRules. It uses the database only if that found changes.
-func (f *migrationFinder) follow(ctx context.Context, l *leader, _ checker.Observation) {
+func (f *migrationFinder) follow(ctx context.Context, l *leader, seen checker.Observation) {
 	l.recorder.NameMigrations(func(changes []event.Difference) {
 		window := migration.Window{Since: f.since, Length: time.Since(f.sinceAt)}
 		f.since = ""
@@ -28,6 +28,9 @@ func (f *migrationFinder) follow(ctx context.Context, l *leader, _ checker.Obser
 			l.monitor.log.Info("cannot tell which migration made the change", "error", pg.Describe(err))
 		}
 	})
+	if snapshot := l.checker.TakeSnapshot(); snapshot != "" && seen.Failure == nil {
+		f.since, f.sinceAt = snapshot, time.Now()
+	}
 }
 
 func nameMigrations(ctx context.Context, l *leader, window migration.Window, changes []event.Difference) error {
