@@ -65,7 +65,7 @@ func forwardWords(text string) (words []string, lines []int32) {
 		line = strings.TrimSpace(line)
 		if down {
 			down = !upBegins.MatchString(line)
-		} else {
+		} else if containsAny(strings.ToLower(line), "down", "rollback", "reverse_sql") { // much faster than the pattern
 			down = downBegins.MatchString(line)
 		}
 		if inComment || strings.HasPrefix(line, "/*") {
@@ -82,6 +82,10 @@ func forwardWords(text string) (words []string, lines []int32) {
 		}
 	}
 	return words, lines
+}
+
+func containsAny(text string, parts ...string) bool {
+	return slices.ContainsFunc(parts, func(part string) bool { return strings.Contains(text, part) })
 }
 
 // statementsOf finds the statements in a migration. One ends at a semicolon or where the next begins.
@@ -122,6 +126,9 @@ func opening(words []string) (s statement, length int) {
 			return statement{verb: verb, noun: nouns[words[i]]}, skipFillers(i + 1)
 		}
 	default:
+		if len(verb) < len("dropview") {
+			break
+		}
 		if m := call.FindStringSubmatch(verb); m != nil {
 			return statement{verb: m[1] + m[3], noun: m[2], isCall: true}, 1
 		}
