@@ -28,7 +28,7 @@ type pooler struct {
 func startPooler(t *testing.T, db *pgtest.DB, settings string, size int) pooler {
 	port, err := pgserver.FreePort()
 	usertest.Must(t, err)
-	writeAsServer(t, db, "users.txt", `"admin" ""`+"\n"+`"watcher" ""`+"\n"+`"worker" ""`+"\n")
+	writeAsServer(t, db, "users.txt", `"admin" ""`+"\n"+`"watcher" ""`+"\n"+`"worker" ""`+"\n"+`"authenticator" ""`+"\n")
 	owner := writeAsServer(t, db, "pgbouncer.ini", fmt.Sprintf(`
 [databases]
 * = host=%s port=%d

@@ -23,20 +23,24 @@ func TestMain(m *testing.M) { pgtest.Main(m) }
 
 // library is one version of a queue library.
 type library struct {
-	name, preset string
-	schema, jobs string
-	override     string // what docs/presets.md says to write beside the preset
-	unfinished   string // true of a job that the worker is not done with
+	name, preset    string
+	schema, jobs    string
+	override        string // what docs/presets.md says to write beside the preset
+	unfinished      string // true of a job that the worker is not done with
+	payload         string // the column
+	applicationName string // of a deployed worker, or its start
 }
 
 var (
-	river      = library{name: "river", preset: "river", schema: "public", jobs: "river_job", unfinished: "state <> 'completed'"}
-	graphile   = library{name: "graphile-worker", preset: "graphile-worker", schema: "graphile_worker", jobs: "_private_jobs", unfinished: "true"}
-	graphile17 = library{name: "graphile-worker-0.17", preset: "graphile-worker", schema: "graphile_worker", jobs: "_private_jobs", unfinished: "true"}
-	boss       = library{name: "pg-boss", preset: "pg-boss", schema: "pgboss", jobs: "job_common", unfinished: "state <> 'completed'"}
-	boss10     = library{name: "pg-boss-10", preset: "pg-boss", schema: "pgboss", jobs: "job", unfinished: "state <> 'completed'", override: "table: pgboss.job"}
+	river      = library{name: "river", preset: "river", schema: "public", jobs: "river_job", unfinished: "state <> 'completed'", payload: "args", applicationName: "mailer"}
+	graphile   = library{name: "graphile-worker", preset: "graphile-worker", schema: "graphile_worker", jobs: "_private_jobs", unfinished: "true", payload: "payload", applicationName: "mailer"}
+	graphile17 = library{name: "graphile-worker-0.17", preset: "graphile-worker", schema: "graphile_worker", jobs: "_private_jobs", unfinished: "true", payload: "payload", applicationName: "mailer"}
+	boss       = library{name: "pg-boss", preset: "pg-boss", schema: "pgboss", jobs: "job_common", unfinished: "state <> 'completed'", payload: "data", applicationName: "pgboss"}
+	boss10     = library{name: "pg-boss-10", preset: "pg-boss", schema: "pgboss", jobs: "job", unfinished: "state <> 'completed'", payload: "data", applicationName: "pgboss", override: "table: pgboss.job"}
 
 	all = []library{river, graphile, graphile17, boss, boss10}
+	// latest leaves out a version whose statements are those of the next.
+	latest = []library{river, graphile, boss, boss10}
 )
 
 func (l library) table() string { return l.schema + "." + l.jobs }
@@ -59,8 +63,10 @@ type application struct {
 	worker *program.Process
 }
 
-// queue is the name of the one queue in each configuration.
-const queue = "mail"
+const (
+	queue  = "mail" // the one queue in each configuration
+	tenant = "acme" // in each job's payload
+)
 
 func each(t *testing.T, libraries []library, test func(*testing.T, *application)) {
 	t.Parallel()
@@ -70,17 +76,32 @@ func each(t *testing.T, libraries []library, test func(*testing.T, *application)
 			db := pgtest.NewCluster(t, pgserver.Options{TCP: true, Settings: map[string]string{"log_line_prefix": "@@%a "}})
 			a := &application{library: l, User: usertest.New(t), t: t, db: db}
 			db.Exec(t, `
-				create role app login bypassrls; create role worker login; create role watcher login bypassrls;
-				alter role worker set log_statement = 'all';
+				create role app login bypassrls; create role watcher login bypassrls;
 				alter database postgres owner to app; grant create on schema public to app`)
 			a.do("migrate")
 			db.Exec(t, fmt.Sprintf(`
-				grant usage on schema %[1]s to worker, watcher;
-				grant select, insert, update, delete on all tables in schema %[1]s to worker;
-				grant usage on all sequences in schema %[1]s to worker;
+				grant usage on schema %[1]s to watcher;
 				grant select on all tables in schema %[1]s to watcher`, l.schema))
+			a.addLogin("worker")
 			test(t, a)
 		})
+	}
+}
+
+// addLogin adds a role that may read and write all of the library's tables.
+func (a *application) addLogin(role string) {
+	a.db.Exec(a.t, fmt.Sprintf(`
+		create role %[1]s login;
+		alter role %[1]s set log_statement = 'all';
+		grant usage on schema %[2]s to %[1]s;
+		grant select, insert, update, delete on all tables in schema %[2]s to %[1]s;
+		grant usage on all sequences in schema %[2]s to %[1]s`, role, a.schema))
+}
+
+// letOwn gives roles the owner's rights if the library is meant to run as the owner.
+func (a *application) letOwn(roles ...string) {
+	if a.preset == graphile.preset {
+		a.db.Exec(a.t, "grant app to "+strings.Join(roles, ", "))
 	}
 }
 
@@ -124,12 +145,14 @@ queues:
 	a.Do(0, "install", "--admin", a.db.URL("app"))
 }
 
-// startWorker replaces any that is running.
-func (a *application) startWorker() {
+// startWorker replaces any that is running with one that polls several times a second.
+func (a *application) startWorker() { a.replaceWorker(a.command("worker", "work-eagerly")) }
+
+func (a *application) replaceWorker(cmd *exec.Cmd) {
 	if a.worker != nil {
 		a.worker.Kill()
 	}
-	a.worker = usertest.Start(a.t, a.command("worker", "work"))
+	a.worker = usertest.Start(a.t, cmd)
 	a.t.Cleanup(a.worker.Kill)
 }
 

@@ -17,9 +17,7 @@ import (
 // With a sweep an hour, only a notice can find the job.
 func TestAPolicyThatForgetsTheWorker(t *testing.T) {
 	each(t, all, func(t *testing.T, a *application) {
-		if a.preset == graphile.preset {
-			a.db.Exec(t, "grant app to worker") // it is meant to run as the owner
-		}
+		a.letOwn("worker")
 		a.startWorker()
 		a.install("1h", "")
 		a.do("add")
@@ -152,7 +150,7 @@ func TestAPausedQueueIsNotStalled(t *testing.T) {
 		// The same job is a stall once the pause is over and nobody takes it.
 		a.worker.Kill()
 		a.do("resume")
-		incident := a.AwaitIncident(queue, event.Stalled, event.NotConsumed, event.BySweep)
+		incident := a.AwaitIncident(queue, event.Stalled, event.NoWorker, event.BySweep)
 		a.startWorker()
 		a.awaitFinished(1)
 		a.AwaitEnd(incident)

@@ -215,7 +215,7 @@ func (u *User) AwaitNotices(queue string, want event.Notices) {
 	u.AwaitStatus(queue, "with notices "+string(want), func(q event.Heartbeat) bool { return q.Notices == want })
 }
 
-// FirstFix returns the SQL of the narrowest suggested fix that has any.
+// FirstFix returns the SQL of the first suggested fix that has any.
 func FirstFix(t *testing.T, state event.State) string {
 	t.Helper()
 	i := slices.IndexFunc(state.Cause.Fixes, func(fix event.Fix) bool { return fix.SQL != "" })

@@ -1,6 +1,6 @@
 // Command river is a small River application on DATABASE_URL:
 //
-//	river migrate | work | add | schedule | pause | resume
+//	river migrate | work | work-eagerly | add | add-endless | schedule | pause | resume
 package main
 
 import (
@@ -17,7 +17,12 @@ import (
 	"github.com/riverqueue/river/rivermigrate"
 )
 
-type mail struct{}
+const tenant = "acme"
+
+type mail struct {
+	Tenant  string `json:"tenant"`
+	Endless bool   `json:"endless"`
+}
 
 func (mail) Kind() string { return "mail" }
 
@@ -33,15 +38,23 @@ func run(ctx context.Context, verb string) error {
 		return err
 	}
 	driver, workers := riverpgxv5.New(pool), river.NewWorkers()
-	river.AddWorker(workers, river.WorkFunc(func(context.Context, *river.Job[mail]) error {
+	river.AddWorker(workers, river.WorkFunc(func(ctx context.Context, job *river.Job[mail]) error {
+		if job.Args.Endless {
+			fmt.Println("started")
+			<-ctx.Done()
+			return ctx.Err()
+		}
 		fmt.Println("handled")
 		return nil
 	}))
-	client, err := river.NewClient(driver, &river.Config{
-		Queues:            map[string]river.QueueConfig{river.QueueDefault: {MaxWorkers: 1}},
-		Workers:           workers,
-		FetchPollInterval: 200 * time.Millisecond,
-	})
+	config := &river.Config{
+		Queues:  map[string]river.QueueConfig{river.QueueDefault: {MaxWorkers: 1}},
+		Workers: workers,
+	}
+	if verb == "work-eagerly" {
+		config.FetchPollInterval = 200 * time.Millisecond
+	}
+	client, err := river.NewClient(driver, config)
 	if err != nil {
 		return err
 	}
@@ -52,12 +65,14 @@ func run(ctx context.Context, verb string) error {
 		if migrator, err = rivermigrate.New(driver, nil); err == nil {
 			_, err = migrator.Migrate(ctx, rivermigrate.DirectionUp, nil)
 		}
-	case "work":
+	case "work", "work-eagerly":
 		if err = client.Start(ctx); err == nil {
 			<-client.Stopped()
 		}
 	case "add":
-		_, err = client.Insert(ctx, mail{}, nil)
+		_, err = client.Insert(ctx, mail{Tenant: tenant}, nil)
+	case "add-endless":
+		_, err = client.Insert(ctx, mail{Tenant: tenant, Endless: true}, nil)
 	case "schedule":
 		_, err = client.Insert(ctx, mail{}, &river.InsertOpts{ScheduledAt: time.Now().Add(time.Hour)})
 	case "pause":
