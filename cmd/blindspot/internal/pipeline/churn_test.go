@@ -3,9 +3,11 @@ package pipeline_test
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	"golang.org/x/sync/errgroup"
@@ -13,13 +15,16 @@ import (
 	"github.com/blindspot-pg/blindspot/cmd/blindspot/internal/pipeline/pipelinetest"
 	"github.com/blindspot-pg/blindspot/event"
 	"github.com/blindspot-pg/blindspot/internal/testutil/testbed"
+	"github.com/blindspot-pg/blindspot/internal/testutil/wait"
 )
 
 const (
+	// A session that names no tenant sees them all.
+	reads = `create policy reads on jobs for select to worker
+		using (tenant <> '' and tenant = coalesce(nullif(current_setting('app.tenant', true), ''), tenant));`
 	// The UPDATE policy differs from the SELECT one, so that every probe tries the claim.
 	passing = `create index on jobs (run_at) where status = 'pending';
-		alter table jobs enable row level security;
-		create policy reads on jobs for select to worker using (tenant <> '');
+		alter table jobs enable row level security;` + reads + `
 		create policy claims on jobs for update to worker using (id > 0);
 		create policy pops on jobs for delete to worker using (id <> 0);`
 	due       = `{table: jobs, pending: "status = 'pending' and run_at <= now()", claim: [update, delete], worker: {role: worker}}`
@@ -27,7 +32,7 @@ const (
 )
 
 var migrations = []string{
-	"drop policy reads on jobs; create policy reads on jobs for select to worker using (tenant <> '')",
+	"drop policy reads on jobs;" + reads,
 	"revoke all on jobs from worker; grant select, update, delete on jobs to worker",
 	"alter table jobs add column note text; alter table jobs drop column note",
 	"alter table jobs disable row level security; alter table jobs enable row level security",
@@ -41,6 +46,8 @@ func TestChurnRaisesNoFalseAlarm(t *testing.T) {
 	const total, batch = 100_000, 50
 	bed, run := startInstalled(t, passing, ceaseless, due)
 	run.AwaitState(t, event.Idle)
+	// No worker asks for this job, so there is always a reason to observe the polls.
+	bed.Exec(t, "insert into jobs (tenant) values ('dead letter')")
 
 	var taken, misses atomic.Int64
 	group, ctx := errgroup.WithContext(t.Context())
@@ -61,7 +68,7 @@ func TestChurnRaisesNoFalseAlarm(t *testing.T) {
 
 	loop("postgres", func(i int) bool { return i < total/batch }, func(conn *pgx.Conn, i int) error {
 		// Half the jobs fall due later, and some inserts never happen.
-		sql := fmt.Sprintf("insert into jobs (run_at) select now() + (n %% 2) * n * interval '1 ms' from generate_series(1, %d) n;", batch)
+		sql := fmt.Sprintf("insert into jobs (tenant, run_at) select chr(97 + n %% 3), now() + (n %% 2) * n * interval '1 ms' from generate_series(1, %d) n;", batch)
 		switch {
 		case i%10 == 0:
 			sql = "begin;" + sql + "rollback;" + sql
@@ -72,9 +79,23 @@ func TestChurnRaisesNoFalseAlarm(t *testing.T) {
 		}
 		return exec(conn, sql)
 	})
+	const claim = "select id from jobs where status = 'pending' and run_at <= now() and tenant <> 'dead letter' limit 200 for update skip locked"
+	// A tenant's requests share the worker's role, and lock and update jobs that they cannot see.
+	loop("worker", unfinished, func(conn *pgx.Conn, i int) error {
+		time.Sleep(5 * time.Millisecond)
+		return exec(conn, fmt.Sprintf(`set local app.tenant = 'z';
+			select from jobs where id = %[1]d for update; update jobs set status = 'cancelled' where id = %[1]d;
+			select from jobs where id = %[1]d for update skip locked; delete from jobs where id = %[1]d`, i))
+	})
+	// One tenant has a pool of its own, which can obtain no other job.
+	loop("worker", unfinished, func(conn *pgx.Conn, _ int) error {
+		tag, err := conn.Exec(ctx, "set local app.tenant = 'b'; delete from jobs where id in ("+claim+")")
+		taken.Add(tag.RowsAffected())
+		time.Sleep(5 * time.Millisecond)
+		return err
+	})
 	for range 2 {
 		loop("worker", unfinished, func(conn *pgx.Conn, i int) error {
-			const claim = "select id from jobs where status = 'pending' and run_at <= now() limit 200 for update skip locked"
 			if i%20 == 0 {
 				return exec(conn, "begin;"+claim+"; select pg_sleep(0.01); rollback")
 			}
@@ -93,9 +114,18 @@ func TestChurnRaisesNoFalseAlarm(t *testing.T) {
 	}
 	expectNoAlarm(t, run)
 
-	// It was looking all along, and still is.
-	bed.Exec(t, "insert into jobs (tenant) values ('')")
-	expect(t, run.AwaitState(t, event.Blind), event.Blind, event.PolicyFilter)
+	// It was looking all along, and still is: at the polls, and at the rules.
+	bed.Exec(t, "truncate jobs; insert into jobs default values")
+	lastPool := bed.Connect(t, "worker")
+	wait.For(t, "polls that can obtain nothing to be noticed", func() bool {
+		_, err := lastPool.Exec(t.Context(), "set local app.tenant = 'z'; delete from jobs where id in ("+claim+")")
+		return err != nil || slices.ContainsFunc(run.Events(), func(e event.Event) bool { return e.State != nil && e.State.Open() })
+	})
+	expect(t, run.AwaitState(t, event.Blind), event.Blind, event.SessionDiffers)
+	bed.Exec(t, "truncate jobs; insert into jobs (tenant) values ('')")
+	run.Await(t, "the policy to be blamed", func(e event.Event) bool {
+		return e.State != nil && e.State.Cause != nil && e.State.Cause.Code == event.PolicyFilter
+	})
 }
 
 func TestNoConsumerSkipsARowBecauseOfAProbe(t *testing.T) {
