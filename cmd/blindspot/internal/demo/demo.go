@@ -1,4 +1,4 @@
-// Package demo plays one incident through the production code, on servers that
+// Package demo plays two incidents through the production code, on servers that
 // it starts and removes, and narrates what really happens.
 package demo
 

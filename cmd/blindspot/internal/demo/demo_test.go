@@ -74,6 +74,8 @@ func TestTheStoryIsToldInOrder(t *testing.T) {
 		`The fix`, `CREATE POLICY \w+ ON public\.jobs FOR UPDATE TO worker`,
 		`Job 4 is done`, `incident resolved`, `Resolved after`,
 		`blindspot replay`, `jobs change`, `jobs blind`, `resolved after`,
+		`A second incident`, `inserts job 5`, `0 rows, no error`, `hidden from the running worker`, `Cause: .*web.*mailer`,
+		`The rollback`, `Job 5 is done`, `incident resolved`,
 		`their files are gone`,
 	} {
 		at := regexp.MustCompile(`(?U)` + want).FindStringIndex(rest)

@@ -53,7 +53,9 @@ func (s *scenario) play(ctx context.Context) error {
 		{"The alert", s.alerted, 2 * longPause},
 		{"The fix", s.fix, longPause},
 		{"Recovery", s.recovery, longPause},
-		{"The replay", s.replayed, 0},
+		{"The replay", s.replayed, 2 * longPause},
+		{"A second incident: the rules are right, and a deploy is wrong", s.badDeploy, 2 * longPause},
+		{"The rollback", s.rollBack, 0},
 	} {
 		s.scene(scene.title)
 		if err := scene.play(ctx); err != nil {
@@ -74,13 +76,13 @@ func (s *scenario) setUp(ctx context.Context) error {
 	version, _, _ := strings.Cut(s.admin.PgConn().ParameterStatus("server_version"), " ")
 	s.line("", "", "Version %s is up, with a table of jobs and the roles web, worker and watcher", version)
 	s.line("config", "", "%s", strings.TrimSpace(queuesYAML))
-	for _, start := range []func(context.Context) error{s.startBlindspot, s.subscribe, s.startWorker} {
+	for _, start := range []func(context.Context) error{s.startBlindspot, s.subscribe} {
 		if err := start(ctx); err != nil {
 			return err
 		}
 	}
-	s.line("blindspot", "", "Trigger and canary installed; watching, with NATS embedded")
-	return nil
+	s.line("blindspot", "", "Triggers and canary installed; watching, with NATS embedded")
+	return s.deploy(ctx, worker{role: "worker", asksCanary: true})
 }
 
 func (s *scenario) jobsFlow(ctx context.Context) error {
@@ -195,17 +197,25 @@ func (s *scenario) fix(ctx context.Context) error {
 	return err
 }
 
-func (s *scenario) recovery(ctx context.Context) error {
+// resolved tells of the hidden job being taken, and of the incident's end.
+func (s *scenario) resolved(ctx context.Context) (*event.State, error) {
 	if err := s.taken(ctx, s.hiddenJob); err != nil {
-		return err
+		return nil, err
 	}
 	resolved, err := s.awaitPhase(ctx, event.Resolved)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	state := resolved.State
 	s.line("nats", state.State, "%s: %s, incident %s", s.nats.Subjects.State(queue), state.State, state.Phase)
+	return state, nil
+}
 
+func (s *scenario) recovery(ctx context.Context) error {
+	state, err := s.resolved(ctx)
+	if err != nil {
+		return err
+	}
 	edited, err := s.awaitMessage(ctx, "the alert to be updated", func(m slackfake.Message) bool {
 		return m.TS == s.alert.TS && strings.Contains(m.Render(), "postmortem "+state.Incident)
 	})

@@ -7,7 +7,7 @@ CREATE TABLE jobs (
 CREATE INDEX ON jobs (id) WHERE status = 'pending';
 
 CREATE ROLE web LOGIN;
-GRANT SELECT, INSERT ON jobs TO web;
+GRANT SELECT, INSERT, UPDATE ON jobs TO web;
 
 CREATE ROLE worker LOGIN;
 GRANT SELECT, UPDATE ON jobs TO worker;

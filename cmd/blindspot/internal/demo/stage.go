@@ -56,6 +56,7 @@ type stage struct {
 	nats       *stream.Conn
 	events     chan event.Event
 	polls      chan poll
+	stopWorker func()
 }
 
 // close undoes the set-up in reverse order.
@@ -70,9 +71,9 @@ func (s *stage) onClose(cleanup func()) {
 	s.cleanups = append(s.cleanups, func() error { cleanup(); return nil })
 }
 
-// background runs a part until the stage closes. If it fails sooner, so does the scenario.
-func (s *stage) background(ctx context.Context, name string, run func(context.Context) error) {
-	ctx, stop := context.WithCancel(context.WithoutCancel(ctx))
+// background runs a part until it is stopped or the stage closes. If it fails sooner, so does the scenario.
+func (s *stage) background(ctx context.Context, name string, run func(context.Context) error) (stop func()) {
+	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
@@ -80,7 +81,9 @@ func (s *stage) background(ctx context.Context, name string, run func(context.Co
 			s.fail(fmt.Errorf("%s: %w", name, err))
 		}
 	}()
-	s.onClose(func() { stop(); <-done })
+	stop = func() { cancel(); <-done }
+	s.onClose(stop)
+	return stop
 }
 
 func (s *stage) url(role string) string {
@@ -174,13 +177,21 @@ func (s *stage) replay(ctx context.Context, replay history.Replay, visit func(hi
 	return replay.Play(ctx, store, visit)
 }
 
-func (s *stage) startWorker(ctx context.Context) error {
-	conn, err := s.connect(ctx, "worker")
+// deploy replaces any worker that is running.
+func (s *stage) deploy(ctx context.Context, w worker) error {
+	if s.stopWorker != nil {
+		s.stopWorker()
+	}
+	conn, err := pgx.Connect(ctx, s.url(w.role)+"&application_name=mailer")
 	if err != nil {
 		return err
 	}
-	s.polls = make(chan poll, 1024)
-	s.background(ctx, "the worker", func(ctx context.Context) error { return work(ctx, conn, s.polls) })
+	polls := make(chan poll, 1024)
+	s.polls = polls
+	s.stopWorker = s.background(ctx, "the worker", func(ctx context.Context) error {
+		defer conn.Close(context.WithoutCancel(ctx))
+		return w.work(ctx, conn, polls)
+	})
 	return nil
 }
 

@@ -30,21 +30,32 @@ type poll struct {
 	outcome blindspot.Outcome
 }
 
+// worker is one release of the worker.
+type worker struct {
+	role       string
+	asksCanary bool
+}
+
 // work is an ordinary worker's loop, which reports each turn.
-func work(ctx context.Context, conn *pgx.Conn, report chan<- poll) error {
+func (w worker) work(ctx context.Context, conn *pgx.Conn, report chan<- poll) (err error) {
+	claim := func() ([]job, error) {
+		rows, _ := conn.Query(ctx, claimSQL) // CollectRows returns its error
+		return pgx.CollectRows(rows, pgx.RowToStructByPos[job])
+	}
 	for {
-		began := time.Now()
-		jobs, outcome, err := blindspot.Poll(ctx, queue, conn.QueryRow, func() ([]job, error) {
-			rows, _ := conn.Query(ctx, claimSQL) // CollectRows returns its error
-			return pgx.CollectRows(rows, pgx.RowToStructByPos[job])
-		})
+		turn := poll{began: time.Now()}
+		if w.asksCanary {
+			turn.jobs, turn.outcome, err = blindspot.Poll(ctx, queue, conn.QueryRow, claim)
+		} else {
+			turn.jobs, err = claim()
+		}
 		if err != nil {
 			return err
 		}
-		if err := send(ctx, report, poll{began, jobs, outcome}); err != nil {
+		if err := send(ctx, report, turn); err != nil {
 			return err
 		}
-		if outcome != blindspot.Found {
+		if len(turn.jobs) == 0 {
 			timeutil.Sleep(ctx, pollEvery)
 		}
 	}
