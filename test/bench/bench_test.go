@@ -62,13 +62,13 @@ func TestVerdicts(t *testing.T) {
 	l.atMost("at the limit", plainly(45, mib), 45)
 	l.atMost("over it by less than is shown", plainly(45.01, mib), 45)
 	l.atLeast("an outlier does not move a ratio", ratio(samples{9600, 10, 9700}, samples{10_000}, perSecond), 0.95)
-	l.fasterThanPeer("too slow", samples{7}, samples{21}, 4)
-	l.fasterThanPeer("no peer", samples{7}, nil, 4)
+	l.fasterThanBaseline("too slow", samples{7}, samples{21}, 4)
+	l.fasterThanBaseline("no baseline", samples{7}, nil, 4)
 	want := `| s | at the limit | 45 MiB | ≤ 45 MiB | met |
 | s | over it by less than is shown | 45 MiB | ≤ 45 MiB | **not met** |
 | s | an outlier does not move a ratio | 0.96x (9,600/s against 10,000/s) | ≥ 0.95x | met |
 | s | too slow | 3x (21 ms against 7 ms) | ≥ 4x | **not met** |
-| s | no peer |  | ≥ 4x | not measured |
+| s | no baseline |  | ≥ 4x | not measured |
 `
 	if got := l.markdown(); !strings.Contains(got, want) {
 		t.Errorf("got\n%s\nwant\n%s", got, want)

@@ -35,20 +35,20 @@ func quietQueue(ctx context.Context, l *lab) error {
 	l.atMost("one quiet queue: memory", cost.rss, 45)
 	l.atMost("one quiet queue: CPU", cost.cpu, 0.3)
 	l.show("one quiet queue: database CPU", cost.databaseCPU)
-	if !l.hasPeer() {
+	if !l.hasBaseline() {
 		return nil
 	}
 
-	for _, interval := range []time.Duration{time.Second, peerAtBest} {
-		peer, err := d.startPeer(ctx, interval)
+	for _, interval := range []time.Duration{time.Second, baselineAtBest} {
+		baseline, err := d.startBaseline(ctx, interval)
 		if err != nil {
 			return err
 		}
-		if cost, err = d.steady(ctx, 10*time.Second, peer.pids()...); err != nil {
+		if cost, err = d.steady(ctx, 10*time.Second, baseline.pids()...); err != nil {
 			return err
 		}
-		peer.stop()
-		name := fmt.Sprintf("the peer at %s intervals", interval)
+		baseline.stop()
+		name := fmt.Sprintf("the baseline at %s intervals", interval)
 		l.show(name+": memory", cost.rss)
 		l.show(name+": CPU", cost.cpu)
 		l.show(name+": database CPU", cost.databaseCPU)

@@ -14,6 +14,9 @@ import (
 
 const bulkRows = 5000
 
+// durable is how a server in production commits.
+var durable = map[string]string{"fsync": "on", "synchronous_commit": "on", "wal_level": "replica"}
+
 // load is a way in which an application inserts jobs.
 type load struct {
 	name    string
@@ -42,7 +45,7 @@ func copyMany(ctx context.Context, conn *pgxpool.Conn, table string) (pgconn.Com
 }
 
 func insertRates(ctx context.Context, l *lab) error {
-	d, err := l.startDatabase(ctx, map[string]string{"fsync": "on", "synchronous_commit": "on", "wal_level": "replica"})
+	d, err := l.startDatabase(ctx, durable)
 	if err != nil {
 		return err
 	}

@@ -55,22 +55,22 @@ func (f *firstAlerts) toSlack(ctx context.Context, d *database) contender {
 	}
 }
 
-// race alternates blindspot, under an earlier and a fresh policy, with the peer.
+// race alternates blindspot, under an earlier and a fresh policy, with the baseline.
 type race struct {
-	settings            string
-	peerInterval        time.Duration
-	rounds              int
-	alerts, peersAlerts int // in each round
+	settings               string
+	baselineInterval       time.Duration
+	rounds                 int
+	alerts, baselineAlerts int // in each round
 }
 
-func (r race) run(ctx context.Context, l *lab, judge func(policy string, toNATS, toSlack, peers samples)) error {
+func (r race) run(ctx context.Context, l *lab, judge func(policy string, toNATS, toSlack, baselines samples)) error {
 	d, err := l.startDatabase(ctx, nil)
 	if err != nil {
 		return err
 	}
 	l.note(latencyMethod)
 	earlier, fresh := &firstAlerts{settings: r.settings, queues: r.alerts}, &firstAlerts{settings: r.settings, queues: r.alerts, freshPolicy: true}
-	all, err := alternate(r.rounds, earlier.toSlack(ctx, d), d.peerAlerts(ctx, r.peerInterval, r.peersAlerts), fresh.toSlack(ctx, d))
+	all, err := alternate(r.rounds, earlier.toSlack(ctx, d), d.baselineAlerts(ctx, r.baselineInterval, r.baselineAlerts), fresh.toSlack(ctx, d))
 	if err != nil {
 		return err
 	}
@@ -80,21 +80,21 @@ func (r race) run(ctx context.Context, l *lab, judge func(policy string, toNATS,
 }
 
 func latencyAtBest(ctx context.Context, l *lab) error {
-	r := race{settings: noSettle, peerInterval: peerAtBest, rounds: l.size(4, 2), alerts: l.size(25, 4), peersAlerts: l.size(6, 2)}
-	return r.run(ctx, l, func(policy string, toNATS, toSlack, peers samples) {
+	r := race{settings: noSettle, baselineInterval: baselineAtBest, rounds: l.size(4, 2), alerts: l.size(25, 4), baselineAlerts: l.size(6, 2)}
+	return r.run(ctx, l, func(policy string, toNATS, toSlack, baselines samples) {
 		l.atMost("COMMIT to NATS, `settle: 0s`, "+policy, p99(toNATS), 25)
 		l.atMost("COMMIT to Slack, `settle: 0s`, "+policy, p99(toSlack), 25)
-		l.fasterThanPeer("the peer at 10 ms intervals against that", toSlack, peers, 4)
+		l.fasterThanBaseline("the baseline at 10 ms intervals against that", toSlack, baselines, 4)
 	})
 }
 
 func latencyByDefault(ctx context.Context, l *lab) error {
-	// The phases of the peer's timers are fixed at its start and move its time by
+	// The phases of the baseline's timers are fixed at its start and move its time by
 	// a second either way, so it needs many starts rather than many alerts.
-	r := race{peerInterval: time.Second, rounds: l.size(8, 1), alerts: 2, peersAlerts: 1}
-	return r.run(ctx, l, func(policy string, _, toSlack, peers samples) {
+	r := race{baselineInterval: time.Second, rounds: l.size(8, 1), alerts: 2, baselineAlerts: 1}
+	return r.run(ctx, l, func(policy string, _, toSlack, baselines samples) {
 		l.show("COMMIT to Slack, default settings, "+policy, median(toSlack, ms))
-		l.fasterThanPeer("the peer at 1 s intervals against that", toSlack, peers, 5)
+		l.fasterThanBaseline("the baseline at 1 s intervals against that", toSlack, baselines, 5)
 	})
 }
 

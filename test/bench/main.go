@@ -29,14 +29,16 @@ type scenario struct {
 }
 
 var scenarios = []scenario{
-	{"latency", "COMMIT to NATS and Slack with settle: 0s, against the peer at its best", latencyAtBest},
-	{"defaults", "COMMIT to Slack with default settings, against the peer at 1 s intervals", latencyByDefault},
+	{"latency", "COMMIT to NATS and Slack with settle: 0s, against the baseline at its best", latencyAtBest},
+	{"defaults", "COMMIT to Slack with default settings, against the baseline at 1 s intervals", latencyByDefault},
 	{"busy", "one hidden job among 2,000 visible jobs a second", busyQueue},
 	{"inserts", "the application's insert rate, against no trigger", insertRates},
+	{"claims", "the worker's claim rate, against no trigger", claimRates},
+	{"deploy", "a worker deployed without its tenant setting, to Slack", badDeploys},
 	{"check", "check on 1M pending jobs, and on ten times as many", checkBacklog},
 	{"backlog", "run on 1M pending jobs", runOnBacklog},
 	{"finished", "run on 10M finished rows with no index", runOnFinishedRows},
-	{"quiet", "memory and CPU with one quiet queue, and the peer's", quietQueue},
+	{"quiet", "memory and CPU with one quiet queue, and the baseline's", quietQueue},
 	{"many", "500 queues in one database", manyQueues},
 	{"canary", "the worker's canary against its poll", workerCanary},
 	{"history", "replay and postmortem of 1M events", storedEvents},

@@ -20,7 +20,7 @@ import (
 	"github.com/blindspot-pg/blindspot/internal/testutil/program"
 )
 
-// The peer's programs, as Debian names them.
+// The baseline's programs, as Debian names them.
 const (
 	exporter     = "prometheus-sql-exporter"
 	prometheus   = "prometheus"
@@ -28,60 +28,60 @@ const (
 )
 
 const (
-	peerTable = "peer_jobs"
-	// peerAtBest is the interval at which the peer was found to be fastest.
-	peerAtBest = 10 * time.Millisecond
+	baselineTable = "baseline_jobs"
+	// baselineAtBest is the interval at which the baseline was found to be fastest.
+	baselineAtBest = 10 * time.Millisecond
 )
 
-//go:embed peer
-var peerFiles embed.FS
+//go:embed baseline
+var baselineFiles embed.FS
 
-var peerConfigs = template.Must(template.ParseFS(peerFiles, "peer/*.yml"))
+var baselineConfigs = template.Must(template.ParseFS(baselineFiles, "baseline/*.yml"))
 
-// peer alerts on a privileged count of pending jobs less the worker's own.
-type peer struct {
+// baseline alerts on a privileged count of pending jobs less the worker's own.
+type baseline struct {
 	*database
 	interval  time.Duration
 	processes []*program.Process
 	// slack takes any post: Alertmanager sends attachments, which slackfake does not know.
 	slack *httptest.Server
-	posts chan peerPost
+	posts chan baselinePost
 }
 
-type peerPost struct {
+type baselinePost struct {
 	firing bool
 	at     time.Time
 }
 
-func (l *lab) hasPeer() bool {
+func (l *lab) hasBaseline() bool {
 	missing := slices.ContainsFunc([]string{exporter, prometheus, alertmanager}, func(name string) bool {
 		_, err := exec.LookPath(name)
 		return err != nil
 	})
 	if missing {
-		l.note("The peer is not installed: `apt-get install %s %s %s`.", exporter, prometheus, alertmanager)
+		l.note("The baseline is not installed: `apt-get install %s %s %s`.", exporter, prometheus, alertmanager)
 	} else {
-		l.note("The peer is sql_exporter, Prometheus and Alertmanager on one queue, with the stated interval for query, scrape and rule, and no `for` or `group_wait`.")
+		l.note("The baseline is sql_exporter, Prometheus and Alertmanager on one queue, with the stated interval for query, scrape and rule, and no `for` or `group_wait`.")
 	}
 	return !missing
 }
 
-// startPeer returns once the peer has raised and ended a first alert.
-func (d *database) startPeer(ctx context.Context, interval time.Duration) (*peer, error) {
-	p := &peer{database: d, interval: interval, posts: make(chan peerPost, 10_000)}
+// startBaseline returns once the baseline has raised and ended a first alert.
+func (d *database) startBaseline(ctx context.Context, interval time.Duration) (*baseline, error) {
+	p := &baseline{database: d, interval: interval, posts: make(chan baselinePost, 10_000)}
 	p.slack = httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		at := time.Now()
 		body, _ := io.ReadAll(r.Body)
-		p.posts <- peerPost{bytes.Contains(body, []byte("FIRING")), at}
+		p.posts <- baselinePost{bytes.Contains(body, []byte("FIRING")), at}
 		_, _ = io.WriteString(w, "ok")
 	}))
 	d.cleanUp(p.stop)
 
-	dir, err := os.MkdirTemp(d.dir, "peer")
-	if err = errors.Join(err, d.createQueues(ctx, shape{}, peerTable)); err != nil {
+	dir, err := os.MkdirTemp(d.dir, "baseline")
+	if err = errors.Join(err, d.createQueues(ctx, shape{}, baselineTable)); err != nil {
 		return nil, err
 	}
-	values := map[string]any{"Interval": interval, "Table": peerTable, "Watcher": d.url("watcher"), "Worker": d.url("worker"), "Slack": p.slack.URL}
+	values := map[string]any{"Interval": interval, "Table": baselineTable, "Watcher": d.url("watcher"), "Worker": d.url("worker"), "Slack": p.slack.URL}
 	for _, name := range []string{"Exporter", "Prometheus", "Alertmanager"} {
 		port, err := pgserver.FreePort()
 		if err != nil {
@@ -89,7 +89,7 @@ func (d *database) startPeer(ctx context.Context, interval time.Duration) (*peer
 		}
 		values[name] = fmt.Sprint("127.0.0.1:", port)
 	}
-	for _, config := range peerConfigs.Templates() {
+	for _, config := range baselineConfigs.Templates() {
 		var text bytes.Buffer
 		if err := errors.Join(config.Execute(&text, values), os.WriteFile(filepath.Join(dir, config.Name()), text.Bytes(), 0o600)); err != nil {
 			return nil, err
@@ -115,14 +115,14 @@ func (d *database) startPeer(ctx context.Context, interval time.Duration) (*peer
 	return p, err
 }
 
-func (p *peer) stop() {
+func (p *baseline) stop() {
 	for _, process := range p.processes {
 		process.Kill()
 	}
 	p.slack.Close()
 }
 
-func (p *peer) pids() (pids []int) {
+func (p *baseline) pids() (pids []int) {
 	for _, process := range p.processes {
 		pids = append(pids, process.PID())
 	}
@@ -130,33 +130,33 @@ func (p *peer) pids() (pids []int) {
 }
 
 // detect returns the milliseconds from a hidden job's COMMIT to Slack, and awaits the alert's end.
-func (p *peer) detect(ctx context.Context) (float64, error) {
+func (p *baseline) detect(ctx context.Context) (float64, error) {
 	pauseAbout(ctx, slackPace, p.interval)
-	job, err := p.insertHidden(ctx, peerTable)
+	job, err := p.insertHidden(ctx, baselineTable)
 	if err != nil {
 		return 0, err
 	}
-	alert, err := await(ctx, "the peer's alert", p.posts, func(post peerPost) bool { return post.firing && post.at.After(job.at) })
+	alert, err := await(ctx, "the baseline's alert", p.posts, func(post baselinePost) bool { return post.firing && post.at.After(job.at) })
 	if err != nil {
 		for _, process := range p.processes {
 			err = fmt.Errorf("%w\n%.2000s%.2000s", err, process.Stdout(), process.Stderr())
 		}
 		return 0, err
 	}
-	if err := p.exec(ctx, "DELETE FROM %s", peerTable); err != nil {
+	if err := p.exec(ctx, "DELETE FROM %s", baselineTable); err != nil {
 		return 0, err
 	}
-	_, err = await(ctx, "the end of the peer's alert", p.posts, func(post peerPost) bool { return !post.firing })
+	_, err = await(ctx, "the end of the baseline's alert", p.posts, func(post baselinePost) bool { return !post.firing })
 	return millis(alert.at.Sub(job.at)), err
 }
 
-// peerAlerts starts the peer afresh for each round, which also shuffles the phases of its timers.
-func (d *database) peerAlerts(ctx context.Context, interval time.Duration, n int) contender {
+// baselineAlerts starts the baseline afresh for each round, which also shuffles the phases of its timers.
+func (d *database) baselineAlerts(ctx context.Context, interval time.Duration, n int) contender {
 	return func() (samples, error) {
-		if !d.hasPeer() {
+		if !d.hasBaseline() {
 			return nil, nil
 		}
-		p, err := d.startPeer(ctx, interval)
+		p, err := d.startBaseline(ctx, interval)
 		if err != nil {
 			return nil, err
 		}
@@ -165,11 +165,11 @@ func (d *database) peerAlerts(ctx context.Context, interval time.Duration, n int
 	}
 }
 
-// fasterThanPeer holds a time against the peer's, if that was measured.
-func (l *lab) fasterThanPeer(what string, ours, peers samples, factor float64) {
-	if len(peers) == 0 {
+// fasterThanBaseline holds a time against the baseline's, if that was measured.
+func (l *lab) fasterThanBaseline(what string, ours, baselines samples, factor float64) {
+	if len(baselines) == 0 {
 		l.add(what, "", "≥ "+times.of(factor), notMeasured)
 		return
 	}
-	l.atLeast(what, ratio(peers, ours, ms), factor)
+	l.atLeast(what, ratio(baselines, ours, ms), factor)
 }
