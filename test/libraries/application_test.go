@@ -174,9 +174,11 @@ func (a *application) handled() int { return strings.Count(a.worker.Stdout(), "h
 func (a *application) awaitFinished(jobs int) {
 	a.t.Helper()
 	wait.For(a.t, "the worker to handle its jobs", func() bool { return a.handled() == jobs })
-	wait.For(a.t, "the worker to mark them done", func() bool {
-		return !usertest.Ask[bool](a.t, a.db, "watcher", "select exists (select from "+a.table()+" where "+a.unfinished+")")
-	})
+	wait.For(a.t, "the worker to mark them done", func() bool { return a.unfinishedJobs() == 0 })
+}
+
+func (a *application) unfinishedJobs() int {
+	return usertest.Ask[int](a.t, a.db, "watcher", "select count(*) from "+a.table()+" where "+a.unfinished)
 }
 
 // wantSilence fails the test unless the worker is alive, with no further job and no complaint.
