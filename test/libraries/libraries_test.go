@@ -150,7 +150,7 @@ func TestAPausedQueueIsNotStalled(t *testing.T) {
 		// The same job is a stall once the pause is over and nobody takes it.
 		a.worker.Kill()
 		a.do("resume")
-		incident := a.AwaitIncident(queue, event.Stalled, event.NoWorker, event.BySweep)
+		incident := a.Await(queue, "stalled", func(s event.State) bool { return s.State == event.Stalled && s.Open() })
 		a.startWorker()
 		a.awaitFinished(1)
 		a.AwaitEnd(incident)

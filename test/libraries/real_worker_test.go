@@ -46,8 +46,8 @@ func TestABadDeploy(t *testing.T) {
 		env  []string
 		says []string
 	}{
-		"without the tenant": {"worker", nil, []string{"own_tenant", "app.tenant"}},
-		"as another role":    {"reports", []string{withTenant}, []string{"reports", "worker"}},
+		"without the tenant": {"worker", nil, []string{"is unset in its session", "Fix: Have the worker set app.tenant"}},
+		"as another role":    {"reports", []string{withTenant}, []string{"no policy lets reports", "credentials or key of worker"}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			each(t, latest, func(t *testing.T, a *application) {
@@ -64,8 +64,10 @@ func TestABadDeploy(t *testing.T) {
 				a.deploy(bad.role, bad.env...)
 				a.do("add")
 				incident := a.AwaitIncident(queue, event.Blind, event.SessionDiffers, event.ByWorker)
-				slack.WantAlert(incident, "Queue mail is blind: 1 of 1 job hidden from the running worker", "@here", "!"+tenant)
-				slack.WantAlert(incident, append([]string{a.applicationName}, bad.says...)...)
+				slack.WantAlert(incident, append([]string{
+					"Queue mail is blind: 1 of 1 job hidden from the running worker", "@here", "!" + tenant,
+					`polls as role "` + bad.role + `" (application "` + a.applicationName, "policy own_tenant", "expects role worker with app.tenant set",
+				}, bad.says...)...)
 				a.wantSilence(0)
 
 				a.deploy("worker", withTenant)
@@ -120,8 +122,9 @@ func (a *application) wantOnlyNotConsumed(slack *usertest.Slack, waited time.Dur
 }
 
 // No library polls while its slots are full, and node's pool closes a connection that is idle for 10 s.
+// pg-boss 10 then connects only every two minutes, which needs a longer stalled_after than a test has.
 func TestAWorkerWhoseSlotsAreBusy(t *testing.T) {
-	each(t, latest, func(t *testing.T, a *application) {
+	each(t, []library{river, graphile, boss}, func(t *testing.T, a *application) {
 		a.letOwn("worker")
 		a.deploy("worker")
 		slack := a.watchWithDefaults("", "stalled_after: "+stalledAfter.String())
