@@ -25,6 +25,7 @@ func (s *scenario) badDeploy(ctx context.Context) (err error) {
 		return err
 	}
 	s.line("worker", "", "polls: %s, no error", humanize.Count(int64(len(got.jobs)), "row"))
+	s.line("blindspot", "", "Its trigger sees these polls fail. It waits a few seconds, in case another worker takes the job.")
 
 	opened, err := s.awaitPhase(ctx, event.Opened)
 	if err != nil {
