@@ -85,7 +85,7 @@ func TestABadDeploy(t *testing.T) {
 		pooled                       bool
 		says                         []string
 	}{
-		"the wrong key":                       {login: "authenticator", workerKeys: service, good: asService, bad: asAnon, says: anonSays},
+		"the wrong key":                       {login: "authenticator", workerKeys: service, good: asService, bad: asAnon, says: anonSays, queueKeys: "claim_function: public.take_job"},
 		"the wrong key, behind PgBouncer":     {login: "authenticator", workerKeys: service, good: asService, bad: asAnon, says: anonSays, pooled: true},
 		"a misspelt setting behind PgBouncer": {login: "worker", workerKeys: acmesOnly, good: asAcme + claim, bad: "set local app.userid = 'acme';" + claim, says: tenantSays, pooled: true},
 	} {
