@@ -113,7 +113,8 @@ func TestASupabaseLikeRoleSet(t *testing.T) {
 			union all select proname, null, coalesce(proacl, acldefault('f', proowner)) from pg_proc where pronamespace = 'blindspot'::regnamespace
 		) objects (name, kind, acl), aclexplode(acl)
 		where grantee = 'authenticated'::regrole
-			or grantee = 0 and (kind, privilege_type) is distinct from ('S', 'SELECT') -- which pg_dump needs`); granted != "" {
+			or grantee = 0 and (kind, privilege_type) is distinct from ('S', 'SELECT') -- which pg_dump needs
+				and name !~ '^(questions_|answer_|stop_at_first_job$)' -- which the poll trigger calls as whoever polls`); granted != "" {
 		t.Errorf("authenticated may use %s", granted)
 	}
 
