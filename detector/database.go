@@ -135,7 +135,6 @@ func (d *Database) inspect(ctx context.Context) {
 
 	lacking := map[string][]string{}
 	for _, m := range d.monitors {
-		m.updateSources()
 		m.inbox.throttleAt(status.Queues[m.queue.Name].Throttle)
 		lacks := status.Lacks(m.queue)
 		if before == nil && lacks != "" || before != nil && lacks != before.Lacks(m.queue) {

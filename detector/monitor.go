@@ -27,9 +27,8 @@ type monitor struct {
 	inbox    *inbox
 	log      *slog.Logger
 
-	known     atomic.Pointer[known]           // nil until the rules have been read
-	latest    atomic.Pointer[event.Heartbeat] // nil while standing by
-	available atomic.Pointer[checker.Sources] // nil until the installation has been read
+	known  atomic.Pointer[known]           // nil until the rules have been read
+	latest atomic.Pointer[event.Heartbeat] // nil while standing by
 	// nextTaskAt is when the leader loop's present or next task was due.
 	nextTaskAt atomic.Pointer[time.Time]
 }

@@ -5,33 +5,27 @@ import (
 	"github.com/blindspot-pg/blindspot/event"
 )
 
-// updateSources works out what is available for observing the queue's real worker.
-func (m *monitor) updateSources() {
-	installed, statistics, own := m.database.installed.Load(), m.database.statistics.Load(), m.known.Load()
-	if installed == nil || statistics == nil || own == nil {
-		return
+// sources returns what is available for observing the queue's real worker.
+func (m *monitor) sources() checker.Sources {
+	sources := checker.Sources{Neighbours: m.neighbours}
+	if installed := m.database.installed.Load(); installed != nil && m.database.hearing.Load() {
+		sources.Trigger, _ = installed.Observes(m.queue)
 	}
-	sources := checker.Sources{Statistics: *statistics}
-	sources.Trigger, _ = installed.Observes(m.queue)
-	for _, other := range m.database.monitors {
-		if theirs := other.known.Load(); other != m && theirs != nil && theirs.table == own.table {
-			sources.Neighbours = append(sources.Neighbours, theirs.worker)
-		}
+	if statistics := m.database.statistics.Load(); statistics != nil {
+		sources.Statistics = *statistics
 	}
-	m.available.Store(&sources)
+	return sources
 }
 
-// sources returns what is available now. Without the listener, asking the trigger is useless.
-func (m *monitor) sources() checker.Sources {
-	if m.available.Load() == nil {
-		m.updateSources()
+func (m *monitor) neighbours() []checker.Worker {
+	var workers []checker.Worker
+	own := m.known.Load()
+	for _, other := range m.database.monitors {
+		if theirs := other.known.Load(); other != m && own != nil && theirs != nil && theirs.table == own.table {
+			workers = append(workers, theirs.worker)
+		}
 	}
-	var sources checker.Sources
-	if available := m.available.Load(); available != nil {
-		sources = *available
-	}
-	sources.Trigger = sources.Trigger && m.database.hearing.Load()
-	return sources
+	return workers
 }
 
 // describeSources says which sources are in use, and what would enable the others.

@@ -94,9 +94,10 @@ func RealSession(configured, actual *rules.Rules, queue config.Queue, finding ob
 	var why string
 	subject := named("policy", "policies", policyNames(policies))
 	switch shut := slices.IndexFunc(queue.Claim, func(c event.Command) bool { return len(r.Base().PolicySet(c).Permissive) == 0 }); {
+	case actual == nil && session.Acting != r.Claimer.Raw:
 	case shut >= 0 && r.Base().Bound:
 		policies = configured.Base().PolicySet(queue.Claim[shut]).Permissive
-		why = fmt.Sprintf(": no policy lets %s %s them", r.Acting.Name, verbs[queue.Claim[shut]])
+		why = fmt.Sprintf(": no policy lets %s %s them", r.Claimer.Name, verbs[queue.Claim[shut]])
 		if len(policies) > 0 {
 			why += fmt.Sprintf(" (the configured worker has %s)", named("policy", "policies", policyNames(policies)))
 		}
@@ -148,7 +149,7 @@ func sessionFixes(r *rules.Rules, queue config.Queue, finding observer.Finding, 
 	suggest := func(format string, args ...any) {
 		fixes = append(fixes, event.Fix{Summary: fmt.Sprintf(format, args...)})
 	}
-	if session := finding.Session; session.Role != r.Acting.Raw && session.Acting != r.Acting.Raw {
+	if session := finding.Session; session.Role != r.Acting.Raw && session.Acting != r.Claimer.Raw {
 		suggest("If that is the worker, give it the credentials or key of %s.", r.Acting.Name)
 	}
 	switch {

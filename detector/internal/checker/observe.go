@@ -2,6 +2,7 @@ package checker
 
 import (
 	"context"
+	"maps"
 	"strings"
 	"time"
 
@@ -17,14 +18,16 @@ const (
 	observeEvery, observeSoon = time.Second, 250 * time.Millisecond
 	// observeRest keeps the steps within 2% of a database core.
 	observeRest = 50
+	// partitionPatience is how long a job waits for a poll that names its partition, while polls name others.
+	partitionPatience = 3 * time.Second
 )
 
 // Sources is what is available for observing the real worker.
 type Sources struct {
 	Trigger    bool
 	Statistics sql.Statistics
-	// Neighbours are the workers of the other queues on the same table.
-	Neighbours []Worker
+	// Neighbours returns the workers of the other queues on the same table.
+	Neighbours func() []Worker
 }
 
 // question is the job that polls are being tried on. The zero value is none.
@@ -32,6 +35,7 @@ type question struct {
 	key      string
 	place    sql.Place
 	openedAt time.Time
+	answered bool      // a poll has been tried on it
 	askedAt  time.Time // when the trigger was last told; zero if it has no question
 }
 
@@ -51,8 +55,8 @@ type observing struct {
 }
 
 // ObserveAt returns when Observe should next be called; zero if it need not be.
-// answered says that polls wait in the inbox.
-func (c *Checker) ObserveAt(sources Sources, answered bool) time.Time {
+// polled says that polls wait in the inbox.
+func (c *Checker) ObserveAt(sources Sources, polled bool) time.Time {
 	w := &c.worker
 	due := w.due
 	if !c.observable(sources) {
@@ -64,7 +68,7 @@ func (c *Checker) ObserveAt(sources Sources, answered bool) time.Time {
 	switch {
 	case due.IsZero():
 		return due
-	case answered && w.finding == nil:
+	case polled && w.finding == nil:
 		return timeutil.Later(w.restUntil, w.steppedAt.Add(observeSoon))
 	default:
 		return timeutil.Later(due, timeutil.Later(w.restUntil, w.steppedAt.Add(observeEvery)))
@@ -73,7 +77,7 @@ func (c *Checker) ObserveAt(sources Sources, answered bool) time.Time {
 
 func (c *Checker) observable(sources Sources) bool {
 	// Where jobs may wait for any time beside another queue's, as dead letters do, the polls are that queue's.
-	deadLetters := c.queue.StalledAfter == 0 && len(sources.Neighbours) > 0
+	deadLetters := c.queue.StalledAfter == 0 && len(sources.Neighbours()) > 0
 	return c.queue.Observe && !c.Unhealthy() && !deadLetters && c.Rules() != nil &&
 		(sources.Trigger && c.prober.MayLocate() || sources.Statistics.Schema != "")
 }
@@ -100,54 +104,79 @@ func (c *Checker) Observe(ctx context.Context, sources Sources, polls []Poll) (c
 		return false
 	}
 
-	// A poll cannot see a version of a job that has been replaced, so its outcome counts only
-	// if the job is still in the same place. Nearly always it is then the next one to ask about too.
-	asked, places := w.question, map[string]sql.Place{}
-	if asked.key != "" {
-		var err error
-		if places, err = c.prober.Locate(ctx, splitKeys([]string{asked.key})); err != nil {
-			return false // the sweeps report an outage
+	located, err := c.takePolls(ctx, sources, polls)
+	if err == nil {
+		err = c.chooseQuestion(ctx, sources, located, len(polls) > 0)
+	}
+	if err != nil {
+		return false // the sweeps report an outage
+	}
+	finding := w.Finding(time.Now())
+	return (finding == nil) != (w.finding == nil) || finding != nil && finding.Status != w.finding.Status
+}
+
+// takePolls gives the observer the polls of both sources. It returns the place of
+// the question's job by its key, if that job still waits.
+func (c *Checker) takePolls(ctx context.Context, sources Sources, polls []Poll) (located map[string]sql.Place, err error) {
+	w, key := &c.worker, c.worker.question.key
+	if key != "" {
+		if located, err = c.prober.Locate(ctx, splitKeys([]string{key})); err != nil {
+			return nil, err
 		}
 	}
-	place, waits := places[asked.key]
+	place, waits := located[key]
+	neighbours, trustedFrom := sources.Neighbours(), timeutil.Later(c.unhealthyUntil, w.rulesAt).Add(noticeTravel)
 	for _, notice := range polls {
-		if poll, relevant := c.interpret(ctx, notice.Notice, sources.Neighbours); relevant {
-			if !waits || notice.Place != place || notice.At.Before(timeutil.Later(c.unhealthyUntil, w.rulesAt).Add(noticeTravel)) {
-				poll.Outcome = observer.Inconclusive
-			}
-			w.Poll(notice.At, asked.key, poll)
+		poll, relevant := c.interpret(ctx, notice.Notice, neighbours)
+		// A poll cannot see a version of a job that has been replaced, so the job must still be in the same place.
+		if !waits || notice.Place != place || notice.At.Before(trustedFrom) {
+			poll.Outcome = observer.Inconclusive
+		}
+		if relevant {
+			w.Poll(notice.At, key, poll)
+			w.question.answered = w.question.answered || poll.Outcome != observer.Inconclusive
 		}
 	}
 	if waits {
 		c.readStatistics(ctx, sources)
 	}
+	return located, nil
+}
 
-	candidates := w.Candidates(time.Now())
-	if len(candidates) > 0 && (candidates[0] != asked.key || !waits) {
-		var err error
-		if places, err = c.prober.Locate(ctx, splitKeys(candidates)); err != nil {
-			return false
+// chooseQuestion asks about the best of the observer's candidates that is not paused.
+func (c *Checker) chooseQuestion(ctx context.Context, sources Sources, located map[string]sql.Place, polled bool) (err error) {
+	w, now := &c.worker, time.Now()
+	asked, candidates := w.question, w.Candidates(now)
+	// Jobs in a partition that no poll names, such as dead letters, must not keep the others from being tried.
+	unnamed := polled && !asked.answered && asked.place.Table != c.Rules().Table.OID && now.Sub(asked.openedAt) > partitionPatience
+	if len(candidates) > 0 && (candidates[0] != asked.key || len(located) == 0 || unnamed) {
+		if located, err = c.prober.Locate(ctx, splitKeys(candidates)); err != nil {
+			return err
 		}
 	}
-	next := ""
+	if unnamed {
+		elsewhere := maps.Clone(located)
+		maps.DeleteFunc(elsewhere, func(_ string, place sql.Place) bool { return place.Table == asked.place.Table })
+		if len(elsewhere) > 0 || len(candidates) == observer.MaxCandidates {
+			located = elsewhere
+		}
+	}
 	for _, key := range candidates {
-		if _, waits := places[key]; waits {
-			next = key
-			break
+		if place, waits := located[key]; waits {
+			c.ask(ctx, sources, key, place)
+			return nil
 		}
-		w.Skip(time.Now(), key)
+		w.Skip(now, key)
 	}
-	c.ask(ctx, sources, next, places[next])
-
-	finding := w.Finding(time.Now())
-	return (finding == nil) != (w.finding == nil) || finding != nil && finding.Status != w.finding.Status
+	c.ask(ctx, sources, "", sql.Place{})
+	return nil
 }
 
 // ask makes a job the question, or with an empty key leaves none.
 func (c *Checker) ask(ctx context.Context, sources Sources, key string, place sql.Place) {
 	q, now := &c.worker.question, time.Now()
 	if key != q.key {
-		q.key, q.openedAt, c.worker.statistics.counts = key, now, nil
+		q.key, q.openedAt, q.answered, c.worker.statistics.counts = key, now, false, nil
 	}
 	if !sources.Trigger {
 		q.place, q.askedAt = place, time.Time{}

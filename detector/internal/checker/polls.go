@@ -50,16 +50,19 @@ func (c *Checker) interpret(ctx context.Context, notice sql.Notice, neighbours [
 	switch notice.Outcome {
 	case sql.Obtained:
 		poll.Outcome = observer.Obtained
-		return poll, true
 	case sql.Others:
 		poll.Outcome = observer.OtherJobs
 	case sql.Missed:
 		poll.Outcome = observer.Missed
 	}
 	if slices.ContainsFunc(neighbours, func(w Worker) bool { return !w.same(own) && w.mayBe(poll.Session) }) {
-		return poll, false
+		// If it may also be this queue's worker, it counts in its favour only.
+		if poll.Outcome != observer.Obtained {
+			poll.Outcome = observer.Inconclusive
+		}
+		return poll, own.mayBe(poll.Session)
 	}
-	if tenants := own.Tenants; tenants != nil && poll.Outcome != observer.Inconclusive &&
+	if tenants := own.Tenants; tenants != nil && poll.Outcome > observer.Obtained &&
 		!slices.Contains(notice.Unset, tenants.Setting) && !c.shutOut(ctx, poll.Session) {
 		poll.Outcome = observer.OtherTenant
 	}
@@ -88,7 +91,7 @@ type statistics struct {
 // readStatistics gives the observer the polls that were only a SELECT, since the last reading.
 func (c *Checker) readStatistics(ctx context.Context, sources Sources) {
 	w, start := &c.worker, time.Now()
-	if sources.Statistics.Schema == "" || start.Before(w.statistics.nextAt) {
+	if sources.Statistics.Schema == "" || start.Before(w.statistics.nextAt) || start.Sub(w.TakenAt()) < statisticsEvery {
 		return
 	}
 	counts, err := sources.Statistics.Polls(ctx, c.Watcher(), c.polledTable())
@@ -106,11 +109,12 @@ func (c *Checker) readStatistics(ctx context.Context, sources Sources) {
 			continue // there is nothing to compare with, no poll, or the counts were reset
 		}
 		poll := observer.Poll{Count: int(calls), Session: observer.Session{Role: count.Role, Acting: count.Role, Table: c.Rules().Table.Name, FromStatistics: true}}
-		switch {
+		switch neighbour := slices.ContainsFunc(sources.Neighbours(), func(w Worker) bool { return w.Role == count.Role }); {
+		case neighbour && count.Role != c.Role():
+			continue
 		case rows > 0:
 			poll.Outcome = observer.Obtained // which jobs they were is not known
-		case slices.ContainsFunc(sources.Neighbours, func(w Worker) bool { return w.Role == count.Role }):
-			continue
+		case neighbour:
 		case c.shutOut(ctx, poll.Session) || !count.Narrow && c.queue.Worker.Tenants == nil && c.mayDiffer(ctx, poll.Session):
 			poll.Outcome = observer.Missed
 		}

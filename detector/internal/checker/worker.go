@@ -29,6 +29,12 @@ type causes struct {
 
 // rulesFor returns the rules as they apply to a session, or nil if they cannot be read.
 func (c *Checker) rulesFor(ctx context.Context, session observer.Session) *rules.Rules {
+	switch own := c.Rules(); {
+	case session.Acting == own.Acting.Raw && session.Table == own.Table.Name:
+		return own
+	case len(own.Views()) > 0:
+		return nil // the table's rules apply to the view's owner
+	}
 	known, key := &c.worker.causes, [2]string{session.Acting, session.Table}
 	if time.Since(known.rulesAt) > causeLasts || known.rulesAt.Before(c.worker.rulesAt) {
 		known.rules, known.rulesAt = map[[2]string]*rules.Rules{}, time.Now()

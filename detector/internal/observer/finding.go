@@ -14,7 +14,7 @@ const (
 	// second pool with a usual poll interval, or the next instance of a deploy, time to show itself.
 	blindAfter = 6 * time.Second
 	// paceFactor lengthens that wait for a worker that is known to be slower.
-	paceFactor = 3
+	paceFactor = 2
 	// resumeFor is how long an incident stays open for a new leader to observe its polls.
 	resumeFor = time.Minute
 )

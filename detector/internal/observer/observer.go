@@ -14,8 +14,8 @@ import (
 const (
 	// askAfter is how long a job waits before polls are tried on it. Most are taken sooner.
 	askAfter = time.Second
-	// maxCandidates bounds the jobs that are searched for one that is not paused.
-	maxCandidates = 1000
+	// MaxCandidates bounds the jobs that are searched for one that is not paused.
+	MaxCandidates = 1000
 )
 
 // job is a pending job.
@@ -74,7 +74,6 @@ func (o *Observer) See(now time.Time, keys []string) {
 		}
 	}
 	if stayed < len(before) {
-		// The jobs that came with this sight may have been there before the other left, or not.
 		o.served(now, before)
 		o.takenAt = now
 	}
@@ -153,12 +152,15 @@ func (o *Observer) Candidates(now time.Time) []string {
 		// Keys that are numbers usually rise with time.
 		return cmp.Or(x.answeredAt.Compare(y.answeredAt), x.since.Compare(y.since), len(a)-len(b), strings.Compare(a, b))
 	})
-	return keys[:min(len(keys), maxCandidates)]
+	return keys[:min(len(keys), MaxCandidates)]
 }
 
 // Skip takes a candidate that waits on purpose, or has gone.
 func (o *Observer) Skip(now time.Time, key string) {
 	if j := o.jobs[key]; j != nil {
+		if j.misses.count > 0 {
+			o.streak = misses{}
+		}
 		j.answeredAt, j.misses, j.overdue, o.answeredAt = now, misses{}, false, now
 	}
 }
@@ -169,6 +171,9 @@ func (o *Observer) Taken(now time.Time) {
 	o.served(now, o.jobs)
 	o.takenAt = now
 }
+
+// TakenAt returns when a job was last seen to be taken.
+func (o *Observer) TakenAt() time.Time { return o.takenAt }
 
 // Forget drops what polls have shown, as when the rules that they ran under have changed.
 func (o *Observer) Forget() {

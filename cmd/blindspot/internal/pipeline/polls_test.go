@@ -63,6 +63,20 @@ var scenes = map[string]scene{
 		setup: "create function take_@() returns setof @ language sql as $$" + claim + " returning * $$", queue: eachTenant,
 		clients: []client{{"authenticator", "begin; set local role anon;" + asA + "select * from take_@(); commit"}},
 	}, `role "anon"`, "no policy lets anon", "own_jobs", "expects role worker"),
+	"definer": blindScene(scene{
+		setup:   "create function take_@() returns void security definer language sql as $$" + claim + "$$; alter function take_@ owner to second",
+		clients: []client{{"worker", asA + "select take_@()"}},
+	}, `through a function of "second"`, "no policy lets second"),
+	"beside_a_queue": blindScene(scene{
+		setup: "create policy everything on @ to second using (true)", neighbour: `pending: "kind = 'y' and status = 'pending'", worker: {role: second}`,
+		clients: []client{{"worker", claim}, {"second", strings.Replace(claim, "order by", "and kind = 'y' order by", 1)}},
+	}, "is unset"),
+	"partitions": blindScene(scene{
+		setup: `drop table @; create table @ (id bigserial, tenant text default 'a', kind text, status text default 'pending', primary key (id, kind)) partition by list (kind);
+			create table @_dead partition of @ for values in ('dead'); create table @_live partition of @ default; grant all on @, @_live to worker, watcher;
+			alter table @_live enable row level security; insert into @ (kind) values ('dead'), ('dead'), ('x')`,
+		clients: []client{{"worker", strings.ReplaceAll(claim, "@", "@_live")}},
+	}, "public.partitions_live: no policy"),
 	"bare_select": blindScene(scene{clients: []client{{"worker", bareSelect}}}, `role "worker"`, "probably unset"),
 
 	"pinned": {
@@ -94,7 +108,8 @@ var scenes = map[string]scene{
 		setup: "create policy y on @ to second using (kind = 'y')", neighbour: `pending: "kind = 'y' and status = 'pending'", worker: {role: second}`,
 		clients: []client{{"second", claim}, {"second", bareSelect + " for update skip locked"}},
 	},
-	"other_kind": {clients: []client{{"worker", asA + "select id from @ where status = 'pending' and kind = 'y' limit 1 for update skip locked"}}},
+	"other_kind":       {clients: []client{{"worker", asA + "select id from @ where status = 'pending' and kind = 'y' limit 1 for update skip locked"}}},
+	"select_of_a_cron": {clients: []client{{"worker", asB + bareSelect}}, setup: claim + " and false"},
 	"held": {clients: []client{
 		{"worker", asA + "select id from @ for update; select pg_sleep(600)"}, {"worker", asA + bareSelect + " for update skip locked"},
 	}},
