@@ -48,6 +48,13 @@ func NotConsumed(r *rules.Rules, after time.Duration, recent ...Change) *event.C
 	}
 }
 
+// StillRunning is the cause of a stalled queue whose worker has no session, but may be busy with a job that it claimed.
+func StillRunning(r *rules.Rules, after time.Duration, recent ...Change) *event.Cause {
+	cause := NotConsumed(r, after, recent...)
+	cause.Summary = "A job that was claimed earlier is not finished, and no poll has been seen; " + untaken(r, after)
+	return cause
+}
+
 // NotConsumedBy is the cause of a stalled queue that the given sessions poll.
 func NotConsumedBy(pollers []observer.Session, r *rules.Rules, after time.Duration, recent ...Change) *event.Cause {
 	cause := &event.Cause{Code: event.NotConsumed, Changes: Published(recent)}

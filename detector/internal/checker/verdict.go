@@ -45,7 +45,7 @@ func (c *Checker) Judge(ctx context.Context, seen Observation, history recorder.
 	default:
 		c.stalled = c.isStalled(ctx, seen)
 		if c.stalled {
-			state.State, state.Cause = event.Stalled, c.stallCause(seen.Result.Rules, history.Changes)
+			state.State, state.Cause = event.Stalled, c.stallCause(ctx, seen.Result.Rules, history.Changes)
 		} else if state.State == event.Idle && state.Canary == event.Unproven && history.Blame != nil && !c.onOtherRow {
 			state.Canary, faultRemains = c.judgeEmptiedQueue(ctx, history)
 		}

@@ -12,9 +12,14 @@ import (
 
 // This file turns what is known of the real worker into a verdict.
 
-// connectedEvery is the longest time between two looks for the worker's sessions while
-// jobs wait. A busy worker's pool may be connected only for a few seconds now and then.
-const connectedEvery = 5 * time.Second
+// While a worker is busy, its pool may close every connection and open one only for a
+// few seconds every minute or two.
+const (
+	// connectedEvery is the longest time between two looks for the worker's sessions while jobs wait.
+	connectedEvery = 5 * time.Second
+	// busyPatience is how long a worker that has a running job may have no session.
+	busyPatience = 5 * time.Minute
+)
 
 // causes is what is remembered for wording a cause.
 type causes struct {
@@ -25,6 +30,9 @@ type causes struct {
 	rulesAt time.Time
 	// connectedAt is when a session that may be the worker's was last seen, and lookedAt when one was last looked for.
 	connectedAt, lookedAt time.Time
+	// running is whether a job was running at runningAt.
+	running   bool
+	runningAt time.Time
 }
 
 // rulesFor returns the rules as they apply to a session, or nil if they cannot be read.
@@ -97,14 +105,23 @@ func (c *Checker) lookForWorker(ctx context.Context, now time.Time) {
 }
 
 // stallCause says what has been seen of the worker in the last half of stalled_after.
-func (c *Checker) stallCause(r *rules.Rules, recent []cause.Change) *event.Cause {
-	after := c.queue.StalledAfter
-	since := time.Now().Add(-max(after/2, 2*observeEvery))
+func (c *Checker) stallCause(ctx context.Context, r *rules.Rules, recent []cause.Change) *event.Cause {
+	after, now := c.queue.StalledAfter, time.Now()
+	since := now.Add(-max(after/2, 2*observeEvery))
 	if pollers := c.worker.Pollers(since); len(pollers) > 0 {
 		return cause.NotConsumedBy(pollers, r, after, recent...)
 	}
-	if c.worker.causes.connectedAt.Before(since) {
-		return cause.NoWorker(r, after, recent...)
+	known := &c.worker.causes
+	if !known.connectedAt.Before(since) {
+		return cause.NotConsumed(r, after, recent...)
 	}
-	return cause.NotConsumed(r, after, recent...)
+	if min(c.progress.Quiet(now), now.Sub(known.connectedAt)) < busyPatience {
+		if now.Sub(known.runningAt) >= connectedEvery {
+			known.running, known.runningAt = c.prober.Running(ctx), now
+		}
+		if known.running {
+			return cause.StillRunning(r, after, recent...)
+		}
+	}
+	return cause.NoWorker(r, after, recent...)
 }

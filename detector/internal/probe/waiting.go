@@ -5,7 +5,9 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/blindspot-pg/blindspot/detector/internal/rules"
 	"github.com/blindspot-pg/blindspot/internal/pg"
@@ -91,6 +93,28 @@ func (p *Prober) Locked(ctx context.Context, keys []Key) (bool, error) {
 func (p *Prober) Connected(ctx context.Context) (bool, error) {
 	row, err := p.watcher.Row(ctx, p.timeout, pg.SQL("SELECT EXISTS ("+workerSessions(p.lastRules.Login.OID)+" AND pid <> pg_catalog.pg_backend_pid())"))
 	return err == nil && row.Bool(0), err
+}
+
+var constant = regexp.MustCompile(`^'[^']*'$`)
+
+// Running reports whether some job is as the first of the worker's writes leaves it,
+// where a later write finishes it. It is false if the config does not say how to tell.
+func (p *Prober) Running(ctx context.Context) bool {
+	if len(p.queue.Writes) < 2 {
+		return false
+	}
+	var conditions []string
+	for _, set := range p.queue.Writes[0].Assignments {
+		if constant.MatchString(set.Expr) {
+			conditions = append(conditions, pg.Ident(set.Column)+" = "+set.Expr)
+		}
+	}
+	var running bool
+	return len(conditions) > 0 && p.attempt(ctx, func() error {
+		rows, err := p.asWatcher(ctx, "writes", pg.SQL("SELECT EXISTS (SELECT FROM "+p.plan.Table.Name+" WHERE "+strings.Join(conditions, " AND ")+")"))
+		running = err == nil && rows[0].Bool(0)
+		return err
+	}) == nil && running
 }
 
 // RulesFor reads the rules for another role, on the job table or one of its partitions.

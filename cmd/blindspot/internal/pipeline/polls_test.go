@@ -87,6 +87,12 @@ var scenes = map[string]scene{
 		setup: "create role gone login; grant gone to watcher; grant all on @ to gone; create policy gone on @ to gone using (true)",
 		queue: stallsSoon + "worker: {role: gone}", status: event.Stalled, code: event.NoWorker, says: []string{"no session of gone", "taken for 4 s."},
 	},
+	"disconnected": {
+		setup: `create role away login; grant away to watcher; grant all on @ to away; create policy away on @ to away using (true);
+			insert into @ (status) values ('running')`,
+		queue:  stallsSoon + `worker: {role: away}, writes: ["status = 'running'", "status = 'done'"]`,
+		status: event.Stalled, code: event.NotConsumed, says: []string{"is not finished"},
+	},
 	"busy": {queue: stallsSoon + tenantA, status: event.Stalled, code: event.NotConsumed, says: []string{"A session of worker is connected"}},
 	"dead_letter": {
 		queue: stallsSoon + tenantA, clients: []client{{"worker", "set application_name = 'mail';" + asA + strings.Replace(claim, "order by", "and kind = 'y' order by", 1)}},
