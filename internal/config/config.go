@@ -24,12 +24,14 @@ type Config struct {
 	ProbeTimeout time.Duration
 	HTTP         string
 	PingURL      Secret
-	Queues       []Queue
-	NATS         NATS
-	Slack        Slack
-	PagerDuty    PagerDuty
-	Alertmanager Alertmanager
-	Webhook      Webhook
+	// NoFlapDetection has every incident of a flapping queue reported by itself.
+	NoFlapDetection bool
+	Queues          []Queue
+	NATS            NATS
+	Slack           Slack
+	PagerDuty       PagerDuty
+	Alertmanager    Alertmanager
+	Webhook         Webhook
 }
 
 // Queue is one job table as one worker sees it.

@@ -12,7 +12,7 @@ var (
 	topKeys = []string{
 		"database", "listen_url", "data_dir", "interval", "settle", "recover_after", "unknown_after",
 		"probe_timeout", "http", "ping_url", "queues", "nats", "slack",
-		"environment", "pagerduty", "alertmanager", "webhook",
+		"environment", "pagerduty", "alertmanager", "webhook", "flap_detection",
 	}
 	queueKeys = []string{
 		"name", "preset", "table", "pending", "paused", "claim", "worker", "key", "reads", "canary_row",

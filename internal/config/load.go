@@ -68,6 +68,7 @@ func readConfig(root value) *Config {
 		Alertmanager: readAlertmanager(b.get("alertmanager")),
 		Webhook:      readWebhook(b.get("webhook")),
 	}
+	cfg.NoFlapDetection = !b.get("flap_detection").boolean(true)
 	dataDir := b.get("data_dir")
 	if cfg.NATS.URL == "" {
 		dataDir = dataDir.alsoFor(Store)

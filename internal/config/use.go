@@ -43,7 +43,7 @@ var useOfKey = map[string]Use{
 
 	"nats": Store,
 
-	"slack": Alerts, "pagerduty": Alerts, "alertmanager": Alerts, "webhook": Alerts,
+	"slack": Alerts, "pagerduty": Alerts, "alertmanager": Alerts, "webhook": Alerts, "flap_detection": Alerts,
 
 	"environment": Detector | Alerts | Health,
 

@@ -171,7 +171,7 @@ func (r *rig) configureFor(databases ...*database) *instance {
 	c := &instance{rig: r, disk: newDisk(r.t, r.layout.smallDisks), http: freeAddress(r.t)}
 	settings := object{
 		"data_dir": c.disk.dir, "http": c.http, "queues": r.queueSettings(databases...),
-		"interval": interval.String(), "recover_after": "1s", "unknown_after": "3s",
+		"interval": interval.String(), "recover_after": "1s", "unknown_after": "3s", "flap_detection": false,
 	}
 	var urls []string
 	for _, b := range r.brokers {
