@@ -27,79 +27,97 @@ const drillPoll = 100 * time.Millisecond
 type Drill struct {
 	// Like names the queue whose alert settings to use. It may be empty.
 	Like string
-	// Timeout is how long the receiver may take over the alert, and again over its end.
+	// Timeout is how long the receivers may take over the alert, and again over its end.
 	Timeout time.Duration
-	// Progress is told of each step that has succeeded.
+	// Progress is told the outcome of each step.
 	Progress func(step string)
 }
 
 // DrillResult says how far a drill got.
 type DrillResult struct {
-	Alerted, Recovered bool // the receiver has taken the alert, and its end
-	// Alone is true if no notifier was running, so that the drill did the sending itself.
+	Alerted, Recovered bool // every receiver has taken the alert, and its end
+	// Alone is true if some receiver had no notifier running, so that the drill did the sending itself.
 	Alone    bool
-	Problems []string // of the notifier that did the sending
+	Problems []string // of the notifiers that did the sending
 }
 
-// Run publishes the incident, waits for the receiver to have it, and ends it.
+// Run publishes the incident, waits for the receivers to have it, and ends it.
 // If ctx ends first, it still ends the incident, and returns ctx's error.
-func (d Drill) Run(ctx context.Context, cfg *config.Config, conn *stream.Conn, receiver Receiver) (DrillResult, error) {
-	return d.run(ctx, New(cfg, conn, slog.New(slog.DiscardHandler), receiver))
+func (d Drill) Run(ctx context.Context, cfg *config.Config, conn *stream.Conn, receivers []Receiver) (DrillResult, error) {
+	var notifiers []*Notifier
+	for _, receiver := range receivers {
+		notifiers = append(notifiers, New(cfg, conn, slog.New(slog.DiscardHandler), receiver))
+	}
+	return d.run(ctx, notifiers...)
 }
 
-func (d Drill) run(ctx context.Context, n *Notifier) (result DrillResult, err error) {
-	queue, err := d.freeName(ctx, n.cfg, n.conn)
+func (d Drill) run(ctx context.Context, notifiers ...*Notifier) (result DrillResult, err error) {
+	conn := notifiers[0].conn
+	queue, err := d.freeName(ctx, notifiers[0].cfg, conn)
 	if err != nil {
 		return result, err
 	}
-	// The drill's own notifier stands by if another is running, and otherwise sends nothing but drills.
-	n.onlyDrills = true
+	// The drill's own notifiers stand by where another is running, and otherwise send nothing but drills.
 	standing, stop := context.WithCancel(ctx)
 	var running sync.WaitGroup
-	running.Go(func() { _ = n.Run(standing) })
 	defer running.Wait()
 	defer stop()
+	for _, n := range notifiers {
+		n.onlyDrills = true
+		running.Go(func() { _ = n.Run(standing) })
+	}
 
 	state := drillState(queue, time.Now())
-	if err := n.conn.Publish(ctx, event.NewState(drillSource, state.Since, state)); err != nil {
+	if err := conn.Publish(ctx, event.NewState(drillSource, state.Since, state)); err != nil {
 		return result, cmp.Or(ctx.Err(), err)
 	}
-	d.Progress("NATS took the test incident on " + n.conn.Subjects.State(queue) + ".")
-	answer := d.await(ctx, n, state.Incident, func(p progress) bool { return p.Opened })
-	result.Alerted = answer.Opened
-	if result.Alerted {
-		d.Progress(n.receiver.Name() + " took the alert.")
-	}
+	d.Progress("NATS took the test incident on " + conn.Subjects.State(queue) + ".")
+	answers := map[*Notifier]progress{}
+	alerted := d.await(ctx, notifiers, answers, state.Incident, "alert", func(p progress) bool { return p.Opened })
 
 	state.State, state.Previous, state.Phase, state.Since = event.Working, event.Blind, event.Resolved, event.Timestamp(time.Now())
 	state.Hidden, state.Canary, state.Cause = new(int64(0)), event.Passed, nil
-	if err := n.conn.Publish(context.WithoutCancel(ctx), event.NewState(drillSource, state.Since, state)); err != nil {
+	if err := conn.Publish(context.WithoutCancel(ctx), event.NewState(drillSource, state.Since, state)); err != nil {
 		return result, fmt.Errorf("end the test incident: %w", err)
 	}
-	if result.Alerted {
-		answer = d.await(ctx, n, state.Incident, func(p progress) bool { return p.Ended })
+	recovered := d.await(ctx, alerted, answers, state.Incident, "recovery", func(p progress) bool { return p.Ended })
+
+	result.Alerted, result.Recovered = len(alerted) == len(notifiers), len(recovered) == len(notifiers)
+	for _, n := range notifiers {
+		own := n.Health()
+		result.Alone, result.Problems = result.Alone || own.Leading, slices.Concat(result.Problems, own.Problems, answers[n].Problems)
 	}
-	result.Recovered = answer.Ended
-	if result.Recovered {
-		d.Progress(n.receiver.Name() + " took the recovery.")
-	}
-	own := n.Health()
-	result.Alone, result.Problems = own.Leading, slices.Compact(slices.Sorted(slices.Values(append(own.Problems, answer.Problems...))))
+	result.Problems = slices.Compact(slices.Sorted(slices.Values(result.Problems)))
 	return result, ctx.Err()
 }
 
-// await asks the leader about an incident until done or the timeout, and returns its last answer.
-func (d Drill) await(ctx context.Context, n *Notifier, incident string, done func(progress) bool) (last progress) {
-	deadline, lease := time.Now().Add(d.Timeout), n.newLease()
+// await asks each notifier's leader about an incident until it is done or the time is up.
+// It records the last answers, and returns the notifiers that are done.
+func (d Drill) await(ctx context.Context, notifiers []*Notifier, answers map[*Notifier]progress, incident, what string, isDone func(progress) bool) (done []*Notifier) {
+	deadline, waiting := time.Now().Add(d.Timeout), slices.Clone(notifiers)
 	// The last request begins after the deadline, so that one slow request is never the only one.
-	for late := false; !late && !done(last) && timeutil.Sleep(ctx, drillPoll); {
-		late = time.Now().After(deadline)
-		leader, _, _ := lease.Read(ctx) // the drill's notifier reports a failure of NATS
-		if answer, err := n.ask(ctx, leader, incident); err == nil {
-			last = answer
+	for late := false; !late && len(waiting) > 0; {
+		if !timeutil.Sleep(ctx, drillPoll) {
+			return done
 		}
+		late = time.Now().After(deadline)
+		waiting = slices.DeleteFunc(waiting, func(n *Notifier) bool {
+			leader, _, _ := n.newLease().Read(ctx) // the drill's notifier reports a failure of NATS
+			if answer, err := n.ask(ctx, leader, incident); err == nil {
+				answers[n] = answer
+			}
+			if !isDone(answers[n]) {
+				return false
+			}
+			done = append(done, n)
+			d.Progress(fmt.Sprintf("%s took the %s.", n.receiver.Name(), what))
+			return true
+		})
 	}
-	return last
+	for _, n := range waiting {
+		d.Progress(fmt.Sprintf("%s did not take the %s within %s.", n.receiver.Name(), what, d.Timeout))
+	}
+	return done
 }
 
 var drillSource = event.Source("drill")

@@ -5,16 +5,18 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/blindspot-pg/blindspot/internal/lease"
 	"github.com/blindspot-pg/blindspot/internal/stream"
 	"github.com/blindspot-pg/blindspot/notifier/internal/ledger"
 )
 
-// silenceTimeout is how long Silence waits for the leader to load a new silence.
+// silenceTimeout is how long Silence waits for the leaders to load a new silence.
 const silenceTimeout = 2 * time.Second
 
 // silences is the value of silencesKey. It applies to every receiver.
@@ -98,11 +100,32 @@ func silence(ctx context.Context, conn *stream.Conn, queue string, until time.Ti
 		}
 		stored = err == nil
 	}
-	// A leader that misses this request loads the silences at its next tick.
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	_, _ = conn.NATS.RequestWithContext(ctx, requestSubject(conn, silencesKey), nil)
+	_ = announceSilences(ctx, conn, kv) // a leader that misses it loads the silences at its next tick
 	return was, nil
+}
+
+// announceSilences waits until the leader for each receiver has loaded the silences.
+func announceSilences(ctx context.Context, conn *stream.Conn, kv *stream.KV) error {
+	answers, err := conn.NATS.SubscribeSync(conn.NATS.NewInbox())
+	if err != nil {
+		return err
+	}
+	defer func() { _ = answers.Unsubscribe() }()
+	if err := conn.NATS.PublishRequest(requestSubject(conn, silencesKey), answers.Subject, nil); err != nil {
+		return err
+	}
+	keys, err := kv.List(ctx, "")
+	for _, key := range keys {
+		if !strings.HasPrefix(key, leaderKey) {
+			continue
+		}
+		if _, held, _ := lease.New[holder](kv, key, lease.Timing{Request: silenceTimeout}).Read(ctx); held && err == nil {
+			_, err = answers.NextMsgWithContext(ctx)
+		}
+	}
+	return err
 }
 
 // HasEvents reports whether the stream holds a state of a queue by that name.

@@ -9,24 +9,25 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/blindspot-pg/blindspot/cmd/blindspot/internal/pipeline"
 	"github.com/blindspot-pg/blindspot/internal/config"
 	"github.com/blindspot-pg/blindspot/internal/stream"
 	"github.com/blindspot-pg/blindspot/notifier"
-	"github.com/blindspot-pg/blindspot/notifier/slack"
 )
 
 func newDrillCommand(g *globals) *cobra.Command {
 	drill := notifier.Drill{Timeout: 15 * time.Second}
 	cmd := &cobra.Command{
 		Use:   "drill [QUEUE]",
-		Short: "Send a marked test incident through NATS to Slack",
-		Long: `Send a marked test incident through NATS to Slack, end it, and say whether Slack took both.
+		Short: "Send a marked test incident through NATS to every receiver",
+		Long: `Send a marked test incident through NATS to Slack, PagerDuty, Alertmanager and the webhook,
+as far as the config has them. Then end it, and say whether each took both. It can page people.
 
 With QUEUE, the drill uses that queue's channel, mention and runbook. It touches no
 database, and no real queue's events or threads. If no notifier is running, the
 command posts the drill itself and says so.
 
-Exit status: 0 it reached Slack, 1 it did not, 2 could not tell or bad usage.`,
+Exit status: 0 it reached every receiver, 1 it did not, 2 could not tell or bad usage.`,
 		Example: `  blindspot drill
   blindspot drill jobs   # as an alert for jobs would arrive, mention included`,
 		Args:              cobra.MaximumNArgs(1),
@@ -36,8 +37,8 @@ Exit status: 0 it reached Slack, 1 it did not, 2 could not tell or bad usage.`,
 			if err != nil {
 				return err
 			}
-			if !cfg.Slack.Enabled() {
-				return errors.New("the config has no Slack to drill: set slack.token and slack.channel, or slack.webhook_url")
+			if len(cfg.Receivers()) == 0 {
+				return errors.New("the config has no receiver to drill: " + pipeline.AddReceiver)
 			}
 			if drill.Timeout < time.Second {
 				return errors.New("--timeout must be at least 1s")
@@ -65,24 +66,18 @@ Exit status: 0 it reached Slack, 1 it did not, 2 could not tell or bad usage.`,
 			}
 			defer conn.Close()
 
-			result, err := drill.Run(cmd.Context(), cfg, conn, slack.New(cfg, quiet))
+			result, err := drill.Run(cmd.Context(), cfg, conn, pipeline.Receivers(cfg, conn, quiet))
 			if err != nil {
 				return err
 			}
 			return reportDrill(drill, result)
 		},
 	}
-	cmd.Flags().Var((*durationFlag)(&drill.Timeout), "timeout", "how long to wait for Slack to take each message")
+	cmd.Flags().Var((*durationFlag)(&drill.Timeout), "timeout", "how long to wait for the receivers to take each message")
 	return cmd
 }
 
 func reportDrill(drill notifier.Drill, result notifier.DrillResult) error {
-	switch {
-	case !result.Alerted:
-		drill.Progress(fmt.Sprintf("The alert did not reach Slack within %s.", drill.Timeout))
-	case !result.Recovered:
-		drill.Progress(fmt.Sprintf("The recovery did not reach Slack within %s.", drill.Timeout))
-	}
 	for _, problem := range result.Problems {
 		drill.Progress(problem)
 	}

@@ -31,8 +31,13 @@ type exitStatus int
 func (s exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)) }
 
 func main() {
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
-	status := execute(ctx, newRootCommand())
+	root, interrupts := newRootCommand(), []os.Signal{os.Interrupt, syscall.SIGTERM}
+	// A closed terminal ends every command but `run`, which takes SIGHUP as the signal to reload.
+	if command, _, _ := root.Find(os.Args[1:]); command.Name() != "run" {
+		interrupts = append(interrupts, syscall.SIGHUP)
+	}
+	ctx, stop := signal.NotifyContext(context.Background(), interrupts...)
+	status := execute(ctx, root)
 	stop()
 	os.Exit(status)
 }
@@ -59,7 +64,7 @@ func newRootCommand() *cobra.Command {
 		Use:   "blindspot",
 		Short: "Catch PostgreSQL row-level security that hides jobs from a queue worker",
 		Long: `blindspot catches PostgreSQL row-level security that hides jobs from a queue worker,
-says why, stores the events in NATS JetStream and alerts in Slack.
+says why, stores the events in NATS JetStream and sends alerts.
 
 Exit status: 0 all is well; 1 a problem was found; 2 could not tell, bad usage or interrupted.`,
 		Example: `  blindspot demo                           # watch an incident on throwaway servers

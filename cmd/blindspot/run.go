@@ -3,6 +3,9 @@ package main
 import (
 	"fmt"
 	"log/slog"
+	"os"
+	"os/signal"
+	"syscall"
 
 	"github.com/spf13/cobra"
 
@@ -14,9 +17,10 @@ func newRunCommand(g *globals) *cobra.Command {
 	var only, format, level string
 	cmd := &cobra.Command{
 		Use:   "run",
-		Short: "Watch the queues, store events in NATS and alert in Slack",
-		Long: `Watch the queues, store their events in NATS JetStream and alert in Slack, until
-SIGTERM or Ctrl-C. Logs go to standard error.
+		Short: "Watch the queues, store events in NATS and send alerts",
+		Long: `Watch the queues, store their events in NATS JetStream and send alerts, until
+SIGTERM or Ctrl-C. Logs go to standard error. SIGHUP reloads the config; if the new
+one is wrong, the old one stays in force.
 
 It starts even while a database or NATS is down. At the start, it exits with status 2
 if a database refuses the watcher's login or shows that a queue's settings are wrong.
@@ -30,11 +34,15 @@ If the same settings have worked before, it keeps running and reports that queue
 			if err != nil {
 				return err
 			}
-			cfg, err := g.loadFor(settingsOfRun(only))
+			hangups := make(chan os.Signal, 1)
+			signal.Notify(hangups, syscall.SIGHUP)
+			defer signal.Stop(hangups)
+			load := func() (*config.Config, error) { return g.loadFor(settingsOfRun(only)) }
+			cfg, err := load()
 			if err != nil {
 				return err
 			}
-			return pipeline.Run(cmd.Context(), cfg, only, log)
+			return pipeline.RunReloading(cmd.Context(), cfg, only, log, pipeline.Reloads{Signals: hangups, Load: load})
 		},
 	}
 	cmd.Flags().StringVar(&only, "only", "", "run only this `PART`, detector or notifier; needs nats.url")

@@ -28,10 +28,10 @@ func newSilenceCommand(g *globals) *cobra.Command {
 	var list, lift bool
 	cmd := &cobra.Command{
 		Use:   "silence QUEUE",
-		Short: "Keep a queue out of Slack for a while",
-		Long: `Keep a queue out of Slack for a while. Its events are stored and published as usual.
+		Short: "Hold back a queue's alerts for a while",
+		Long: `Hold back a queue's alerts from every receiver for a while. Its events are stored and published as usual.
 
-An incident that is still open when the silence ends, or is lifted, is posted then.
+An incident that is still open when the silence ends, or is lifted, is sent then.
 A new silence replaces the queue's old one.`,
 		Example: `  blindspot silence jobs --for 1h
   blindspot silence --list

@@ -4,6 +4,7 @@ package config
 import (
 	"cmp"
 	"fmt"
+	"reflect"
 	"regexp"
 	"strings"
 	"time"
@@ -65,6 +66,12 @@ type Queue struct {
 	// places maps a key such as "table" or "worker.role" to its "file:line";
 	// the empty key is the queue's own block.
 	places map[string]string
+}
+
+// SameProbes reports whether two queues ask the same of the database.
+func (q Queue) SameProbes(other Queue) bool {
+	q.places, q.Slack, q.StalledAfter = other.places, other.Slack, other.StalledAfter
+	return reflect.DeepEqual(q, other)
 }
 
 // QueueError is an error in one of a queue's keys.

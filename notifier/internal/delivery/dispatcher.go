@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/blindspot-pg/blindspot/internal/timeutil"
 	"github.com/blindspot-pg/blindspot/notifier/internal/ledger"
 )
 
@@ -29,6 +30,7 @@ type Dispatcher struct {
 	ledger  *ledger.Ledger
 	launch  func(*Sender)         // nil before Start and after Wait
 	sending map[ledger.Route]bool // the routes that have a Sender
+	repeat  bool                  // a Repeating receiver is due to repeat itself
 }
 
 // NewDispatcher returns a dispatcher that sends nothing until Start.
@@ -42,6 +44,22 @@ func (d *Dispatcher) Start(ctx context.Context) {
 	defer d.mu.Unlock()
 	d.launch = func(s *Sender) { d.running.Go(func() { s.run(ctx) }) }
 	d.dispatch()
+	if receiver, ok := d.client.receiver.(Repeating); ok {
+		d.running.Go(func() {
+			for wait := time.Duration(0); timeutil.Sleep(ctx, wait); wait = receiver.RepeatEvery() {
+				d.setRepeat(true)
+			}
+		})
+	}
+}
+
+func (d *Dispatcher) setRepeat(due bool) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.repeat = due
+	if due {
+		d.dispatch()
+	}
 }
 
 // Wait blocks until every sender has stopped. The context given to Start must have ended.
@@ -81,6 +99,9 @@ func (d *Dispatcher) dispatch() []ledger.Route {
 	}
 	d.client.waiting.Store(int64(d.ledger.Waiting()))
 	routes := d.ledger.Routes()
+	if d.repeat {
+		routes = append(routes, ledger.Route{})
+	}
 	for _, route := range routes {
 		if !d.sending[route] {
 			d.sending[route] = true

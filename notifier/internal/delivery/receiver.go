@@ -24,7 +24,8 @@ type Receiver interface {
 	// Send is called until nothing is due, so it need not loop, wait or retry. An
 	// error leads to a backoff and, from the third in a row, shows as a problem;
 	// Retry and Refusal change that. No error may hold a secret. Calls for one
-	// route never overlap. The due alerts are empty only on a route for edits.
+	// route never overlap. The due alerts are empty only on a route for edits,
+	// and when a Repeating receiver is to repeat itself.
 	Send(ctx context.Context, s *Sender, due []ledger.Alert) error
 }
 
@@ -39,6 +40,12 @@ type Tracking interface {
 type Filtering interface {
 	// States returns the states that open an alert. An open alert follows its incident to the end.
 	States() []event.Status
+}
+
+// Repeating is a Receiver with one destination, which forgets alerts unless it is told of them again.
+type Repeating interface {
+	// RepeatEvery returns the time between calls of Send with no alert due. The first is at the start of a term.
+	RepeatEvery() time.Duration
 }
 
 // Checking is a Receiver that can test its credentials without sending an alert.
@@ -56,6 +63,8 @@ type Retry struct {
 
 func (r *Retry) Error() string { return fmt.Sprint(r.Err) }
 
+func (r *Retry) Unwrap() error { return r.Err }
+
 // Refusal is a failure that only an operator can fix, so it shows as a problem at once.
 type Refusal struct {
 	What string // such as "the token"
@@ -64,3 +73,5 @@ type Refusal struct {
 }
 
 func (r *Refusal) Error() string { return fmt.Sprintf("refuses %s (%v): %s", r.What, r.Err, r.Fix) }
+
+func (r *Refusal) Unwrap() error { return r.Err }

@@ -33,7 +33,29 @@ func (s *Sender) Delivered(r ledger.Receipt) (wasWaiting bool) {
 			s.dispatcher.client.delivered.Add(1)
 		}
 	})
+	s.dispatcher.client.SetProblem(rejection{}, "")
 	return wasWaiting
+}
+
+// Pick returns the most urgent alert, and another after each failure, so that one
+// which the receiver keeps refusing holds up no other.
+func (s *Sender) Pick(due []ledger.Alert) *ledger.Alert { return &due[s.failures%len(due)] }
+
+// Skip passes over an opening or a reply that the receiver has no use for.
+func (s *Sender) Skip(key string) {
+	s.Update(func(l *ledger.Ledger) {
+		l.Delivered(ledger.Receipt{Destination: s.Route.Destination, Keys: []string{key}}, time.Now())
+	})
+}
+
+// rejection is the key of the problem that GiveUp reports.
+type rejection struct{}
+
+// GiveUp drops an opening or a reply that the receiver will never take. That shows as a problem until the next delivery.
+func (s *Sender) GiveUp(rejected ledger.Reply, err error) {
+	c := s.dispatcher.client
+	c.SetProblem(rejection{}, fmt.Sprintf("%s rejected an alert on queue %s for good (%v). Test it with `blindspot drill`.", c.receiver.Name(), rejected.Facts.Queue, err))
+	s.Skip(rejected.Key)
 }
 
 // View calls read with the ledger and its tracker locked.
@@ -73,7 +95,11 @@ func (s *Sender) run(ctx context.Context) {
 		if !hasWork {
 			return
 		}
-		wait = s.handle(d.client.receiver.Send(requests, s, due))
+		err := d.client.receiver.Send(requests, s, due)
+		if err == nil && len(due) == 0 {
+			d.setRepeat(false)
+		}
+		wait = s.handle(err)
 	}
 }
 

@@ -29,13 +29,11 @@ const probeSlack = 2 * time.Minute
 
 // Report is what one running process says of itself.
 type Report struct {
-	Queues       []event.Heartbeat `json:"queues,omitempty"`  // those that this process leads
-	Standby      []string          `json:"standby,omitempty"` // those that another leads
-	Unstored     int               `json:"unstored"`          // events waiting for NATS
-	Notifier     bool              `json:"notifier"`
-	SlackWaiting int               `json:"slack_waiting"`
-	SlackPosted  uint64            `json:"slack_posted"`
-	Problems     []string          `json:"problems,omitempty"` // whole sentences, free of secrets
+	Queues    []event.Heartbeat `json:"queues,omitempty"`    // those that this process leads
+	Standby   []string          `json:"standby,omitempty"`   // those that another leads
+	Unstored  int               `json:"unstored"`            // events waiting for NATS
+	Receivers []Receiver        `json:"receivers,omitempty"` // those that it runs a notifier for
+	Problems  []string          `json:"problems,omitempty"`  // whole sentences, free of secrets
 
 	// Detector is set if this process runs one. Each queue must then be in Queues or Standby.
 	Detector bool `json:"-"`
@@ -43,6 +41,15 @@ type Report struct {
 	Identities map[string]pg.Identity `json:"-"`
 	// Unconfirmed are the queues of Standby whose leader may be watching another database.
 	Unconfirmed []string `json:"-"`
+	// ReloadRefused is set while the last reload has left an older config in force.
+	ReloadRefused bool `json:"reload_refused,omitempty"`
+}
+
+// Receiver is one process's account of its alerts to one receiver.
+type Receiver struct {
+	Name      string `json:"name"` // its key in the config
+	Waiting   int    `json:"waiting"`
+	Delivered uint64 `json:"delivered"`
 }
 
 type server struct {
@@ -53,7 +60,7 @@ type server struct {
 	logins map[string]pg.Login // by queue
 }
 
-// Serve answers /metrics, /healthz and status requests, and calls the ping URL,
+// Serve answers /metrics, /healthz, /queues and status requests, and calls the ping URL,
 // until ctx ends. It calls report from several goroutines.
 func Serve(ctx context.Context, cfg *config.Config, conn *stream.Conn, report func() Report, log *slog.Logger) error {
 	s := &server{cfg: cfg, conn: conn, report: report, log: log, logins: loginsOf(cfg)}
@@ -83,6 +90,7 @@ func (s *server) serveHTTP(ctx context.Context, listener net.Listener) error {
 	routes := http.NewServeMux()
 	routes.Handle("GET /metrics", s.metrics())
 	routes.HandleFunc("GET /healthz", s.healthz)
+	routes.HandleFunc("GET /queues/{name}", s.queue)
 	web := &http.Server{
 		Handler:      routes,
 		ReadTimeout:  10 * time.Second,
@@ -97,15 +105,20 @@ func (s *server) serveHTTP(ctx context.Context, listener net.Listener) error {
 	return nil
 }
 
-func (s *server) healthz(w http.ResponseWriter, _ *http.Request) {
+func reply(w http.ResponseWriter, code int, body string) {
 	w.Header().Set("Content-Type", "text/plain; charset=utf-8")
 	w.Header().Set("X-Content-Type-Options", "nosniff")
-	body := "ok"
+	w.Header().Set("Cache-Control", "no-store")
+	w.WriteHeader(code)
+	_, _ = io.WriteString(w, humanize.Lines(body)+"\n")
+}
+
+func (s *server) healthz(w http.ResponseWriter, _ *http.Request) {
 	if problems := s.problems(s.report()); len(problems) > 0 {
-		w.WriteHeader(http.StatusServiceUnavailable)
-		body = humanize.Lines(strings.Join(problems, "\n"))
+		reply(w, http.StatusServiceUnavailable, strings.Join(problems, "\n"))
+		return
 	}
-	_, _ = io.WriteString(w, body+"\n")
+	reply(w, http.StatusOK, "ok")
 }
 
 // problems lists what keeps this process from its job. A blind queue is not one:
@@ -139,7 +152,7 @@ func (s *server) ownProblems(r Report) []string {
 // overdue names the queues that this process should have probed by now. A queue
 // whose detector is stuck is among them, as the report leaves it out.
 func (s *server) overdue(r Report) []string {
-	if r.Notifier && !r.Detector {
+	if len(r.Receivers) > 0 && !r.Detector {
 		return nil
 	}
 	covered := make(map[string]bool, len(s.cfg.Queues))

@@ -52,6 +52,10 @@ func heartbeat(queue string, state event.Status) event.Heartbeat {
 
 func leading(heartbeats ...event.Heartbeat) health.Report { return health.Report{Queues: heartbeats} }
 
+func toSlack(delivered uint64) []health.Receiver {
+	return []health.Receiver{{Name: "slack", Delivered: delivered}}
+}
+
 // process is a running Serve whose report the test sets.
 type process struct {
 	report  atomic.Pointer[health.Report]
@@ -113,13 +117,13 @@ func TestHealthzIsAboutBlindspotItself(t *testing.T) {
 	}{
 		{leading(heartbeat("jobs", event.Blind)), "200 ok"},
 		{health.Report{Standby: []string{"jobs"}}, "200 ok"},
-		{health.Report{Notifier: true}, "200 ok"},
+		{health.Report{Receivers: toSlack(0)}, "200 ok"},
 		{health.Report{}, "503 Queue jobs is not being probed."},
-		{health.Report{Detector: true, Notifier: true}, "503 Queue jobs is not being probed."},
+		{health.Report{Detector: true, Receivers: toSlack(0)}, "503 Queue jobs is not being probed."},
 		{health.Report{Standby: []string{"jobs"}, Unconfirmed: []string{"jobs"}}, "503 A standby cannot confirm that the leader of queue jobs"},
 		{leading(stale), "503 Queue jobs is not being probed."},
 		{leading(heartbeat("jobs", event.Unknown)), "503 The state of queue jobs is unknown."},
-		{health.Report{Notifier: true, Problems: []string{"Slack refuses the token."}}, "503 Slack refuses the token."},
+		{health.Report{Receivers: toSlack(0), Problems: []string{"Slack refuses the token."}}, "503 Slack refuses the token."},
 	} {
 		p.report.Store(&c.report)
 		code, body := p.get(t, "/healthz")
@@ -132,7 +136,7 @@ func TestHealthzFailsWhileNATSIsDownThoughNoEventWaits(t *testing.T) {
 	nats := streamtest.NewServer(t)
 	cfg := nats.Config(t)
 	cfg.HTTP = "127.0.0.1:0"
-	p := start(t, cfg, health.Report{Notifier: true})
+	p := start(t, cfg, health.Report{Receivers: toSlack(0)})
 	nats.Stop()
 	wait.For(t, "a 503", func() bool {
 		code, body := p.get(t, "/healthz")
@@ -146,7 +150,7 @@ func TestMetrics(t *testing.T) {
 	cfg.HTTP = "127.0.0.1:0"
 	_, body := start(t, cfg, health.Report{
 		Queues:  []event.Heartbeat{heartbeat("jobs", event.Stalled), {Queue: "mail", State: event.Unknown}},
-		Standby: []string{"spare"}, Unstored: 2, Notifier: true, SlackPosted: 7,
+		Standby: []string{"spare"}, Unstored: 2, Receivers: toSlack(7),
 	}).get(t, "/metrics")
 	contains(t, body, `blindspot_queue_state{queue="jobs",state="stalled"} 1`, `blindspot_queue_state{queue="jobs",state="blind"} 0`,
 		`blindspot_queue_pending_jobs{queue="jobs"} 1200`, `blindspot_queue_leader{queue="spare"} 0`,
@@ -173,7 +177,7 @@ func TestPingsOnlyWhileAllIsWatched(t *testing.T) {
 	for name, first := range map[string]health.Report{
 		"unknown queue":    leading(heartbeat("jobs", event.Unknown)),
 		"no one leads":     {Standby: []string{"jobs"}},
-		"a notifier alone": {Notifier: true},
+		"a notifier alone": {Receivers: toSlack(0)},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

@@ -46,7 +46,7 @@ func (s *server) allWatched(ctx context.Context) bool {
 	if len(s.problems(r)) > 0 {
 		return false
 	}
-	if len(r.Queues) == len(s.cfg.Queues) && (r.Notifier || !s.cfg.Slack.Enabled()) {
+	if len(r.Queues) == len(s.cfg.Queues) && len(r.Receivers) == len(s.cfg.Receivers()) {
 		return true
 	}
 	answers, err := ask(ctx, s.cfg, s.conn)

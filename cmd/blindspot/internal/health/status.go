@@ -7,6 +7,7 @@ import (
 
 	"github.com/blindspot-pg/blindspot/event"
 	"github.com/blindspot-pg/blindspot/internal/config"
+	"github.com/blindspot-pg/blindspot/internal/humanize"
 )
 
 // Status is the whole installation at one moment.
@@ -24,7 +25,7 @@ type Queue struct {
 	event.Heartbeat
 	Watched       bool      `json:"watched"`
 	LastHeartbeat time.Time `json:"last_heartbeat,omitzero"` // when its detector answered
-	SilencedUntil time.Time `json:"silenced_until,omitzero"` // when it may be posted to Slack again
+	SilencedUntil time.Time `json:"silenced_until,omitzero"` // when its alerts are sent again
 	// LastStored is the last state event of a queue that is not known to be healthy.
 	LastStored *event.Event `json:"last_stored,omitempty"`
 
@@ -40,6 +41,9 @@ type Process struct {
 	Notifier     bool   `json:"notifier"`
 	SlackWaiting int    `json:"slack_waiting"`
 	SlackPosted  uint64 `json:"slack_posted"`
+
+	Receivers     []Receiver `json:"receivers,omitempty"`
+	ReloadRefused bool       `json:"reload_refused,omitempty"`
 }
 
 // Verdict sums a status up.
@@ -80,8 +84,12 @@ func newStatus(cfg *config.Config, answers []answer, own map[string]database) *S
 	for _, match := range slices.Sorted(maps.Keys(leftOut)) {
 		s.Problems = append(s.Problems, match.explain(leftOut[match]))
 	}
-	if len(s.Processes) > 0 && s.lacksNotifier(cfg) {
-		s.Problems = append(s.Problems, "No notifier is running, so alerts do not reach Slack. Start `blindspot run --only notifier`.")
+	if unserved := s.unserved(cfg); len(s.Processes) > 0 && len(unserved) > 0 {
+		fix := "Start `blindspot run --only notifier`."
+		if slices.ContainsFunc(s.Processes, func(p Process) bool { return p.Notifier }) || cfg.NATS.URL == "" {
+			fix = "Reload or restart `blindspot run` with this config."
+		}
+		s.Problems = append(s.Problems, "No notifier is running for "+humanize.List(unserved)+", so no alert gets there. "+fix)
 	}
 	return s
 }
@@ -104,10 +112,14 @@ func (s *Status) addQueues(part answer, own map[string]database) {
 }
 
 func (s *Status) addProcess(part answer) {
-	s.Processes = append(s.Processes, Process{
+	process := Process{
 		Name: part.Process, Leads: part.Leads, StandsBy: len(part.Standby), Unstored: part.Unstored,
-		Notifier: part.Notifier, SlackWaiting: part.SlackWaiting, SlackPosted: part.SlackPosted,
-	})
+		Notifier: len(part.Receivers) > 0, Receivers: part.Receivers, ReloadRefused: part.ReloadRefused,
+	}
+	if slack, ok := receiverNamed(part.Receivers, "slack"); ok {
+		process.SlackWaiting, process.SlackPosted = slack.Waiting, slack.Delivered
+	}
+	s.Processes = append(s.Processes, process)
 	for _, problem := range part.Problems {
 		if !slices.Contains(s.Problems, problem) {
 			s.Problems = append(s.Problems, problem)
@@ -116,11 +128,30 @@ func (s *Status) addProcess(part answer) {
 }
 
 func (s *Status) allAnswered(cfg *config.Config) bool {
-	return !s.lacksNotifier(cfg) && !slices.ContainsFunc(s.Queues, func(q Queue) bool { return q.LastHeartbeat.IsZero() })
+	return len(s.unserved(cfg)) == 0 && !slices.ContainsFunc(s.Queues, func(q Queue) bool { return q.LastHeartbeat.IsZero() })
 }
 
-func (s *Status) lacksNotifier(cfg *config.Config) bool {
-	return cfg.Slack.Enabled() && !slices.ContainsFunc(s.Processes, func(p Process) bool { return p.Notifier })
+// unserved names the config's receivers for which no process runs a notifier.
+func (s *Status) unserved(cfg *config.Config) (titles []string) {
+	var served []Receiver
+	for _, process := range s.Processes {
+		served = append(served, process.Receivers...)
+	}
+	for _, name := range cfg.Receivers() {
+		if _, ok := receiverNamed(served, name); !ok {
+			titles = append(titles, receiverTitles[name])
+		}
+	}
+	return titles
+}
+
+var receiverTitles = map[string]string{"slack": "Slack", "pagerduty": "PagerDuty", "alertmanager": "Alertmanager", "webhook": "the webhook"}
+
+func receiverNamed(receivers []Receiver, name string) (Receiver, bool) {
+	if i := slices.IndexFunc(receivers, func(r Receiver) bool { return r.Name == name }); i >= 0 {
+		return receivers[i], true
+	}
+	return Receiver{}, false
 }
 
 // Verdict ranks a fault in a queue above an unknown queue, and that above a

@@ -47,13 +47,13 @@ func TestStatusJoinsTheAnswersOfAllProcesses(t *testing.T) {
 	cfg.Slack.Token = "token"
 	start(t, cfg, health.Report{Queues: heartbeats[:450], Standby: names[450:]})
 	start(t, cfg, health.Report{Queues: heartbeats[450:], Standby: names[:450]})
-	notifier := start(t, cfg, health.Report{Notifier: true, SlackPosted: 4})
+	notifier := start(t, cfg, health.Report{Receivers: toSlack(4)})
 	_, table := survey(t, cfg, 3, health.Healthy)
 	contains(t, table, "q499 working", "1,200 0 1 min 15 s arriving probed", "leads 450 queues, stands by for 50", "4 posted",
 		"q7: The real worker is not observed. To add the trigger, run `blindspot install`.",
 		"499 queues: The real worker is observed through the trigger and pg_stat_activity. To add pg_stat_statements, create the extension.")
 
-	notifier.report.Store(&health.Report{Notifier: true, Problems: []string{"Slack refuses \x1b[2J."}})
+	notifier.report.Store(&health.Report{Receivers: toSlack(0), Problems: []string{"Slack refuses \x1b[2J."}})
 	_, table = survey(t, cfg, 3, health.Finding)
 	contains(t, table, `Problem: Slack refuses \x1b[2J.`)
 }
@@ -116,7 +116,7 @@ func TestStatusBeforeTheFirstRun(t *testing.T) {
 func TestStatusDoesNotTakeAStuckDetectorForHealthy(t *testing.T) {
 	t.Parallel()
 	cfg := newConfig(t, "jobs")
-	start(t, cfg, health.Report{Detector: true, Notifier: true})
+	start(t, cfg, health.Report{Detector: true, Receivers: toSlack(0)})
 	_, table := survey(t, cfg, 1, health.CannotTell)
 	contains(t, table, "jobs not watched", "Queue jobs is not being probed")
 }

@@ -2,6 +2,7 @@ package health
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"io"
 	"slices"
@@ -163,8 +164,11 @@ func (p Process) duties() string {
 	if p.Unstored > 0 {
 		duties = append(duties, "holds "+humanize.Count(int64(p.Unstored), "event")+" for NATS")
 	}
-	if p.Notifier {
-		duties = append(duties, fmt.Sprintf("posts to Slack (%d posted, %d waiting)", p.SlackPosted, p.SlackWaiting))
+	for _, r := range p.Receivers {
+		duties = append(duties, fmt.Sprintf("posts to %s (%d posted, %d waiting)", humanize.Line(cmp.Or(receiverTitles[r.Name], r.Name)), r.Delivered, r.Waiting))
+	}
+	if p.ReloadRefused {
+		duties = append(duties, "keeps its old config (its log says why the last reload was refused)")
 	}
 	return strings.Join(duties, ", ")
 }

@@ -1,23 +1,18 @@
-// Package pipeline starts and stops the parts of `blindspot run` in the right order.
+// Package pipeline starts, reloads and stops the parts of `blindspot run` in the right order.
 package pipeline
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
-	"time"
-
-	"golang.org/x/sync/errgroup"
+	"sync/atomic"
 
 	"github.com/blindspot-pg/blindspot/cmd/blindspot/internal/health"
-	"github.com/blindspot-pg/blindspot/detector"
 	"github.com/blindspot-pg/blindspot/internal/config"
 	"github.com/blindspot-pg/blindspot/internal/pg"
 	"github.com/blindspot-pg/blindspot/internal/stream"
-	"github.com/blindspot-pg/blindspot/listener"
-	"github.com/blindspot-pg/blindspot/notifier"
-	"github.com/blindspot-pg/blindspot/notifier/slack"
 )
 
 // The halves that can run alone.
@@ -26,62 +21,98 @@ const (
 	Notifier = "notifier"
 )
 
-type parts struct {
-	conn     *stream.Conn
-	detector *detector.Detector
-	notifier *notifier.Notifier
+// Run runs the pipeline, or only the named half, until ctx ends.
+func Run(ctx context.Context, cfg *config.Config, only string, log *slog.Logger) error {
+	return RunReloading(ctx, cfg, only, log, Reloads{})
 }
 
-// Run runs the pipeline, or only the named half, until ctx ends.
-func Run(ctx context.Context, cfg *config.Config, only string, log *slog.Logger) (err error) {
-	if err := checkHalf(cfg, only); err != nil {
-		return err
-	}
-	var p parts
+// RunReloading is Run with a config that can be replaced.
+func RunReloading(ctx context.Context, cfg *config.Config, only string, log *slog.Logger, reloads Reloads) error {
 	if only != Notifier {
 		pg.RememberRefusedLogins(cfg.DataDir, log)
-		if p.detector, err = detector.New(cfg, log); err != nil {
-			return err
-		}
+	}
+	p := &pipeline{only: only, log: log}
+	first, err := p.prepare(cfg)
+	if err != nil {
+		return err
 	}
 	if p.conn, err = stream.Serve(ctx, cfg, log); err != nil {
 		return unlessStopped(ctx, err)
 	}
 	defer p.conn.Close()
-	if p.detector != nil {
-		if err = p.detector.Open(p.conn); err != nil {
-			return err
-		}
+	if err := p.start(ctx, first); err != nil {
+		return err
 	}
-	if only != Detector && cfg.Slack.Enabled() {
-		p.notifier = notifier.New(cfg, p.conn, log, slack.New(cfg, log))
-	}
+	log.Info("started", first.summary()...)
+	p.serve(ctx, first)
 
-	log.Info("started", "queues", len(cfg.Queues), "detector", p.detector != nil, "slack", p.notifier != nil)
-	group, running := errgroup.WithContext(ctx)
-	if p.detector != nil {
-		defer p.detector.Close()
-		group.Go(func() error { return p.detector.Run(running) })
-		for _, database := range p.detector.Databases() {
-			group.Go(func() error { listenTo(database, log).Run(running); return nil })
-		}
-	}
-	if p.notifier != nil {
-		group.Go(func() error { return p.notifier.Run(running) })
-	}
-	group.Go(func() error { return health.Serve(running, cfg, p.conn, p.report, log) })
-	if err := unlessStopped(ctx, group.Wait()); err != nil {
+	err = p.supervise(ctx, reloads)
+	if err := unlessStopped(ctx, cmp.Or(err, p.server.stop(), p.parts.task.stop())); err != nil {
 		return err
 	}
 	log.Info("stopped")
 	return nil
 }
 
-func listenTo(database *detector.Database, log *slog.Logger) *listener.Listener {
-	return &listener.Listener{
-		Login: database.ListenLogin, Sender: database.Watcher, Log: log.With("database", database.Watcher.Login.Database),
-		OnNotice: database.Deliver, OnHearing: database.SetHearing,
+// pipeline is what outlasts a reload.
+type pipeline struct {
+	only string
+	log  *slog.Logger
+	conn *stream.Conn
+
+	parts  *parts
+	server task // answers for the parts
+	// previous is the config to go back to if the parts fail after a reload.
+	previous *config.Config
+	refused  atomic.Bool // the last reload left an older config in force
+}
+
+// supervise returns when ctx ends, or something fails for good.
+func (p *pipeline) supervise(ctx context.Context, reloads Reloads) (err error) {
+	for err == nil && ctx.Err() == nil {
+		select {
+		case <-ctx.Done():
+		case <-reloads.Signals:
+			err = p.reload(ctx, reloads.Load)
+		case <-p.server.done:
+			return p.server.stop()
+		case <-p.parts.task.done:
+			err = p.goBack(ctx, p.parts.task.stop())
+		}
 	}
+	return err
+}
+
+// serve has the health server answer for the parts, in place of any earlier ones.
+func (p *pipeline) serve(ctx context.Context, current *parts) {
+	report := func() health.Report {
+		r := current.report()
+		r.ReloadRefused = p.refused.Load()
+		return r
+	}
+	p.server = spawn(ctx, func(ctx context.Context) error { return health.Serve(ctx, current.cfg, p.conn, report, p.log) })
+}
+
+// task is a goroutine that can be stopped.
+type task struct {
+	done <-chan struct{}
+	// stop waits for it to end, and returns its error. It may be called again.
+	stop func() error
+}
+
+func spawn(ctx context.Context, run func(context.Context) error) task {
+	ctx, cancel := context.WithCancel(ctx)
+	done := make(chan struct{})
+	var err error
+	go func() {
+		defer close(done)
+		err = unlessStopped(ctx, run(ctx))
+	}()
+	return task{done: done, stop: func() error {
+		cancel()
+		<-done
+		return err
+	}}
 }
 
 func checkHalf(cfg *config.Config, only string) error {
@@ -92,8 +123,8 @@ func checkHalf(cfg *config.Config, only string) error {
 		return fmt.Errorf("--only takes %s or %s, not %q", Detector, Notifier, only)
 	case cfg.NATS.URL == "":
 		return errors.New("--only runs half the pipeline, so both halves need the same outside NATS; set nats.url, or leave --only out")
-	case only == Notifier && !cfg.Slack.Enabled():
-		return errors.New("--only notifier has nowhere to post; set slack.token and slack.channel, or slack.webhook_url")
+	case only == Notifier && len(cfg.Receivers()) == 0:
+		return errors.New("--only notifier has nowhere to post; " + AddReceiver)
 	}
 	return nil
 }
@@ -103,21 +134,4 @@ func unlessStopped(ctx context.Context, err error) error {
 		return nil
 	}
 	return err
-}
-
-func (p *parts) report() health.Report {
-	var report health.Report
-	if p.detector != nil {
-		status := p.detector.Status(time.Now())
-		report = health.Report{
-			Detector: true, Queues: status.Leading, Standby: status.Standby, Unconfirmed: status.Unconfirmed,
-			Identities: status.Identities, Unstored: status.Unstored, Problems: status.Problems,
-		}
-	}
-	if p.notifier != nil {
-		alerts := p.notifier.Health()
-		report.Notifier, report.SlackWaiting, report.SlackPosted = true, alerts.Waiting, alerts.Posted
-		report.Problems = append(report.Problems, alerts.Problems...)
-	}
-	return report
 }
