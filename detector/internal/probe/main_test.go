@@ -29,7 +29,7 @@ func queue(pending, worker string, more ...string) string {
 	return fmt.Sprintf("{table: jobs, pending: %q, worker: {%s}, %s}", pending, worker, strings.Join(more, ", "))
 }
 
-func newProber(t *testing.T, bed *testbed.Bed, queue string) *probe.Prober {
+func newProber(t testing.TB, bed *testbed.Bed, queue string) *probe.Prober {
 	t.Helper()
 	connections := &probe.Connections{}
 	t.Cleanup(connections.Close)
@@ -41,7 +41,7 @@ func newProber(t *testing.T, bed *testbed.Bed, queue string) *probe.Prober {
 	return p
 }
 
-func scan(t *testing.T, p *probe.Prober) probe.Result {
+func scan(t testing.TB, p *probe.Prober) probe.Result {
 	t.Helper()
 	result, err := p.ScanAll(t.Context(), nil)
 	if err != nil {
