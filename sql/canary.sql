@@ -67,8 +67,20 @@ DECLARE
     {{- if and .View .Updates}}
     blindspot_plan jsonb;
     {{- end}}
+    {{- if .ClaimFunction}}
+    blindspot_claimer pg_catalog.name;
+    blindspot_callable boolean;
+    blindspot_alike boolean;
+    {{- end}}
 BEGIN
+    {{- if .ClaimFunction}}
+    {{template "canary_function.sql" .}}
+    {{- end}}
+    <<blindspot_jobs>>
     BEGIN
+        {{- if .ClaimFunction}}
+        EXIT blindspot_jobs WHEN blindspot_blind OR NOT blindspot_alike;
+        {{- end}}
         blindspot_relation := pg_catalog.to_regclass({{.Relation}});
         IF {{if .Tenants}}true{{else}}pg_catalog.current_setting('transaction_isolation') <> 'read committed'{{end}} THEN
             -- {{if .Tenants}}The pending jobs may be another tenant's{{else}}An old snapshot under new policies proves nothing{{end}}, so only the privilege is tested.
@@ -116,16 +128,24 @@ BEGIN
     -- Whether or not jobs are pending, a session that could never obtain one is blind.
     IF NOT blindspot_blind THEN
         blindspot_blind := false
-            {{- if .Updates}} OR NOT pg_catalog.has_any_column_privilege(blindspot_relation, 'UPDATE'){{end}}
-            {{- if .Deletes}} OR NOT pg_catalog.has_table_privilege(blindspot_relation, 'DELETE'){{end}};
+            {{- if .ClaimFunction}} OR NOT pg_catalog.has_any_column_privilege(blindspot_claimer, blindspot_relation, 'SELECT'){{end}}
+            {{- if .Updates}} OR NOT pg_catalog.has_any_column_privilege({{.Claimer}}blindspot_relation, 'UPDATE'){{end}}
+            {{- if .Deletes}} OR NOT pg_catalog.has_table_privilege({{.Claimer}}blindspot_relation, 'DELETE'){{end}}
+            {{- if .WrittenColumns}} OR EXISTS (
+                SELECT FROM pg_catalog.pg_attribute WHERE attrelid = blindspot_relation AND attname = ANY ({{.WrittenColumns}})
+                AND NOT pg_catalog.has_column_privilege({{.Claimer}}attrelid, attnum, 'UPDATE')){{end}};
     END IF;
-    IF NOT blindspot_blind AND pg_catalog.row_security_active(blindspot_relation) THEN
+    IF NOT blindspot_blind AND {{if .ClaimFunction}}EXISTS (
+        SELECT FROM pg_catalog.pg_class c, pg_catalog.pg_roles r
+        WHERE c.oid = blindspot_relation AND r.rolname = blindspot_claimer AND c.relrowsecurity AND NOT (r.rolsuper OR r.rolbypassrls)
+          AND (c.relforcerowsecurity OR NOT pg_catalog.pg_has_role(r.oid, c.relowner, 'USAGE'))
+    ){{else}}pg_catalog.row_security_active(blindspot_relation){{end}} THEN
         -- Collect a letter for each command that some policy may allow, and "!" if a restrictive one is USING (false).
         SELECT coalesce(pg_catalog.string_agg(CASE WHEN polpermissive THEN polcmd::text ELSE '!' END, ''), '') INTO blindspot_commands
         FROM pg_catalog.pg_policy
         WHERE polrelid = blindspot_relation AND polcmd IN ('*', 'r'{{if .Updates}}, 'w'{{end}}{{if .Deletes}}, 'd'{{end}})
           AND polpermissive <> (polqual::text LIKE '{CONST %' AND pg_catalog.pg_get_expr(polqual, 0) = 'false')
-          AND EXISTS (SELECT FROM pg_catalog.unnest(polroles) role WHERE role = 0 OR pg_catalog.pg_has_role(role, 'USAGE'));
+          AND EXISTS (SELECT FROM pg_catalog.unnest(polroles) role WHERE role = 0 OR pg_catalog.pg_has_role({{.Claimer}}role, 'USAGE'));
         IF pg_catalog.strpos(blindspot_commands, '!') > 0
             OR pg_catalog.strpos(blindspot_commands, '*') = 0 AND (pg_catalog.strpos(blindspot_commands, 'r') = 0
             {{- if .Updates}} OR pg_catalog.strpos(blindspot_commands, 'w') = 0{{end}}

@@ -42,7 +42,9 @@ type Queue struct {
 	Key         []string // raw column names; none if the table has no key
 	Worker      string   // raw role names
 	Watcher     string
-	SearchPath  string // the watcher's
+	// ClaimFunction is as pg_identify_object spells it; empty if there is none.
+	ClaimFunction string
+	SearchPath    string // the watcher's
 }
 
 // InstallScript returns the SQL that leaves a database with exactly these
@@ -89,7 +91,7 @@ func Digest(q config.Queue) string {
 
 // installedDigest adds to Digest the settings that the database cannot reject.
 func installedDigest(q config.Queue) string {
-	return id(fmt.Sprintln(Digest(q), q.Observe, SettingNames(q.Worker)))
+	return id(fmt.Sprintln(Digest(q), q.Observe, SettingNames(q.Worker), q.ClaimFunction, writtenColumns(q)))
 }
 
 func queueID(name string) string { return id("queue " + name) }

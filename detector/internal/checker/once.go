@@ -98,8 +98,12 @@ func (c *Checker) Installable(ctx context.Context) (sql.Queue, error) {
 	if err != nil {
 		return sql.Queue{}, c.located(err)
 	}
-	return sql.Queue{
+	queue := sql.Queue{
 		Config: c.queue, Table: r.Table.Name, Bare: r.Table.Bare, Partitioned: r.Table.Kind == "p", View: r.Named().IsView(),
 		Key: c.prober.KeyColumns(), Worker: r.Acting.Raw, Watcher: r.Watcher.Raw,
-	}, nil
+	}
+	if r.ClaimFunction != nil {
+		queue.ClaimFunction = r.ClaimFunction.Identity
+	}
+	return queue, nil
 }

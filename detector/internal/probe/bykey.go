@@ -98,7 +98,7 @@ func (p *Prober) probeByKey(ctx context.Context, sc scope, known *Fault) (Result
 		if err := c.supply(ctx, sc, append([]Key{}, listed.keys...)); err != nil {
 			return err
 		}
-		if rows := c.worker.supplied.rows; c.plan.AsOwner() && rows != nil {
+		if rows := c.worker.supplied.rows; c.plan.AsOwner() && rows != nil && !c.worker.supplied.unnamed {
 			// No lookup by the worker will show which jobs have been taken since.
 			listed.keys = slices.DeleteFunc(listed.keys, func(key Key) bool { return rows[key.Joined()] == nil })
 		}

@@ -3,6 +3,7 @@ package probe
 import (
 	"context"
 	"errors"
+	"time"
 
 	"github.com/blindspot-pg/blindspot/event"
 	"github.com/blindspot-pg/blindspot/internal/pg"
@@ -98,12 +99,13 @@ func (c *comparison) tryRestOfRange(ctx context.Context, sc scope, within blockR
 	}
 	jobs, err := c.worker.tryRest(ctx, sc, []Key{anyJob})
 	switch {
+	case errors.Is(err, errNeedsNames):
+		c.plan.lostAt = time.Now()
+		return errOverflow
 	case err != nil:
 		return err
-	case jobs.all:
-		c.result.Fault, c.result.Hidden = jobs.fault(), c.result.Pending
 	case jobs.fault() != nil:
-		return errOverflow
+		c.result.Fault, c.result.Hidden = jobs.fault(), c.result.Pending
 	default:
 		c.result.proven = true
 	}

@@ -21,6 +21,8 @@ type computedRows struct {
 	versions []version
 	// supplied are the columns whose present values the rows so far need.
 	supplied []rules.Column
+	// evaluated collects the expressions in the rows so far.
+	evaluated []string
 	// writeUnknown is true when the latest version follows a write that the config does not give.
 	writeUnknown bool
 }
@@ -141,6 +143,7 @@ func (c *computedRows) row(number int, columns []rules.Column) string {
 			}
 			value = fmt.Sprintf("blindspot_values ->> %d", slices.Index(c.supplied, column))
 		}
+		c.evaluated = append(c.evaluated, expressions[column.Raw])
 		selected[i] = asColumn(c.plan.asClaimerText(value), column) + " AS " + column.Name
 		sources = append(append(sources, tokenize(value)...), ",")
 	}

@@ -4,8 +4,10 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/blindspot-pg/blindspot/detector/internal/rules"
 	"github.com/blindspot-pg/blindspot/event"
@@ -39,6 +41,8 @@ type jobPlan struct {
 	policiesReadTables bool
 
 	writesVerified bool
+	// lostAt is when a step or a need last lost some jobs and not others, which takes their keys to tell.
+	lostAt time.Time
 }
 
 func (p *Prober) planJob(pl *plan) error {
@@ -74,6 +78,8 @@ type group struct {
 	Jobs   []Key
 	// Row is the key of one of the rows that they need, followed by its version.
 	Row Key
+	// Kind is what the policies read of that row.
+	Kind []*string
 }
 
 // groupsByJob holds groups under the joined key of each of their jobs.
@@ -85,6 +91,8 @@ var anyJob = Key{}
 // supplied is what the watcher has read for the steps and the needs.
 type supplied struct {
 	watcher *pg.Conn
+	// unnamed is true when the groups do not say which jobs are in them.
+	unnamed bool
 	rows    groupsByJob
 	needs   map[*need]groupsByJob
 	// err says why some of it is missing. That matters only if no job is hidden anyway.
@@ -94,7 +102,7 @@ type supplied struct {
 // maxGroups bounds the groups that one statement returns.
 const maxGroups = 4 * pageSize
 
-// supply reads the groups of the scope's rows. If keys is nil, it does not say which job is in which.
+// supply reads the groups of the scope's rows. Those are the rows with the keys, unless that is nil.
 func (c *comparison) supply(ctx context.Context, sc scope, keys []Key) error {
 	pl, s := c.plan, &c.worker.supplied
 	s.watcher, s.needs = c.watcher, map[*need]groupsByJob{}
@@ -105,8 +113,12 @@ func (c *comparison) supply(ctx context.Context, sc scope, keys []Key) error {
 		s.err = pl.watcherError
 	}
 	jobs, where := "'[[]]'::json", sc.condition
+	s.unnamed = keys == nil || len(c.prober.tenants) == 0 && time.Since(pl.lostAt) > time.Minute
+	if !s.unnamed {
+		jobs = "pg_catalog.json_agg(" + pl.textArray(pl.key) + ")"
+	}
 	if keys != nil {
-		jobs, sc = "pg_catalog.json_agg("+pl.textArray(pl.key)+")", sc.among(keys)
+		sc = sc.among(keys)
 	}
 	where += " AND " + sc.within(pl)
 	read := func(sql string) (groupsByJob, error) {
@@ -114,11 +126,12 @@ func (c *comparison) supply(ctx context.Context, sc scope, keys []Key) error {
 		if keys != nil {
 			statement = pl.withKeys(statement.SQL, keys)
 		}
-		rows, err := try(ctx, c.watcher, statement)
+		// The default cost would have each probe of a backlog read the whole of a needed table.
+		rows, err := try(ctx, c.watcher, setLocal("random_page_cost", "1"), statement)
 		if err != nil {
 			return nil, err
 		}
-		return readGroups(rows[0][0])
+		return readGroups(rows[1][0])
 	}
 
 	var err error
@@ -191,16 +204,19 @@ type loss struct {
 type jobSet struct {
 	left   []Key
 	losses []loss
-	// all is true when one test has lost every job.
-	all bool
 	// unknown says why the jobs that are left may be hidden all the same.
 	unknown error
+	// unnamed is as in supplied. needsNames is true once that has kept some jobs from being judged.
+	unnamed, needsNames bool
 }
 
 func (j *jobSet) empty() bool { return len(j.left) == 0 }
 
 // groups returns the groups of the jobs that are left.
 func (j *jobSet) groups(byJob groupsByJob) []*group {
+	if j.unnamed && !j.empty() {
+		return byJob[anyJob.Joined()]
+	}
 	var groups []*group
 	seen := map[*group]bool{}
 	for _, job := range j.left {
@@ -214,6 +230,7 @@ func (j *jobSet) groups(byJob groupsByJob) []*group {
 }
 
 func (j *jobSet) outside(groups []*group) []Key {
+	j.needsNames = j.needsNames || j.unnamed
 	var keys []Key
 	for _, g := range groups {
 		keys = append(keys, g.Jobs...)
@@ -241,14 +258,17 @@ func (j *jobSet) lose(fault Fault, groups []*group, all bool) {
 	if len(left) < len(j.left) {
 		j.losses = append(j.losses, loss{&fault, without(j.left, left)})
 	}
-	j.left, j.all = left, j.all || all
+	j.left = left
 }
+
+// errNeedsNames says that a probe must be repeated with the keys of each group's jobs.
+var errNeedsNames = errors.New("only some jobs fail")
 
 // tryRest takes jobs that the worker's own statements obtain through the steps and
 // the needs. With no job, it finds what would stop any.
 func (s *session) tryRest(ctx context.Context, sc scope, keys []Key) (*jobSet, error) {
 	pl := s.plan
-	jobs, steps := &jobSet{left: keys}, pl.steps
+	jobs, steps := &jobSet{left: keys, unnamed: s.supplied.unnamed && len(keys) > 0}, pl.steps
 	if len(keys) == 0 {
 		jobs.left, steps = []Key{anyJob}, pl.stepsWithoutJobs
 	}
@@ -279,6 +299,9 @@ func (s *session) tryRest(ctx context.Context, sc scope, keys []Key) (*jobSet, e
 		if err := s.tryNeeds(ctx, jobs); err != nil {
 			return nil, err
 		}
+	}
+	if jobs.needsNames {
+		return nil, errNeedsNames
 	}
 	if len(jobs.losses) == 0 && jobs.unknown != nil {
 		return nil, cmp.Or(s.supplied.err, jobs.unknown)

@@ -31,6 +31,9 @@ type need struct {
 	settingColumns []rules.Column
 	// unknown says why it cannot be tested, if it cannot.
 	unknown error
+	// kind are the columns that tell its rows apart.
+	kind   []rules.Column
+	passed passed
 }
 
 // proberOf returns a prober of a needed table, whose worker has the given settings too.
@@ -68,6 +71,7 @@ func (p *Prober) planNeeds(pl *plan) error {
 			n.unknown = p.watcherFiltered(filtered)
 		} else {
 			n.unknown = p.actor.check(n.plan)
+			p.chooseKind(n)
 			n.plan.readOnly = n.plan.readOnly || pl.touchesJobs(n.plan.inputs.Functions)
 			pl.watcherBound = pl.watcherBound || n.plan.watcherBound
 			pl.alsoReads(n.plan.inputs.Settings)
@@ -160,22 +164,25 @@ func (n *need) jobColumns(pl *plan) []rules.Column {
 	return columns
 }
 
+func (p *Prober) chooseKind(n *need) {
+	policies := n.Base().Deciding(n.Config.Commands)
+	n.kind, n.passed = columnsOf(policies), p.newPassed(n.Rules, policies)
+	wholeRow := slices.ContainsFunc(policies, func(p rules.Policy) bool { return strings.Contains(p.Using, n.Table.Bare+".*") })
+	if wholeRow || len(lacking(n.plan.watcherPrivilege(), n.kind)) > 0 {
+		n.kind, n.passed = n.plan.key, nil
+	}
+}
+
 // groupsSQL finds the needed rows of the jobs that match a condition. jobs is the aggregate that names those.
 func (n *need) groupsSQL(pl *plan, jobs, where string) string {
-	policies := n.Base().Deciding(n.Config.Commands)
-	kind := columnsOf(policies)
-	wholeRow := slices.ContainsFunc(policies, func(p rules.Policy) bool { return strings.Contains(p.Using, n.Table.Bare+".*") })
-	if wholeRow || len(lacking(n.plan.watcherPrivilege(), kind)) > 0 {
-		kind = n.plan.key
-	}
 	version := "'0'"
 	if n.plan.watcherMayRead("xmin") {
 		version = n.Alias + ".xmin::text"
 	}
-	return fmt.Sprintf(`SELECT %s AS "Values", %s AS "Jobs", pg_catalog.min((%s || %s::text) COLLATE "C") AS "Row"
-FROM (SELECT %s FROM %s WHERE %s) %s JOIN %s %s ON %s GROUP BY 1, %s`,
-		textArray(pl.Table.Bare, n.settingColumns), jobs, textArray(n.Alias, n.plan.key), version,
-		columnList(n.jobColumns(pl)), pl.Table.Name, where, pl.Table.Bare, n.Table.Name, n.Alias, pg.Condition(n.Join), textArray(n.Alias, kind))
+	return fmt.Sprintf(`SELECT %s AS "Values", %s AS "Kind", %s AS "Jobs", pg_catalog.min((%s || %s::text) COLLATE "C") AS "Row"
+FROM (SELECT %s FROM %s WHERE %s) %s JOIN %s %s ON %s GROUP BY 1, 2`,
+		textArray(pl.Table.Bare, n.settingColumns), textArray(n.Alias, n.kind), jobs, textArray(n.Alias, n.plan.key), version,
+		columnList(n.jobColumns(pl)), pl.Table.Name, where, pl.Table.Bare, n.Table.Name, n.Alias, pg.Condition(n.Join))
 }
 
 // settings returns what the handler sets for a group's jobs.
@@ -234,7 +241,7 @@ type needLoss struct {
 }
 
 func (s *session) tryNeed(ctx context.Context, n *need, groups []*group) ([]needLoss, error) {
-	if len(groups) == 0 {
+	if groups = n.passed.untried(groups); len(groups) == 0 {
 		return nil, nil
 	}
 	s.spoiled = s.spoiled || s.plan.spoilsSession
@@ -258,6 +265,9 @@ func (s *session) tryNeed(ctx context.Context, n *need, groups []*group) ([]need
 				last = *lost.fault
 				errorCount++
 				return cmp.Or(last.Err, errRetry), nil
+			}
+			if err == nil && lost.fault == nil && len(s.result.Untested) == 0 {
+				n.passed.add(part)
 			}
 			for _, command := range n.Config.Commands {
 				if keys := lost.keys[command]; len(keys) > 0 {
@@ -358,6 +368,8 @@ func (s *session) withoutPassing(ctx context.Context, claim *plan, n *need, sets
 	for i, alike := range sets {
 		if rows[answers[i]][0] != nil {
 			suspects = append(suspects, alike)
+		} else {
+			n.passed.add(alike)
 		}
 	}
 	return suspects, nil

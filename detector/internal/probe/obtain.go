@@ -3,9 +3,11 @@ package probe
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/blindspot-pg/blindspot/event"
 	"github.com/blindspot-pg/blindspot/internal/pg"
@@ -155,6 +157,9 @@ func (s *session) tryKeys(ctx context.Context, sc scope, keys []Key, wanted int)
 // addRest adds to the losses those of the given jobs that fail a step or a need.
 func (s *session) addRest(ctx context.Context, sc scope, lost losses, keys []Key) (losses, error) {
 	jobs, err := s.tryRest(ctx, sc, keys)
+	if errors.Is(err, errNeedsNames) {
+		s.plan.lostAt, err = time.Now(), errRetry
+	}
 	if err != nil {
 		return lost, err
 	}

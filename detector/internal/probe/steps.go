@@ -23,12 +23,14 @@ type step struct {
 	inconclusive bool
 	// untestable is the server's reason for rejecting sql, once it has.
 	untestable error
+	passed     passed
 }
 
 // stepPlanner turns the policies into steps, leaving out those whose outcome is known.
 type stepPlanner struct {
 	*plan
-	rows *computedRows
+	prober *Prober
+	rows   *computedRows
 	// withoutJobs plans only what fails whatever the job holds.
 	withoutJobs bool
 
@@ -40,7 +42,7 @@ type stepPlanner struct {
 // planSteps plans for jobs of which the given columns are known. If known is nil, it plans for no job.
 func (p *Prober) planSteps(pl *plan, known func(rules.Column) bool) ([]*step, *computedRows) {
 	base, claim, writes := pl.Base(), p.queue.Claim, pl.writes
-	s := stepPlanner{plan: pl, withoutJobs: known == nil, met: map[string]int{}}
+	s := stepPlanner{plan: pl, prober: p, withoutJobs: known == nil, met: map[string]int{}}
 	s.rows = newComputedRows(pl, func(column rules.Column) bool { return known != nil && known(column) })
 	if len(writes) > 0 && slices.Contains(claim, event.Delete) {
 		pl.deletesLast = pl.writesChange(base.PolicySet(event.Delete))
@@ -122,10 +124,12 @@ func (s *stepPlanner) add(condition string, st *step) {
 	if condition == "true" {
 		return
 	}
+	s.rows.evaluated = nil
 	if condition != "false" {
 		st.sql = "SELECT pg_catalog.json_agg(blindspot_place - 1) FROM " + suppliedRows + "\nWHERE NOT EXISTS (SELECT FROM " +
 			s.rows.row(s.rows.latest(), s.columnsIn(tokenize(condition))) + " WHERE " + condition + ")"
 	}
+	st.passed = s.prober.newPassed(s.Rules, st.fault.Policies, s.rows.evaluated...)
 	st.fault.rank = len(s.steps) + 1
 	s.steps = append(s.steps, st)
 }

@@ -241,6 +241,7 @@ func (r *raising) isolate(groups []*group, try func([]*group) (raised, err error
 }
 
 func (s *session) tryStep(ctx context.Context, st *step, groups []*group) (failed []*group, raised raising, err error) {
+	groups = st.passed.untried(groups)
 	if st.sql == "" || st.untestable != nil || len(groups) == 0 {
 		return nil, raised, nil
 	}
@@ -262,6 +263,7 @@ func (s *session) tryStep(ctx context.Context, st *step, groups []*group) (faile
 			st.untestable = err
 			return nil, nil
 		case row[0] == nil:
+			st.passed.add(part)
 			return nil, nil
 		}
 		var places []int

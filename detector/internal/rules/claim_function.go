@@ -20,6 +20,7 @@ var claimFunctionSQL string
 type ClaimFunction struct {
 	Function
 	Raw       string
+	Identity  string // as pg_identify_object spells it, whatever the search path
 	Schema    string
 	Procedure bool
 	Owner     pg.OID

@@ -15,6 +15,7 @@ SELECT json_agg(json_build_object(
     'Bare', quote_ident(p.proname),
     'Schema', quote_ident(p.nspname),
     'Signature', format('%I.%I(%s)', p.nspname, p.proname, oidvectortypes(p.proargtypes)),
+    'Identity', (pg_identify_object('pg_proc'::regclass, p.oid, 0)).identity,
     'Matches', $2::text[] IS NULL OR ARRAY(SELECT unnest(p.proargtypes)) = ARRAY(SELECT to_regtype(type)::oid FROM unnest($2::text[]) type),
     'Procedure', p.prokind = 'p',
     'Owner', p.proowner::int8,
