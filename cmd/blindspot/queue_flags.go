@@ -37,6 +37,8 @@ func addQueueFlags(cmd *cobra.Command, g *globals) (load func() (*config.Config,
 			return g.loadFor(config.Database | config.Probes)
 		case flags.Changed("config"):
 			return nil, errors.New("give the queue either by --config or by flags, not both")
+		case cmd.Name() == "audit" && queue.OnlyRole():
+			return config.RoleFromFlags(queue)
 		default:
 			return config.FromFlags(queue)
 		}

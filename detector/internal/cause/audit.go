@@ -11,22 +11,26 @@ import (
 	"github.com/blindspot-pg/blindspot/detector/internal/rules"
 	"github.com/blindspot-pg/blindspot/event"
 	"github.com/blindspot-pg/blindspot/internal/config"
+	"github.com/blindspot-pg/blindspot/internal/finding"
 	"github.com/blindspot-pg/blindspot/internal/humanize"
 )
 
+// Finding is one thing that locks the worker out, or could.
+type Finding = finding.Finding
+
 // Severity ranks a finding.
-type Severity string
+type Severity = finding.Severity
 
 // The severities, worst first.
 const (
-	Critical Severity = "critical" // the worker is locked out, whatever the jobs hold
-	Warning  Severity = "warning"  // some or all jobs may be hidden as things stand
-	Info     Severity = "info"     // one ordinary change would lock it out
+	Critical = finding.Critical
+	Warning  = finding.Warning
+	Info     = finding.Info
 )
 
-// Report is the audit of one queue.
+// Report is the audit of one queue, or of one table that a role was granted.
 type Report struct {
-	Queue      string          `json:"queue"`
+	Queue      string          `json:"queue,omitempty"`
 	Table      string          `json:"table"`
 	Role       string          `json:"role"`
 	RLSApplies bool            `json:"rls_applies"`
@@ -41,12 +45,7 @@ type CommandReport struct {
 	Privileged bool           `json:"privileged"`
 	Passes     string         `json:"passes"` // "all", "some" or "none" of the possible rows
 	Policies   []event.Policy `json:"policies"`
-}
-
-// Finding is one thing that locks the worker out, or could.
-type Finding struct {
-	Severity Severity `json:"severity"`
-	event.Cause
+	Reason     string         `json:"reason,omitempty"` // in the audit of a role, why not all rows pass
 }
 
 // LockedOut reports whether the worker is certain to get no job.
@@ -86,14 +85,14 @@ func Audit(ctx context.Context, p *probe.Prober, queue config.Queue) (*Report, e
 	}
 	a.report.RLSApplies, a.report.Reason = a.s.Base().Bound, a.reason()
 	a.auditCommands()
+	a.auditJob(ctx, p, result)
 	a.auditOtherRelations()
 	a.auditExemption()
 	if err := a.auditTriggers(ctx, p); err != nil {
 		return nil, err
 	}
 	a.auditUnnamedFunction(ctx, p)
-	order := []Severity{Critical, Warning, Info}
-	slices.SortStableFunc(a.report.Findings, func(x, y Finding) int { return slices.Index(order, x.Severity) - slices.Index(order, y.Severity) })
+	finding.Sort(a.report.Findings)
 	return a.report, nil
 }
 
@@ -105,7 +104,7 @@ type auditor struct {
 }
 
 func (a *auditor) find(severity Severity, cause *event.Cause) {
-	a.report.Findings = append(a.report.Findings, Finding{severity, *cause})
+	a.report.Findings = append(a.report.Findings, Finding{Severity: severity, Cause: *cause, Subject: a.report.Queue, Objects: a.objects(cause)})
 }
 
 func (a *auditor) faultInCatalog() *probe.Fault {
@@ -118,9 +117,36 @@ func (a *auditor) faultInCatalog() *probe.Fault {
 	return nil
 }
 
+// objects lists what a migration would name to bring a cause about.
+func (a *auditor) objects(cause *event.Cause) []finding.Object {
+	if cause.Code == event.LoginFailed {
+		return []finding.Object{{Kind: event.KindRoleAttribute, Name: a.s.Login.Raw}}
+	}
+	var objects []finding.Object
+	for _, rel := range a.s.Used(rules.OnPath, rules.InPending) {
+		for _, policy := range slices.Concat(rel.Policies, rel.CheckOnly) {
+			if slices.ContainsFunc(cause.Policies, func(p event.Policy) bool { return p.Name == policy.Raw }) {
+				objects = append(objects, ObjectOf(event.KindPolicy, policyObject(rel, policy)))
+			}
+		}
+	}
+	switch named := a.s.Named(); {
+	case cause.Code == event.ViewFilter && named != nil:
+		return append(objects, ObjectOf(event.KindView, named.Name))
+	case cause.Code == event.PrivilegeMissing:
+		return append(objects, ObjectOf(event.KindGrant, a.s.Acting.Name+" on "+a.s.Table.Name))
+	default:
+		return append(objects, ObjectOf(event.KindRowSecurity, a.s.Table.Name))
+	}
+}
+
 func (a *auditor) reason() string {
 	base := a.s.Base()
-	actor, who := a.s.Role(base.Actor), a.s.who(culprit{relation: base})
+	return WhyBound(base, a.s.Role(base.Actor), a.s.who(culprit{relation: base}))
+}
+
+// WhyBound says why row-level security on a table does or does not apply to its actor, whom it calls who.
+func WhyBound(base *rules.Relation, actor rules.Role, who string) string {
 	switch {
 	case !base.RowSecurity:
 		return "Row-level security is off for " + base.Name + "."
