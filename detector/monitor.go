@@ -76,8 +76,13 @@ func (m *monitor) verify(ctx context.Context, box *outbox.Outbox) error {
 // settingsDigest identifies the queue's settings that the database can reject, apart from passwords.
 func (m *monitor) settingsDigest() string {
 	q, watcher := m.queue, m.database.Watcher.Login
-	sum := sha256.Sum256(fmt.Appendln(nil, sql.Digest(q), q.CanaryRow, q.Paused, q.Worker.Tenants,
-		slices.Sorted(maps.Keys(q.Worker.Settings)), watcher.User, watcher.Database))
+	settings := fmt.Appendln(nil, sql.Digest(q), q.CanaryRow, q.Paused, q.Worker.Tenants,
+		slices.Sorted(maps.Keys(q.Worker.Settings)), watcher.User, watcher.Database)
+	// Format 1 had none of these, and its digests must stay the same.
+	if q.ClaimFunction != "" || len(q.Needs) > 0 || slices.ContainsFunc(q.Writes, func(w config.Write) bool { return !w.Preset }) {
+		settings = fmt.Appendln(settings, q.ClaimFunction, q.Writes, q.Needs)
+	}
+	sum := sha256.Sum256(settings)
 	return fmt.Sprintf("%x", sum[:8])
 }
 

@@ -21,8 +21,6 @@ const (
 	pollThrottle = 100 * time.Millisecond
 	// maxPollText is how many characters of a statement or function are read to tell whether it is a poll.
 	maxPollText = 16384
-	// neighbours is how many rows on either side of a job a poll is tried on if it misses the job.
-	neighbours = 6
 )
 
 // Place is where a version of a job is on disk. The zero value is no job.
@@ -67,7 +65,6 @@ type pollTrigger struct {
 func (pollTrigger) AskMillis() int64      { return AskFor.Milliseconds() }
 func (pollTrigger) ThrottleMillis() int64 { return pollThrottle.Milliseconds() }
 func (pollTrigger) MaxText() int          { return maxPollText }
-func (pollTrigger) Neighbours() int       { return neighbours }
 
 func (t pollTrigger) names() []string {
 	return each(t.Queues, func(q Queue) string { return q.Config.Name })

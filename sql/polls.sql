@@ -75,8 +75,10 @@ BEGIN
             path := CASE WHEN partition_bounds IS NOT NULL AND current_user <> coalesce(nullif(current_setting('role'), 'none'), session_user)
                 THEN 'pg_catalog, pg_temp' END;
             -- The job comes first. The rows beside it show whether the session obtains anything at all.
-            places := ARRAY(SELECT format('(%s,%s)', job >> 16, (job & 65535) + step)::tid
-                FROM generate_series(-{{.Neighbours}}, {{.Neighbours}}) step WHERE (job & 65535) + step > 0 AND (step = 0 OR NOT took) ORDER BY abs(step));
+            places := ARRAY(
+                SELECT CASE WHEN line + step > 0 THEN format('(%s,%s)', block, line + step) ELSE format('(%s,%s)', block - 1, -step) END::tid
+                FROM (SELECT job >> 16, job & 65535) place (block, line), unnest('{0,-1,1,-2,2,-3,3,-6,6,-12,12,-24,24}'::int[]) step
+                WHERE (line + step > 0 OR block > 0) AND (step = 0 OR NOT took) ORDER BY abs(step));
         END IF;
         RETURN NEXT;
     END LOOP;
@@ -125,6 +127,11 @@ BEGIN
             RETURN NULL;
         END IF;
         GET DIAGNOSTICS stack = PG_CONTEXT;
+        -- Most requests stop here: they are in no function, and lock nothing.
+        IF pg_catalog.strpos(stack, E'\n') OPERATOR(pg_catalog.=) 0
+            AND pg_catalog.left(pg_catalog.current_query(), {{.MaxText}}) OPERATOR(pg_catalog.!~*) E'for\\s' THEN
+            RETURN NULL;
+        END IF;
         FOR question IN SELECT * FROM blindspot.questions_{{.ID}}(TG_RELID, stack) LOOP
             deadline := coalesce(deadline, pg_catalog.clock_timestamp() OPERATOR(pg_catalog.+) '10 ms'::pg_catalog.interval);
             outcome := 'unknown';

@@ -66,8 +66,9 @@ BEGIN
     PERFORM blindspot.send(json_build_object('kind', 'test', 'token', left(token, 64)));
 END {{.Body}};
 
+-- The catalog's statistics are stale just after partitions are made, and a scan for each would be slow.
 CREATE OR REPLACE FUNCTION blindspot.status() RETURNS json
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off AS {{.Body}}
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off SET enable_seqscan = off AS {{.Body}}
 BEGIN
     RETURN json_build_object(
         'version', blindspot.version(),

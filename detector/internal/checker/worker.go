@@ -107,7 +107,7 @@ func (c *Checker) lookForWorker(ctx context.Context, now time.Time) {
 // stallCause says what has been seen of the worker in the last half of stalled_after.
 func (c *Checker) stallCause(ctx context.Context, r *rules.Rules, recent []cause.Change) *event.Cause {
 	after, now := c.queue.StalledAfter, time.Now()
-	since := now.Add(-max(after/2, 2*observeEvery))
+	since := now.Add(-max(after/2, connectedEvery))
 	if pollers := c.worker.Pollers(since); len(pollers) > 0 {
 		return cause.NotConsumedBy(pollers, r, after, recent...)
 	}

@@ -215,6 +215,14 @@ func TestSlowerFindings(t *testing.T) {
 	}
 }
 
+func TestAPoolIsRememberedWhileItIsIdle(t *testing.T) {
+	w := newWorld(func(now int) string { return map[int]string{0: "b", 3 * second: "a", 50 * second: "b"}[now] },
+		pool{name: "quick", sees: "a", takes: "a", every: 1}, pool{name: "cron", sees: "b", takes: "b", every: 40 * second, from: 40 * second})
+	if state := w.runUntil(200*second, ""); state != "" {
+		t.Errorf("%s at tick %d", state, w.now)
+	}
+}
+
 func TestACancelledJobDoesNotEndABlindWorkersIncident(t *testing.T) {
 	w := newWorld(func(now int) string { return map[int]string{0: "aa"}[now] }, pool{name: "w", every: second})
 	w.runUntil(20*second, "")

@@ -19,8 +19,9 @@ type Session struct {
 	FromStatistics bool
 }
 
-func (s Session) same(other Session) bool {
-	return s.Role == other.Role && s.Acting == other.Acting && s.Application == other.Application && slices.Equal(s.Unset, other.Unset)
+// alike reports whether the rules are likely to treat two sessions the same.
+func (s Session) alike(other Session) bool {
+	return s.Role == other.Role && s.Acting == other.Acting && slices.Equal(s.Unset, other.Unset)
 }
 
 // Outcome is what a poll says of the job that it was tried on.
@@ -67,14 +68,17 @@ type poller struct {
 	Session
 	at       time.Time
 	obtained string // the key of the last job that it could obtain
+	// pool is true once it has missed a job while it could obtain others.
+	pool bool
 }
 
 // Poll takes a poll that was tried on the job with the given key, which was pending before and after it.
 func (o *Observer) Poll(now time.Time, key string, poll Poll) {
 	by, j := o.notePoller(now, poll.Session), o.jobs[key]
-	if poll.Outcome == Missed && (poll.Took || o.jobs[by.obtained] != nil) {
+	if poll.Outcome == Missed && (poll.Took || o.jobs[by.obtained] != nil || o.knownPool(poll.Session)) {
 		poll.Outcome = OtherJobs
 	}
+	by.pool = by.pool || poll.Outcome == OtherJobs
 	if poll.Took {
 		o.takenAt = now
 	}
@@ -99,11 +103,16 @@ func (o *Observer) Poll(now time.Time, key string, poll Poll) {
 	}
 }
 
+// knownPool reports whether such a session serves other jobs, even if it has none at the moment.
+func (o *Observer) knownPool(session Session) bool {
+	return slices.ContainsFunc(o.pollers, func(p poller) bool { return p.pool && p.alike(session) })
+}
+
 // notePoller moves a session to the end of the list, and returns its entry.
 func (o *Observer) notePoller(now time.Time, session Session) *poller {
 	entry := poller{Session: session, at: now}
-	if i := slices.IndexFunc(o.pollers, func(p poller) bool { return p.same(session) }); i >= 0 {
-		entry.obtained = o.pollers[i].obtained
+	if i := slices.IndexFunc(o.pollers, func(p poller) bool { return p.alike(session) && p.Application == session.Application }); i >= 0 {
+		entry.obtained, entry.pool = o.pollers[i].obtained, o.pollers[i].pool
 		o.pollers = slices.Delete(o.pollers, i, i+1)
 	}
 	o.pollers = append(o.pollers[max(len(o.pollers)+1-maxPollers, 0):], entry)
