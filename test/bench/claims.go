@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync/atomic"
 	"time"
@@ -12,25 +13,43 @@ import (
 	"github.com/blindspot-pg/blindspot/internal/timeutil"
 )
 
-// nextJob passes over job 1, so that a job can be left waiting.
-const nextJob = "SELECT id FROM %[1]s WHERE " + pending + " AND id > 1 ORDER BY id LIMIT 1 FOR UPDATE SKIP LOCKED"
+// pollSQL finds the next job that meets a further condition.
+func pollSQL(table, condition string) string {
+	return "SELECT id FROM " + table + " WHERE " + pending + condition + " ORDER BY id LIMIT 1 FOR UPDATE SKIP LOCKED"
+}
 
-const claimJob = "UPDATE %[1]s SET status = 'done' WHERE id = (" + nextJob + ")"
+func claimSQL(table, condition string) string {
+	return "UPDATE " + table + " SET status = 'done' WHERE id = (" + pollSQL(table, condition) + ")"
+}
+
+// claimLoad is a way in which workers claim jobs. Job 1 waits throughout. A session that
+// sets app.pool cannot obtain it, and so blindspot never stops trying polls on it.
+type claimLoad struct {
+	name             string
+	workers, backlog int
+	session          string // URL parameters
+	target           float64
+}
+
+const observed = "&app.pool=other"
+
+// The observed loads come first, since blindspot leaves a job alone once a poll could obtain it.
+var claimLoads = []claimLoad{
+	{"1 worker, observed throughout", 1, 10_000, observed, 0.95},
+	{"8 workers, observed throughout", 8, 10_000, observed, 0.95},
+	{"1 worker, observed throughout, `synchronous_commit = off`", 1, 10_000, observed + "&synchronous_commit=off", 0},
+	{"1 worker", 1, 10_000, "", 0.95},
+	{"1 worker that finds nothing", 1, 0, "", 0},
+}
 
 func claimRates(ctx context.Context, l *lab) error {
 	d, err := l.startDatabase(ctx, durable)
 	if err != nil {
 		return err
 	}
-	workers := make([]*pgx.Conn, 8)
-	for i := range workers {
-		if workers[i], err = d.connect(ctx, "worker"); err != nil {
-			return err
-		}
-	}
-	rounds, turn := l.size(32, 2), l.span(400*time.Millisecond, 200*time.Millisecond)
-	l.note("Claim rates are ratios of medians over %d alternating rounds of %s, under the settings of the insert rates. "+
-		"Each claim takes one job. One job waits untaken throughout, so blindspot is asking to observe the polls.", rounds, turn)
+	rounds, turn := l.size(32, 2), 250*time.Millisecond
+	l.note("Claim rates are ratios of medians over %d alternating rounds of %s, with `fsync = on` and `synchronous_commit = on`. "+
+		"Each claim takes one job from a backlog, and the workers do nothing else.", rounds, turn)
 
 	for _, table := range []struct {
 		name string
@@ -39,26 +58,23 @@ func claimRates(ctx context.Context, l *lab) error {
 		if err := d.createQueues(ctx, table.shape, "watched", "unwatched"); err != nil {
 			return err
 		}
+		const pools = "ALTER POLICY own_jobs ON %s USING (id > 1 OR coalesce(current_setting('app.pool', true), '') = '')"
+		if err := errors.Join(d.exec(ctx, pools, "watched"), d.exec(ctx, pools, "unwatched")); err != nil {
+			return err
+		}
 		p, err := d.startPipeline(ctx, "", "watched")
 		if err != nil {
 			return err
 		}
-		for _, load := range []struct {
-			name             string
-			workers, backlog int
-		}{{"1 worker", 1, 10_000}, {"8 workers", 8, 10_000}, {"1 worker that finds nothing", 1, 0}} {
-			claiming := func(table string) contender {
-				return d.claiming(ctx, workers[:load.workers], table, load.backlog, turn)
-			}
-			rates, err := alternate(rounds, claiming("watched"), claiming("unwatched"))
+		for _, load := range claimLoads {
+			share, err := d.claimShare(ctx, load, rounds, turn)
 			if err != nil {
-				return err
+				return p.explain(err)
 			}
-			what, share := fmt.Sprintf("claim rate against no trigger: %s, %s", load.name, table.name), ratio(rates[0], rates[1], perSecond)
-			if load.backlog == 0 {
+			if what := fmt.Sprintf("claim rate against no trigger: %s, %s", load.name, table.name); load.target == 0 {
 				l.show(what, share)
 			} else {
-				l.atLeast(what, share, 0.95)
+				l.atLeast(what, share, load.target)
 			}
 		}
 		if err := p.ready(ctx); err != nil {
@@ -69,6 +85,26 @@ func claimRates(ctx context.Context, l *lab) error {
 	return nil
 }
 
+func (d *database) claimShare(ctx context.Context, load claimLoad, rounds int, turn time.Duration) (share figure, err error) {
+	workers := make([]*pgx.Conn, load.workers)
+	for i := range workers {
+		if workers[i], err = pgx.Connect(ctx, d.url("worker")+load.session); err != nil {
+			return share, err
+		}
+		defer workers[i].Close(ctx)
+	}
+	rates, err := alternate(rounds, d.claiming(ctx, workers, "watched", load.backlog, turn), d.claiming(ctx, workers, "unwatched", load.backlog, turn))
+	if err != nil {
+		return share, err
+	}
+	var asked bool
+	err = d.admin.QueryRow(ctx, "SELECT EXISTS (SELECT FROM pg_sequences WHERE sequencename LIKE 'asked_job%' AND last_value > 0)").Scan(&asked)
+	if err == nil && load.session != "" && !asked {
+		err = errors.New("blindspot is not observing the polls")
+	}
+	return ratio(rates[0], rates[1], perSecond), err
+}
+
 // claiming measures claims a second on a fresh backlog, and leaves only job 1.
 func (d *database) claiming(ctx context.Context, workers []*pgx.Conn, table string, backlog int, turn time.Duration) contender {
 	return func() (samples, error) {
@@ -77,7 +113,7 @@ func (d *database) claiming(ctx context.Context, workers []*pgx.Conn, table stri
 		}
 		var claims atomic.Int64
 		var group errgroup.Group
-		claim, start := fmt.Sprintf(claimJob, table), time.Now()
+		claim, start := claimSQL(table, " AND id > 1"), time.Now()
 		for _, conn := range workers {
 			group.Go(func() error {
 				for time.Since(start) < turn {
@@ -113,9 +149,10 @@ func badDeploys(ctx context.Context, l *lab) error {
 	l.note("A bad deploy is a worker without its tenant setting that polls every %s. It is timed from the next job's COMMIT, with default settings.", pollEvery)
 
 	for _, worker := range []struct {
-		name, poll string
-		target     time.Duration
-	}{{"claims by UPDATE", claimJob, 10 * time.Second}, {"polls with a bare SELECT", nextJob, 20 * time.Second}} {
+		name   string
+		poll   func(table, condition string) string
+		target time.Duration
+	}{{"claims by UPDATE", claimSQL, 10 * time.Second}, {"polls with a bare SELECT", pollSQL, 20 * time.Second}} {
 		queues := queueNames(l.size(10, 1))
 		if err := d.createQueues(ctx, shape{Finished: 1}, queues...); err != nil {
 			return err
@@ -130,7 +167,7 @@ func badDeploys(ctx context.Context, l *lab) error {
 			return err
 		}
 		toSlack, err := repeat(len(queues), func(i int) (float64, error) {
-			return p.deployBadly(ctx, queues[i], fmt.Sprintf(worker.poll, queues[i]), pollEvery)
+			return p.deployBadly(ctx, queues[i], worker.poll(queues[i], ""), pollEvery)
 		})
 		if err != nil {
 			return err
