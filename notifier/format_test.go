@@ -1,6 +1,8 @@
 package notifier
 
 import (
+	"crypto/rand"
+	"encoding/base64"
 	"encoding/json"
 	"fmt"
 	"os"
@@ -12,8 +14,10 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/blindspot-pg/blindspot/event"
 	"github.com/blindspot-pg/blindspot/internal/sandbox/slackfake"
 	"github.com/blindspot-pg/blindspot/internal/testutil/streamtest"
+	"github.com/blindspot-pg/blindspot/internal/testutil/wait"
 	"github.com/blindspot-pg/blindspot/notifier/internal/ledger"
 )
 
@@ -59,15 +63,62 @@ func TestIncidentOpenInFormat1EndsInItsThread(t *testing.T) {
 	r.publish(blind("jobs"))
 	alert := r.await("is blind")
 	p.stop()
-	value, err := ledger.Pack(fmt.Appendf(nil, openInFormat1, time.Now().Format(time.RFC3339Nano), alert.TS, r.slack.ChannelID("#ops")))
+	packed, err := ledger.Pack(fmt.Appendf(nil, openInFormat1, time.Now().Format(time.RFC3339Nano), alert.TS, r.slack.ChannelID("#ops")))
 	if err != nil {
 		t.Fatal(err)
 	}
+	value, _ := json.Marshal(map[string]any{"format": 1, "gzip": packed})
 	r.store(map[string]string{ledgerKey: string(value), leaderKey: `{"format":1,"subject":"blindspot-notifier.GONE"}`})
 	r.publish(fixed("jobs"))
 	r.expect(r.start(), "is blind", "recovered")
 	if r.await("recovered").ThreadTS != alert.TS || r.await("was blind (7 jobs hidden").TS != alert.TS {
 		t.Error("the end is not in the alert and its thread")
+	}
+}
+
+func TestALedgerLargerThanANATSMessageIsStoredInParts(t *testing.T) {
+	r := newRig(t, slackfake.Options{})
+	const queues = 600
+	var opened []event.State
+	for i := range queues {
+		state := blind(fmt.Sprint("queue", i))
+		noise := make([]byte, 1400) // does not compress
+		_, _ = rand.Read(noise)
+		text := base64.StdEncoding.EncodeToString(noise)
+		state.Cause.Summary, state.Cause.Fixes = text[:600], []event.Fix{{Summary: "Run this.", SQL: text[600:]}}
+		opened = append(opened, state)
+	}
+	parts := func() []string {
+		names, err := r.conn.KV(bucketName).List(streamtest.Patient(r), ledgerKey+".")
+		if err != nil {
+			t.Fatal(err)
+		}
+		return names
+	}
+	r.slack.Inject(slackfake.Fault{Error: "token_revoked"})
+	r.publish(opened...)
+	p := r.lead()
+	wait.For(t, "all to be waiting", func() bool { return p.Health().Waiting == queues })
+	p.stop()
+	if names := parts(); len(names) != 1 {
+		t.Fatalf("the parts are %q", names)
+	}
+	// Only the ledger can now tell the next leader what is waiting.
+	if err := r.conn.JS.DeleteStream(streamtest.Patient(r), r.cfg.NATS.Stream); err != nil {
+		t.Fatal(err)
+	}
+	p = r.lead()
+	wait.For(t, "all to be waiting still", func() bool { return p.Health().Waiting == queues })
+	p.stop()
+
+	if err := r.conn.KV(bucketName).Delete(streamtest.Patient(r), ledgerKey+"."+parts()[0], 1<<60); err != nil {
+		t.Fatal(err)
+	}
+	r.slack.Heal()
+	r.publish(blind("jobs"))
+	r.expect(r.start(), "jobs is blind")
+	if !strings.Contains(r.logged.String(), "damaged") {
+		t.Error("a lost part went unnoticed")
 	}
 }
 

@@ -33,8 +33,8 @@ func TestIncidentIsOneMessageWithAThread(t *testing.T) {
 		t.Error("the end is not in the alert and its thread")
 	}
 	r.publish(blind("jobs"))
-	if back := r.await("blind again"); back.ThreadTS != alert.TS || !back.Broadcast || len(back.Live()) == 0 {
-		t.Errorf("the return does not reach people in the same thread: %+v", back)
+	if back := r.await("blind again"); back.ThreadTS != "" || !strings.Contains(back.Text, alert.TS) || !slices.Contains(back.Live(), "!here") {
+		t.Errorf("the return does not call the channel and link to the thread: %+v", back)
 	}
 	r.expect(p, "is blind", "recovered", "blind again")
 	if calls := r.slack.Calls(slackfake.History); calls > 0 || p.Health().Posted != 3 {

@@ -1,10 +1,13 @@
 package notifier
 
 import (
+	"cmp"
 	"context"
+	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/blindspot-pg/blindspot/internal/lease"
@@ -29,6 +32,9 @@ func (n *Notifier) newLedger(horizon time.Time) *ledger.Ledger {
 	if receiver, ok := n.receiver.(delivery.Filtering); ok {
 		l.States = receiver.States()
 	}
+	if receiver, ok := n.receiver.(delivery.Damping); ok {
+		l.Damped = receiver.Damped() && !n.cfg.NoFlapDetection
+	}
 	return l
 }
 
@@ -41,7 +47,7 @@ func (t *term) load(ctx context.Context, horizon time.Time) error {
 	}
 	l := n.newLedger(horizon)
 	if value != nil {
-		err = l.Unpack(value)
+		err = l.Unpack(value, func(key string) ([]byte, error) { return t.readPart(ctx, key, revision) })
 	}
 	if errors.Is(err, ledger.ErrDamaged) {
 		n.log.Error("starting afresh: open incidents are sent again", "error", err)
@@ -52,6 +58,21 @@ func (t *term) load(ctx context.Context, horizon time.Time) error {
 	t.revision, t.crashed = revision, !l.Running.IsZero()
 	t.dispatcher, t.heartbeats = n.client.NewDispatcher(l, t), ledger.NewHeartbeatMonitor(l, n.timing.unwatched)
 	return nil
+}
+
+// readPart reads a part of the ledger whose head has the revision.
+func (t *term) readPart(ctx context.Context, key string, head uint64) ([]byte, error) {
+	t.hasParts = true
+	part, _, err := t.n.kv.Get(ctx, key)
+	if err != nil || part != nil {
+		return part, err
+	}
+	// The part is lost, unless the former leader has saved once more and removed it.
+	_, revision, err := t.n.kv.Get(ctx, t.n.ledgerKey())
+	if err == nil && revision != head {
+		err = stream.ErrConflict
+	}
+	return nil, err
 }
 
 // SaveSoon implements delivery.Store.
@@ -66,16 +87,20 @@ func (t *term) SaveSoon() {
 func (t *term) Save(ctx context.Context) error { return t.save(ctx, false) }
 
 func (t *term) keepSaved(ctx context.Context) {
+	var took time.Duration
 	for {
 		select {
 		case <-ctx.Done():
 			return
 		case <-t.saveSoon:
 		}
-		if !timeutil.Sleep(ctx, saveDelay) {
+		// A large ledger is saved less often, so that saving leaves time for the rest.
+		if !timeutil.Sleep(ctx, min(max(saveDelay, 4*took), 20*saveDelay)) {
 			return
 		}
+		began := time.Now()
 		err := t.Save(ctx)
+		took = time.Since(began)
 		if ctx.Err() != nil {
 			return
 		}
@@ -129,21 +154,48 @@ func (t *term) save(ctx context.Context, last bool) error {
 	return nil
 }
 
-func (t *term) put(ctx context.Context, value []byte) error {
-	kv, key := t.n.kv, t.n.ledgerKey()
-	revision, err := kv.Put(ctx, key, value, t.revision)
-	if errors.Is(err, stream.ErrConflict) {
-		// Either the lease is lost, or a save of ours that timed out has been stored.
-		_, revision, err = kv.Get(ctx, key)
-		if err == nil {
-			err = t.verify(ctx)
-		}
-		if err == nil {
-			revision, err = kv.Put(ctx, key, value, revision)
-		}
+func (t *term) put(ctx context.Context, packed []byte) error {
+	err := t.write(ctx, packed, t.revision)
+	if !errors.Is(err, stream.ErrConflict) {
+		return err
+	}
+	// Either the lease is lost, or a save of ours that timed out has been stored.
+	_, revision, err := t.n.kv.Get(ctx, t.n.ledgerKey())
+	if err == nil {
+		err = t.verify(ctx)
 	}
 	if err == nil {
-		t.revision = revision
+		err = t.write(ctx, packed, revision)
 	}
 	return err
+}
+
+// write stores the parts, then the head if it still has the revision, and then removes all earlier parts.
+func (t *term) write(ctx context.Context, packed []byte, revision uint64) error {
+	kv, key := t.n.kv, t.n.ledgerKey()
+	// Half of a NATS message leaves room for base64 and the keys.
+	chunks := slices.Collect(slices.Chunk(packed, int(max(t.n.conn.NATS.MaxPayload()/2, 1024))))
+	head, first := ledger.Head{Format: ledger.Format, Gzip: chunks[0]}, uint64(0)
+	for _, chunk := range chunks[1:] {
+		part := key + "." + rand.Text()
+		t.hasParts = true
+		written, err := kv.Put(ctx, part, chunk, 0)
+		if err != nil {
+			return err
+		}
+		head.Parts, first = append(head.Parts, part), cmp.Or(first, written)
+	}
+	value, err := json.Marshal(head)
+	if err == nil {
+		revision, err = kv.Put(ctx, key, value, revision)
+	}
+	if err != nil {
+		return err
+	}
+	t.revision = revision
+	// If this fails, the next save removes them.
+	if t.hasParts && kv.Delete(ctx, key+".*", cmp.Or(first, revision)-1) == nil {
+		t.hasParts = first != 0
+	}
+	return nil
 }

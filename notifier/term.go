@@ -38,8 +38,9 @@ type term struct {
 	readingSilences sync.Mutex // keeps an older read from replacing a newer one
 
 	saveSoon chan struct{}
-	saving   sync.Mutex // held over a save; guards revision
+	saving   sync.Mutex // held over a save; guards the next two
 	revision uint64     // of the stored ledger
+	hasParts bool       // the bucket may hold parts of a ledger
 }
 
 // run leads until ctx ends or the lease is lost, and returns the reason.

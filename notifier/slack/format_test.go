@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"os"
+	"regexp"
 	"slices"
 	"testing"
 	"time"
@@ -14,26 +15,31 @@ import (
 	"github.com/blindspot-pg/blindspot/notifier/internal/ledger"
 )
 
-// packFormat1 reads a ledger with every field of the first release. The file must never change.
-func packFormat1(t *testing.T) (text, value []byte) {
+// format1 reads a ledger with every field of the first release. The file must never change.
+func format1(t *testing.T) []byte {
 	t.Helper()
 	text, err := os.ReadFile("testdata/format-1.json")
-	if err == nil {
-		value, err = ledger.Pack(text)
-	}
 	if err != nil {
 		t.Fatal(err)
 	}
-	return text, value
+	return text
 }
 
 func TestFormat1LosesNoFieldAndKeepsItsMeaning(t *testing.T) {
-	text, value := packFormat1(t)
-	l := ledger.New(nil, newThreads(&config.Config{}), time.Time{})
-	if err := l.Unpack(value); err != nil {
+	text := format1(t)
+	l := ledger.New(nil, newThreads(&config.Config{}, nil), time.Time{})
+	if err := unpack(l, 1, text); err != nil {
 		t.Fatal(err)
 	}
-	if again, err := json.MarshalIndent(l, "", "  "); err != nil || string(again)+"\n" != string(text) {
+	// The one field that has moved: from a channel to each of the alerts that wait for it.
+	doubt := regexp.MustCompile(`\n *"doubt": "(.*)",`)
+	if since := doubt.FindSubmatch(text)[1]; l.Alerts[0].Unconfirmed.Format(time.RFC3339Nano) != string(since) {
+		t.Errorf("unconfirmed since %s, want %s", l.Alerts[0].Unconfirmed, since)
+	}
+	for _, a := range l.Alerts {
+		a.Unconfirmed = time.Time{}
+	}
+	if again, err := json.MarshalIndent(l, "", "  "); err != nil || string(again)+"\n" != string(doubt.ReplaceAll(text, nil)) {
 		t.Errorf("came back as %s, %v", again, err)
 	}
 	kinds := []ledger.Kind{
@@ -53,17 +59,13 @@ func TestFormat1LosesNoFieldAndKeepsItsMeaning(t *testing.T) {
 }
 
 func TestAWrongChecksumIsDamage(t *testing.T) {
-	_, value := packFormat1(t)
-	var s struct {
-		Format int    `json:"format"`
-		Gzip   []byte `json:"gzip"`
-	}
-	if err := json.Unmarshal(value, &s); err != nil {
+	packed, err := ledger.Pack(format1(t))
+	if err != nil {
 		t.Fatal(err)
 	}
-	s.Gzip[len(s.Gzip)-8]++
-	value, _ = json.Marshal(s)
-	if err := ledger.New(nil, nil, time.Time{}).Unpack(value); !errors.Is(err, ledger.ErrDamaged) {
+	packed[len(packed)-8]++
+	value, _ := json.Marshal(ledger.Head{Format: 1, Gzip: packed})
+	if err := ledger.New(nil, nil, time.Time{}).Unpack(value, nil); !errors.Is(err, ledger.ErrDamaged) {
 		t.Errorf("got %v", err)
 	}
 }

@@ -1,6 +1,7 @@
 package slack
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -15,6 +16,9 @@ const maxItems = 100
 // request is one post or edit.
 type request struct {
 	post   api.Post // without its channel
+	form   form
+	keys   []string // of its openings or replies
+	alerts []string // the keys of their alerts
 	queues []string
 	group  string // of the thread to edit or reply in
 	// urgent marks news that mentions people and that the channel's history will
@@ -33,27 +37,41 @@ func (r *request) add(a *ledger.Alert, key string, item wording.Item) bool {
 	if len(r.items) > 0 && (weight > wording.Room || len(r.items) == maxItems) {
 		return false
 	}
-	r.items, r.weight, r.post.Keys = append(r.items, item), weight, append(r.post.Keys, key)
-	if !slices.Contains(r.queues, a.Queue) {
-		r.queues = append(r.queues, a.Queue)
+	r.items, r.weight, r.keys = append(r.items, item), weight, append(r.keys, key)
+	if !slices.Contains(r.alerts, a.Key) {
+		r.alerts, r.queues = append(r.alerts, a.Key), append(r.queues, a.Queue)
 	}
 	return true
 }
 
 // planPost returns a channel's next post. It takes in everything that is due and
 // belongs with the first alert, so that a burst of events becomes a few messages.
-func (t *threads) planPost(due []ledger.Alert, dropped int64, now time.Time) *request {
+func (t *threads) planPost(due []ledger.Alert, channel ledger.Destination, form form, now time.Time) *request {
 	var r *request
 	switch first := &due[0]; {
-	case dropped > 0 && !first.Open():
-		return &request{post: api.Post{Message: wording.Dropped(dropped)}, dropped: dropped}
+	case channel.Dropped > 0 && !first.Open():
+		return &request{post: api.Post{Message: wording.Dropped(t.environment, channel.Dropped)}, alerts: []string{first.Key}, dropped: channel.Dropped}
 	case first.Opening != nil:
 		r = t.planOpening(due)
 	default:
 		r = t.planReply(due, now)
 	}
-	r.post.Message = wording.Compose(r.items)
+	if r.post.TS != "" && (form == bare || slices.ContainsFunc(r.items, wording.Item.CallsChannel)) {
+		r.items[0].Thread = t.url(channel.ID, r.post.TS)
+		r.post.TS, r.post.Broadcast = "", false
+	}
+	r.compose(form)
 	return r
+}
+
+func (r *request) compose(form form) {
+	r.form, r.post.Message, r.post.Keys = form, wording.Compose(r.items), r.keys
+	switch form {
+	case bare:
+		r.post.Message = wording.Bare(r.items)
+	case textOnly, unmarked:
+		r.post.Blocks = nil
+	}
 }
 
 func (t *threads) planOpening(due []ledger.Alert) *request {
@@ -106,14 +124,17 @@ func (t *threads) replyTo(a *ledger.Alert) string {
 	return ""
 }
 
-// planEdit returns a channel's next edit, or nil. The message that was edited
-// least goes first, so that a busy one starves no other.
+// planEdit returns a channel's next edit, or nil. The message that has failed least, and
+// then the one that was edited least, goes first, so that no message starves another.
 func (t *threads) planEdit(l *ledger.Ledger, channel string) *request {
 	var r request
 	var chosen *thread
 	for _, a := range l.Alerts {
 		place, thread := t.Place(a), t.live(a.Group)
-		if place.Stale && place.Destination == channel && (chosen == nil || thread.Shown < chosen.Shown) {
+		if !place.Stale || place.Destination != channel {
+			continue
+		}
+		if chosen == nil || cmp.Or(thread.failedEdits-chosen.failedEdits, thread.Shown-chosen.Shown) < 0 {
 			chosen, r.group = thread, a.Group
 		}
 	}
@@ -128,14 +149,17 @@ func (t *threads) planEdit(l *ledger.Ledger, channel string) *request {
 			r.items = append(r.items, t.item(a, wording.Standing, a.Now, true))
 		}
 	}
-	r.post, r.revision = api.Post{Message: wording.Compose(r.items), TS: chosen.TS}, chosen.Revision
+	r.post.TS, r.revision = chosen.TS, chosen.Revision
+	r.compose(min(form(chosen.refusedEdits), textOnly))
 	return &r
 }
 
 func (t *threads) item(a *ledger.Alert, kind ledger.Kind, facts ledger.Facts, mayMention bool) wording.Item {
 	settings := t.settings(a)
 	item := wording.Item{Kind: kind, Facts: facts, Runbook: settings.Runbook}
-	if mayMention && a.Open() && !a.Silenced && facts.NeedsPeople() && !facts.Over() {
+	// Facts that the first release stored have no origin.
+	item.Environment, item.Database = cmp.Or(facts.Environment, t.environment), cmp.Or(facts.Database, a.Now.Database)
+	if mayMention && a.Open() && !a.Silenced && facts.NeedsPeople() && !facts.Over() && !facts.Quiet && facts.Recovered.IsZero() {
 		item.Mention = settings.Mention
 	}
 	return item

@@ -18,7 +18,7 @@ import (
 )
 
 // The ledger's bounds, as docs/slack.md gives them.
-const maxReplies, maxBacklog = 40, 1000
+const maxReplies, maxBacklog = 10, 1000
 
 // model runs a ledger on a clock of its own, against a Slack that takes everything.
 type model struct {
@@ -35,9 +35,24 @@ type model struct {
 func newModel(t rapid.TB, webhook config.Secret) *model {
 	m := &model{TB: t, now: time.Date(2027, 1, 1, 0, 0, 0, 0, time.UTC), open: map[string]event.State{}}
 	m.cfg = &config.Config{Slack: config.Slack{WebhookURL: webhook, QueueSlack: config.QueueSlack{Channel: "#ops", Mention: "<!here>"}}}
-	m.threads = newThreads(m.cfg)
-	m.Ledger = ledger.New(nil, m.threads, m.now)
+	m.reset(m.now, true)
 	return m
+}
+
+func (m *model) reset(horizon time.Time, damped bool) {
+	m.threads = newThreads(m.cfg, func(_, ts string) string { return "https://example.com/" + ts })
+	m.Ledger = ledger.New(nil, m.threads, horizon)
+	m.Damped = damped
+}
+
+// unpack loads JSON that was stored in a format.
+func unpack(l *ledger.Ledger, format int, marshalled []byte) error {
+	packed, err := ledger.Pack(marshalled)
+	if err != nil {
+		return err
+	}
+	value, _ := json.Marshal(ledger.Head{Format: format, Gzip: packed})
+	return l.Unpack(value, nil)
 }
 
 // see applies the event that a detector would publish for a verdict.
@@ -78,19 +93,15 @@ func (m *model) advance(by time.Duration) {
 func (m *model) restart() {
 	value, err := json.Marshal(m.Ledger)
 	if err == nil {
-		value, err = ledger.Pack(value)
-	}
-	if err == nil {
-		m.threads = newThreads(m.cfg)
-		m.Ledger = ledger.New(nil, m.threads, time.Time{})
-		err = m.Unpack(value)
+		m.reset(time.Time{}, m.Damped)
+		err = unpack(m.Ledger, ledger.Format, value)
 	}
 	if err != nil {
 		m.Fatal(err)
 	}
 }
 
-// deliver returns each post's first line, marked "reply", "broadcast reply" and "@" as it applies.
+// deliver returns each post's first line, marked "reply", "broadcast reply", "linked" and "@" as it applies.
 func (m *model) deliver() (lines []string) {
 	m.ApplySilences(m.now)
 	for routes := m.Routes(); len(routes) > 0; routes = m.Routes() {
@@ -100,7 +111,7 @@ func (m *model) deliver() (lines []string) {
 			m.threads.byGroup[r.group].Shown, m.edits = r.revision, append(m.edits, r.post)
 			continue
 		}
-		r, ts := m.threads.planPost(m.Due(routes[0]), m.Destination(channel).Dropped, m.now), ""
+		r, ts := m.threads.planPost(m.Due(routes[0]), *m.Destination(channel), full, m.now), ""
 		if !m.threads.webhook {
 			ts = fmt.Sprintf("%09d", len(m.sent))
 		}
@@ -110,8 +121,12 @@ func (m *model) deliver() (lines []string) {
 		m.sent = append(m.sent, send)
 		line, _, _ := strings.Cut(send.Text, "\n")
 		_, line, _ = strings.Cut(line, " ")
+		line = strings.TrimPrefix(line, "[app] ")
 		if send.TS != "" {
 			line = "reply " + line
+		}
+		if strings.Contains(send.Text, "|Open the incident's thread>") {
+			line = "linked " + line
 		}
 		if send.Broadcast {
 			line = "broadcast " + line
@@ -138,7 +153,7 @@ func TestPeopleAreMentionedOnceWhenJobsAreFirstHidden(t *testing.T) {
 	m.see("jobs", event.Stalled)
 	m.expect("reply Queue jobs is now stalled")
 	m.see("jobs", event.Blind)
-	m.expect("@ broadcast reply Queue jobs is now blind")
+	m.expect("@ linked Queue jobs is now blind")
 	m.see("jobs", event.Blind)
 	m.expect()
 	m.see("jobs", event.Blind, func(s *event.State) { s.Cause = &event.Cause{Code: event.NoPolicy} })
@@ -148,8 +163,10 @@ func TestPeopleAreMentionedOnceWhenJobsAreFirstHidden(t *testing.T) {
 	m.see("jobs", event.Unknown)
 	m.see("jobs", event.Partial)
 	m.expect("reply Queue jobs is now partial: 2 of 3 jobs hidden from role worker")
-	m.see("jobs", event.Partial, func(s *event.State) { s.Gap = &event.Gap{From: m.now, To: m.now} })
+	m.see("jobs", event.Partial, func(s *event.State) { s.Gap = &event.Gap{From: m.now.Add(-time.Minute), To: m.now} })
 	m.expect("reply Queue jobs is still partial after a break in watching")
+	m.see("jobs", event.Partial, func(s *event.State) { s.Gap = &event.Gap{From: m.now.Add(-time.Second), To: m.now} })
+	m.expect()
 	m.see("jobs", event.Idle, func(s *event.State) { s.Removed = true })
 	m.expect("broadcast reply Queue jobs was removed from the config")
 }
@@ -163,7 +180,7 @@ func TestPeopleAreMentionedOnceWhenNoWorkerRuns(t *testing.T) {
 		m.see("dead", event.Stalled, because(event.NoWorker))
 		m.expect("@ Queue dead is stalled: 3 jobs waiting, and no worker connected")
 
-		broadcast := "@ broadcast reply "
+		broadcast := "@ linked "
 		if webhook != "" {
 			broadcast = "@ "
 		}
@@ -202,7 +219,7 @@ func TestReturnKeepsItsThreadForTenMinutes(t *testing.T) {
 	for _, step := range []struct {
 		after time.Duration
 		want  string
-	}{{0, "@ Queue jobs is blind"}, {9 * time.Minute, "@ broadcast reply Queue jobs is blind again"}, {10*time.Minute + time.Second, "@ Queue jobs is blind"}} {
+	}{{0, "@ Queue jobs is blind"}, {9 * time.Minute, "@ linked Queue jobs is blind again"}, {10*time.Minute + time.Second, "@ Queue jobs is blind"}} {
 		m.advance(step.after)
 		m.see("jobs", event.Blind)
 		m.expect(step.want)
@@ -213,13 +230,14 @@ func TestReturnKeepsItsThreadForTenMinutes(t *testing.T) {
 
 func TestAgainIsSaidOnlyOfTheSameState(t *testing.T) {
 	m := newModel(t, "")
+	m.Damped = false
 	for _, step := range []struct {
 		state event.Status
 		want  string
 	}{
 		{event.Unknown, "Queue jobs is unknown:"},
-		{event.Blind, "@ broadcast reply Queue jobs is blind:"},
-		{event.Blind, "@ broadcast reply Queue jobs is blind again:"},
+		{event.Blind, "@ linked Queue jobs is blind:"},
+		{event.Blind, "@ linked Queue jobs is blind again:"},
 		{event.Stalled, "broadcast reply Queue jobs is stalled:"},
 	} {
 		m.see("jobs", step.state)
@@ -269,12 +287,12 @@ func TestReminderEachHour(t *testing.T) {
 	m.expect()
 	m.advance(time.Minute)
 	m.advance(5 * time.Hour)
-	m.expect("@ broadcast reply Still open: 2 queues are blind")
+	m.expect("@ linked Still open: 2 queues are blind")
 	m.see("a", event.Working)
 	m.expect("broadcast reply Queue a recovered after 6 h: 2 jobs hidden")
 	m.restart()
 	m.advance(time.Hour)
-	m.expect("@ broadcast reply Queue b is still blind after 7 h")
+	m.expect("@ linked Queue b is still blind after 7 h")
 }
 
 func TestWebhookGetsOpeningEscalationAndEnd(t *testing.T) {
@@ -319,7 +337,7 @@ func TestSilence(t *testing.T) {
 	m.see("lasting", event.Partial)
 	m.expect()
 	m.advance(time.Minute)
-	m.expect("@ Queue lasting is partial", "@ broadcast reply Queue posted is still partial")
+	m.expect("@ Queue lasting is partial", "@ linked Queue posted is still partial")
 }
 
 func TestUnlistedQueueIsAwaitedForADay(t *testing.T) {
@@ -362,6 +380,7 @@ func TestStuckDetectorIsReportedAndPausesItsIncidentsReminders(t *testing.T) {
 
 func TestBacklogIsBoundedAndSaysSo(t *testing.T) {
 	m := newModel(t, "")
+	m.Damped = false
 	for range 200 {
 		m.see("flapping", event.Blind)
 		m.see("flapping", event.Working)
@@ -386,6 +405,7 @@ func TestEveryIncidentIsToldOnceInOrder(t *testing.T) {
 	statuses := []event.Status{event.Blind, event.Partial, event.Stalled, event.Unknown, event.Working, event.Idle}
 	rapid.Check(t, func(t *rapid.T) {
 		m := newModel(t, rapid.SampledFrom([]config.Secret{"", "hook"}).Draw(t, "webhook"))
+		m.Damped = false
 		want, steps := map[string][]string{}, map[string]string{}
 		see := func(queue string, status event.Status) {
 			if _, open := m.open[queue]; open != status.Healthy() {
@@ -405,7 +425,7 @@ func TestEveryIncidentIsToldOnceInOrder(t *testing.T) {
 			}
 			want[queue], steps[key] = append(want[queue], key), queue
 		}
-		for range rapid.IntRange(1, maxReplies/2).Draw(t, "steps") {
+		for range rapid.IntRange(1, 20).Draw(t, "steps") {
 			see(rapid.SampledFrom(queues).Draw(t, "queue"), rapid.SampledFrom(statuses).Draw(t, "status"))
 			switch rapid.IntRange(0, 5).Draw(t, "then") {
 			case 0:
@@ -414,6 +434,9 @@ func TestEveryIncidentIsToldOnceInOrder(t *testing.T) {
 				m.restart()
 			case 2:
 				m.advance(time.Duration(rapid.IntRange(1, 90).Draw(t, "minutes")) * time.Minute)
+			}
+			if slices.ContainsFunc(m.Alerts, func(a *ledger.Alert) bool { return len(a.Replies) >= maxReplies-2 }) {
+				m.deliver() // beyond the limit, some are left out
 			}
 		}
 		for _, queue := range queues {

@@ -5,9 +5,11 @@ import (
 	"encoding/json"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/blindspot-pg/blindspot/internal/config"
 	"github.com/blindspot-pg/blindspot/notifier/internal/ledger"
+	"github.com/blindspot-pg/blindspot/notifier/slack/internal/api"
 )
 
 // thread is a message that opened one or more alerts. It is stored.
@@ -22,21 +24,41 @@ type thread struct {
 	// of a later one, which may or may not have arrived.
 	LastReply string   `json:"last_reply,omitempty"`
 	Tried     []string `json:"tried,omitempty"`
+
+	failedEdits, refusedEdits int // since the last one that succeeded
+}
+
+// maxRefusedEdits is how often one version of a message is tried. Its replies still tell the news.
+const maxRefusedEdits = 10
+
+// edited records the outcome of an edit.
+func (t *thread) edited(revision int, err error) {
+	if err != nil {
+		t.failedEdits++
+		if api.KindOf(err).Refused() {
+			t.refusedEdits++
+		}
+	}
+	if err == nil || t.refusedEdits == maxRefusedEdits {
+		t.Shown, t.failedEdits, t.refusedEdits = revision, 0, 0
+	}
 }
 
 // threads is Slack's ledger.Tracker, so the ledger's lock guards it.
 type threads struct {
 	byGroup map[string]*thread
 
-	webhook  bool
-	defaults config.QueueSlack
-	queues   map[string]config.QueueSlack
+	url         func(channelID, ts string) string // of a thread
+	environment string
+	webhook     bool
+	defaults    config.QueueSlack
+	queues      map[string]config.QueueSlack
 }
 
-func newThreads(cfg *config.Config) *threads {
+func newThreads(cfg *config.Config, url func(channelID, ts string) string) *threads {
 	t := &threads{
 		byGroup: map[string]*thread{}, queues: map[string]config.QueueSlack{},
-		webhook: cfg.Slack.WebhookURL != "", defaults: cfg.Slack.QueueSlack,
+		url: url, environment: cfg.Environment, webhook: cfg.Slack.WebhookURL != "", defaults: cfg.Slack.QueueSlack,
 	}
 	for _, queue := range cfg.Queues {
 		t.queues[queue.Name] = queue.Slack
@@ -103,11 +125,24 @@ func (t *threads) moved(l *ledger.Ledger, group, channel string) bool {
 	return slices.ContainsFunc(l.Alerts, func(a *ledger.Alert) bool { return a.Group == group && t.settings(a).Channel != channel })
 }
 
-// unconfirmed returns copies of a channel's threads in which a reply may have arrived unconfirmed.
-func (t *threads) unconfirmed(channel string) (found []thread) {
-	for _, thread := range t.byGroup {
-		if thread.Channel == channel && thread.TS != "" && len(thread.Tried) > 0 {
-			found = append(found, *thread)
+// tryReply records the keys of a reply that is about to be posted. If another alert in the
+// thread is unconfirmed, a new reply there could be either's, so none are recorded.
+func (t *threads) tryReply(l *ledger.Ledger, r *request, included map[string]time.Time) {
+	tried := r.keys
+	for _, a := range l.Alerts {
+		if _, own := included[a.Key]; !own && a.Group == r.group && unconfirmed(*a) {
+			tried = nil
+		}
+	}
+	t.byGroup[r.group].Tried = tried
+}
+
+// unconfirmed returns copies of the alerts' threads in which a reply may have arrived unconfirmed.
+func (t *threads) unconfirmed(alerts []ledger.Alert) (found []thread) {
+	seen := map[string]bool{}
+	for _, a := range alerts {
+		if thread := t.live(a.Group); thread != nil && len(thread.Tried) > 0 && !seen[a.Group] {
+			found, seen[a.Group] = append(found, *thread), true
 		}
 	}
 	return found

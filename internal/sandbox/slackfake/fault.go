@@ -2,6 +2,7 @@ package slackfake
 
 import (
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -16,11 +17,12 @@ const (
 	Webhook  = "webhook"
 )
 
-// Fault makes requests fail. Its first three fields say which requests; set one
+// Fault makes requests fail. Its first four fields say which requests; set one
 // of the others to say how.
 type Fault struct {
 	Method  string // default: every method
 	Channel string // such as "#ops"; default: every request
+	Holding string // words in the text or the blocks; default: every request
 	Times   int    // default: until Heal
 
 	RetryAfter time.Duration // answer 429; rounded up to whole seconds
@@ -28,6 +30,7 @@ type Fault struct {
 	Error      string        // refuse with this code, such as "invalid_auth" or "not_in_channel"
 	Hang       bool          // do nothing, and never answer
 	LoseReply  bool          // do what is asked, then drop the connection
+	Delay      time.Duration // do what is asked, and answer only after this long
 }
 
 // Inject adds a fault. Of those that match a request, the earliest applies.
@@ -44,9 +47,10 @@ func (s *Server) Heal() {
 	s.faults = nil
 }
 
-func (s *Server) takeFault(method, channel string) Fault {
+func (s *Server) takeFault(r request) Fault {
 	for i, fault := range s.faults {
-		if fault.Method != "" && fault.Method != method || fault.Channel != "" && fault.Channel != channel {
+		if fault.Method != "" && fault.Method != r.method || fault.Channel != "" && fault.Channel != r.channel ||
+			!strings.Contains(r.form.Get("text")+r.form.Get("blocks"), fault.Holding) {
 			continue
 		}
 		s.faults[i].Times--

@@ -96,6 +96,10 @@ func (m Message) Live() []string {
 	return live
 }
 
+func callsChannel(mention string) bool {
+	return mention == "!here" || mention == "!channel" || mention == "!everyone"
+}
+
 func liveIn(text string, names, urls bool) (live []string) {
 	for _, match := range markup.FindAllStringSubmatch(text, -1) {
 		if !strings.HasPrefix(match[1], "!date^") {

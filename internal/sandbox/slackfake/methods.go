@@ -11,7 +11,7 @@ import (
 
 func (s *Server) call(r request) answer {
 	if r.method == AuthTest {
-		return answer{fields: map[string]any{"user_id": botUser, "user": "blindspot", "team": "Stand-in"}}
+		return answer{fields: map[string]any{"user_id": botUser, "user": "blindspot", "team": "Stand-in", "url": workspaceURL}}
 	}
 	method, known := map[string]struct {
 		scope string
@@ -97,6 +97,9 @@ func (s *Server) post(r request) answer {
 	}
 	if code := s.write(m, r); code != "" {
 		return refuse(code)
+	}
+	if m.ThreadTS != "" && slices.ContainsFunc(m.Live(), callsChannel) {
+		s.violate("a mention of the channel notifies nobody from a thread: %.80q", m.Text)
 	}
 	s.lastTS = max(s.lastTS+1, r.at.UnixMicro())
 	m.TS = fmt.Sprintf("%d.%06d", s.lastTS/1e6, s.lastTS%1e6)

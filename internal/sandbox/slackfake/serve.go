@@ -9,6 +9,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/blindspot-pg/blindspot/internal/timeutil"
 )
 
 // request is a call of any method.
@@ -55,6 +57,7 @@ var webhookStatus = map[string]int{
 	"channel_not_found":   http.StatusNotFound,
 	"no_service":          http.StatusNotFound,
 	"channel_is_archived": http.StatusGone,
+	"internal_error":      http.StatusInternalServerError,
 }
 
 func (s *Server) serveWebhook(w http.ResponseWriter, r *http.Request) {
@@ -86,6 +89,7 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request, method string, fo
 	if a.message != nil && s.options.OnMessage != nil {
 		s.options.OnMessage(*a.message)
 	}
+	timeutil.Sleep(r.Context(), a.Delay)
 	switch {
 	case a.Hang:
 		<-r.Context().Done()
@@ -109,7 +113,7 @@ func (s *Server) answer(r request) answer {
 	s.calls[r.method]++
 	r.channel = s.channelName(r)
 
-	fault := s.takeFault(r.method, r.channel)
+	fault := s.takeFault(r)
 	if fault.Hang || fault.Status != 0 || fault.Error != "" {
 		return answer{Fault: fault}
 	}
@@ -128,6 +132,6 @@ func (s *Server) answer(r request) answer {
 		return answer{Fault: Fault{RetryAfter: wait}}
 	}
 	a := s.call(r)
-	a.LoseReply = fault.LoseReply
+	a.LoseReply, a.Delay = fault.LoseReply, fault.Delay
 	return a
 }

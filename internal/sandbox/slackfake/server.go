@@ -10,6 +10,7 @@ import (
 	"net"
 	"net/http"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 )
@@ -20,8 +21,9 @@ const (
 	// WebhookChannel is where the webhook's messages land.
 	WebhookChannel = "#webhook"
 
-	webhookPath = "/services/T0000/B0000/stand-in-secret"
-	botUser     = "U0000BOT"
+	webhookPath  = "/services/T0000/B0000/stand-in-secret"
+	workspaceURL = "https://stand-in.example/"
+	botUser      = "U0000BOT"
 )
 
 // Options vary the workspace. The zero value is Slack as documented, with an
@@ -56,19 +58,15 @@ type Server struct {
 	faults     []Fault
 }
 
-// Start serves on a free loopback port until Close.
-func Start(options Options) (*Server, error) {
+// New returns a stand-in that does not listen, for a test that calls ServeHTTP on a clock of its own.
+func New(options Options) *Server {
 	options.Pace = cmp.Or(options.Pace, time.Second)
 	if options.Scopes == nil {
 		options.Scopes = []string{"chat:write", "channels:history", "groups:history"}
 	}
-	listener, err := new(net.ListenConfig).Listen(context.Background(), "tcp", "127.0.0.1:0")
-	if err != nil {
-		return nil, fmt.Errorf("start the Slack stand-in: %w", err)
-	}
 	s := &Server{
 		options: options,
-		url:     "http://" + listener.Addr().String(),
+		url:     strings.TrimSuffix(workspaceURL, "/"),
 		changed: make(chan struct{}),
 		calls:   map[string]int{},
 		recent:  map[string][]time.Time{},
@@ -78,9 +76,22 @@ func Start(options Options) (*Server, error) {
 	mux.HandleFunc("POST /api/{method}", s.serveAPI)
 	mux.HandleFunc("POST "+webhookPath, s.serveWebhook)
 	s.http = &http.Server{Handler: mux, ReadHeaderTimeout: time.Minute}
+	return s
+}
+
+// Start serves on a free loopback port until Close.
+func Start(options Options) (*Server, error) {
+	listener, err := new(net.ListenConfig).Listen(context.Background(), "tcp", "127.0.0.1:0")
+	if err != nil {
+		return nil, fmt.Errorf("start the Slack stand-in: %w", err)
+	}
+	s := New(options)
+	s.url = "http://" + listener.Addr().String()
 	go func() { _ = s.http.Serve(listener) }()
 	return s, nil
 }
+
+func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) { s.http.Handler.ServeHTTP(w, r) }
 
 // Close stops the server and drops any request that is hanging.
 func (s *Server) Close() { _ = s.http.Close() }

@@ -23,11 +23,17 @@ type Alert struct {
 	Hid         event.Status `json:"hid,omitempty"`           // the incident's last state that hid jobs
 	HadNoWorker bool         `json:"had_no_worker,omitempty"` // at any time in the incident
 	Alerted     time.Time    `json:"alerted"`                 // when its opening or a broadcast was last delivered
-	Closed      time.Time    `json:"closed,omitzero"`         // the time of the event that ended it
+	Closed      time.Time    `json:"closed,omitzero"`         // the time of the event that ended it, or its last incident
 	// Revised is set whenever Now changes. A receiver that shows Now clears it.
-	Revised      bool `json:"revised,omitempty"`
-	Silenced     bool `json:"muted,omitempty"`
-	HadBroadcast bool `json:"aired,omitempty"` // one of its replies was delivered as a broadcast
+	Revised      bool   `json:"revised,omitempty"`
+	Silenced     bool   `json:"muted,omitempty"`
+	HadBroadcast bool   `json:"aired,omitempty"` // one of its replies was delivered as a broadcast
+	Series       Series `json:"series,omitzero"`
+	// Unconfirmed is the time since which what waits may have been delivered without a
+	// record of it. A receiver that can look that up does so, and then clears it.
+	Unconfirmed time.Time `json:"unconfirmed,omitzero"`
+	// Overtaken is set in a due alert's copy if a later alert waits for this one.
+	Overtaken bool `json:"-"`
 }
 
 // Reply is news of an alert after its opening.
@@ -53,6 +59,7 @@ const (
 	Reminder     Kind = "reminder"
 	Returned     Kind = "returned" // a new incident in a state that the last one had
 	Reopened     Kind = "reopened" // a new incident in another state
+	Flapping     Kind = "flapping" // a new incident, and the last to have a reply
 	Ended        Kind = "ended"
 	LeftOut      Kind = "left_out" // takes the place of replies that were dropped
 )
@@ -81,6 +88,14 @@ func (a *Alert) Topic() Topic {
 	return Incidents
 }
 
+// subject is what a queue's alerts share with those that follow them.
+type subject struct {
+	queue string
+	topic Topic
+}
+
+func (a *Alert) subject() subject { return subject{a.Queue, a.Topic()} }
+
 // Open reports whether the alert has not ended. It is false for nil.
 func (a *Alert) Open() bool { return a != nil && !a.Now.Over() }
 
@@ -100,8 +115,8 @@ func (a *Alert) waiting() int {
 	return len(a.Replies)
 }
 
-// urgent reports whether the alert waits to tell people of a fault that is still there.
-func (a *Alert) urgent() bool {
+// Urgent reports whether the alert waits to tell people of a fault that is still there.
+func (a *Alert) Urgent() bool {
 	news := func(r Reply) bool { return r.Broadcast && r.Kind != Reminder }
 	return a.Open() && a.Topic() != HeadsUps && (a.Opening != nil || slices.ContainsFunc(a.Replies, news))
 }

@@ -30,12 +30,13 @@ func (l *Ledger) applyState(e event.Event, sequence uint64) bool {
 	}
 	alert, facts := l.latest(e.Queue, topic), OfState(e)
 	facts.Event = EventRef{e.ID, sequence}
+	touched = l.settle(alert, e.Time) || touched
 	switch {
 	case state.Open() && !state.Removed:
 		return l.observe(alert, e, facts) || touched
-	case alert.Open() && (state.Phase == event.Resolved || state.Removed || state.State.Healthy()):
+	case alert.Open() && state.Removed, alert.Active() && (state.Phase == event.Resolved || state.State.Healthy()):
 		l.resolve(alert, e, facts)
-	case state.Phase == event.Resolved && !e.Time.Before(l.Horizon) && (alert == nil || alert.Incident != state.Incident):
+	case state.Phase == event.Resolved && !e.Time.Before(l.Horizon) && (alert == nil || !alert.Open() && alert.Incident != state.Incident):
 		// The incident's earlier events are no longer stored.
 		facts.State, facts.Since = cmp.Or(state.Previous, event.Unknown), facts.Opened
 		facts.Pending, facts.Hidden = nil, nil
@@ -70,15 +71,17 @@ func (l *Ledger) recordQueue(e event.Event) (touched bool) {
 }
 
 func (l *Ledger) observe(alert *Alert, e event.Event, facts Facts) (touched bool) {
+	if l.States != nil && alert.Active() && !facts.Drill && alert.Incident != e.State.Incident {
+		alert.Now.Event = EventRef{} // the end of its incident was lost
+		l.end(alert, e.ID+"/end", e.Time, e.Time)
+	}
 	switch {
 	case alert.Open() && (!facts.Drill || alert.Incident == e.State.Incident):
-		l.update(alert, e.ID, facts)
+		l.update(alert, e.ID, facts, e.Time)
 	case !l.wants(facts):
-		return false
-	case !facts.Drill && l.resumable(alert, e.Time):
-		l.resume(alert, e.ID, facts)
+		return alert != nil
 	default:
-		alert = l.begin(e.Queue, e.ID, facts, e.Time)
+		alert = l.start(alert, e.Queue, e.ID, facts, e.Time)
 	}
 	alert.Incident = e.State.Incident
 	alert.recordPeak()
@@ -90,27 +93,25 @@ func (l *Ledger) observe(alert *Alert, e event.Event, facts Facts) (touched bool
 }
 
 func (l *Ledger) begin(queue, id string, facts Facts, at time.Time) *Alert {
-	alert := &Alert{Key: key(id), Queue: queue, Now: facts, Opening: &facts, Alerted: at}
+	alert := &Alert{Key: key(id), Queue: queue, Now: facts, Opening: new(facts), Alerted: at}
 	l.Alerts = append(l.Alerts, alert)
 	return alert
 }
 
-func (l *Ledger) resumable(alert *Alert, at time.Time) bool {
-	return alert != nil && at.Sub(alert.Closed) <= resumeWindow && l.Tracker.Place(alert).Resumable
-}
-
-func (l *Ledger) resume(alert *Alert, id string, facts Facts) {
-	kind := Reopened
-	if facts.State == alert.Now.State || facts.State == alert.Now.Peak.State {
-		kind = Returned
+// keptOrigin returns an alert's origin after an event. Where States are chosen, it identifies the alert.
+func (l *Ledger) keptOrigin(alert *Alert, facts Facts) Origin {
+	if l.States != nil {
+		return alert.Now.Origin
 	}
-	alert.Now, alert.Hid, alert.HadNoWorker, alert.Closed, alert.Revised = facts, "", false, time.Time{}, true
-	l.addReply(alert, Reply{Key: key(id), Kind: kind, Facts: facts, Broadcast: true})
+	return facts.or(alert.Now.Origin)
 }
 
-func (l *Ledger) update(alert *Alert, id string, facts Facts) {
+func (l *Ledger) update(alert *Alert, id string, facts Facts, at time.Time) {
 	before := alert.Now
-	facts.Peak = before.Peak
+	facts.Peak, facts.Flaps, facts.Origin = before.Peak, before.Flaps, l.keptOrigin(alert, facts)
+	if !alert.Active() {
+		facts.Flaps, alert.Closed = facts.Flaps+1, time.Time{}
+	}
 	if before.Opened.Before(facts.Opened) {
 		facts.Opened = before.Opened
 	}
@@ -124,11 +125,14 @@ func (l *Ledger) update(alert *Alert, id string, facts Facts) {
 	case facts.Gap != nil:
 		reply.Kind = Gap
 	case alert.Opening != nil && len(alert.Replies) == 0:
-		facts.Gap, facts.Event = alert.Opening.Gap, alert.Opening.Event
+		facts.Gap, facts.Event, facts.Quiet = alert.Opening.Gap, alert.Opening.Event, alert.Opening.Quiet
 		alert.Opening = &facts
 	}
 	if reply.Kind != "" {
 		l.addReply(alert, reply)
+	}
+	if facts.Flapping() {
+		l.remindIfDue(alert, at) // its incidents may be too short for a tick to meet one
 	}
 }
 
@@ -138,8 +142,8 @@ func (l *Ledger) resolve(alert *Alert, e event.Event, facts Facts) {
 		return
 	}
 	alert.Incident = cmp.Or(e.State.Incident, alert.Incident)
-	alert.Now.Removed, alert.Now.Gap = e.State.Removed, e.State.Gap
-	alert.Now.Origin, alert.Now.Event = facts.or(alert.Now.Origin), facts.Event
+	alert.Now.Removed, alert.Now.Gap = e.State.Removed, facts.Gap
+	alert.Now.Origin, alert.Now.Event = l.keptOrigin(alert, facts), facts.Event
 	if alert.Hid != "" && !alert.Now.State.Hiding() {
 		// The incident is remembered for the jobs that it hid. The last event's details are of another state.
 		alert.Now.State, alert.Now.Cause, alert.Now.Changes = alert.Hid, "", nil
@@ -152,7 +156,16 @@ func (l *Ledger) resolve(alert *Alert, e event.Event, facts Facts) {
 	l.end(alert, e.ID+"/end", ended, e.Time)
 }
 
+// end ends an alert's incident, and the alert too unless it is flapping.
 func (l *Ledger) end(alert *Alert, id string, ended, closed time.Time) {
+	if alert.Now.Flapping() && !alert.Now.Removed {
+		alert.Now.Recovered, alert.Closed, alert.Revised = ended, closed, true
+		return
+	}
+	l.close(alert, id, ended, closed)
+}
+
+func (l *Ledger) close(alert *Alert, id string, ended, closed time.Time) {
 	alert.Now.Ended, alert.Closed, alert.Revised = ended, closed, true
 	alert.Now.Fix, alert.Now.Or, alert.Now.SQL = "", "", ""
 	alert.Replies = slices.DeleteFunc(alert.Replies, func(r Reply) bool { return r.Kind == Reminder })
@@ -181,20 +194,12 @@ func (l *Ledger) applyChange(e event.Event) bool {
 }
 
 func (l *Ledger) addReply(alert *Alert, reply Reply) {
-	essential := reply.Kind == Ended || (reply.Kind == NewState || reply.Kind == NewCause) && reply.Broadcast
-	if !essential && l.Tracker.Place(alert).Brief {
+	essential := reply.Kind == Ended || reply.Broadcast
+	if !essential && (alert.Now.Flapping() || l.Tracker.Place(alert).Brief) {
 		return
 	}
-	alert.Replies = append(alert.Replies, reply)
-	if len(alert.Replies) <= maxReplies {
-		return
+	if reply.Broadcast && reply.Kind != Ended {
+		l.countCall(alert, &reply.Facts)
 	}
-	// Drop one from the middle, so as to keep the first ones, the latest ones and the last broadcast.
-	const middle = maxReplies / 2
-	dropped := middle + 1
-	if alert.Replies[dropped].Broadcast && !anyBroadcast(alert.Replies[dropped+1:]) {
-		dropped++
-	}
-	alert.Replies[middle] = Reply{Key: key(reply.Key), Kind: LeftOut, Facts: Facts{Queue: alert.Now.Queue}, Broadcast: alert.Replies[middle].Broadcast}
-	alert.Replies = slices.Delete(alert.Replies, dropped, dropped+1)
+	alert.enqueue(reply)
 }

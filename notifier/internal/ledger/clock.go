@@ -6,25 +6,30 @@ import (
 	"time"
 )
 
-// Tick adds the reminders that are due and forgets the alerts that are finished.
-// It reports whether anything changed.
+// Tick ends the alerts that have stopped flapping, adds the reminders that are due
+// and forgets the alerts that are finished. It reports whether anything changed.
 func (l *Ledger) Tick(now time.Time) bool {
 	changed := false
 	for _, a := range l.Alerts {
-		if !a.Open() || a.waiting() > 0 || a.Silenced || now.Sub(a.Alerted) < remindEvery || l.Tracker.Place(a).Brief {
-			continue
-		}
-		// While a queue is unwatched, nobody knows whether its incident goes on.
-		if a.Topic() == Heartbeats || a.Topic() == Incidents && !l.latest(a.Queue, Heartbeats).Open() {
-			a.remind(now)
-			changed = true
-		}
+		changed = l.settle(a, now) || l.remindIfDue(a, now) || changed
 	}
 	return l.prune(now) || changed
 }
 
-func (a *Alert) remind(now time.Time) {
-	a.Replies = append(a.Replies, Reply{Key: key(a.Key, now.UnixNano()), Kind: Reminder, Facts: a.Now, Broadcast: true})
+func (l *Ledger) remindIfDue(a *Alert, now time.Time) bool {
+	if !a.Active() || a.waiting() > 0 || a.Silenced || now.Sub(a.Alerted) < remindEvery || l.Tracker.Place(a).Brief {
+		return false
+	}
+	// While a queue is unwatched, nobody knows whether its incident goes on.
+	due := a.Topic() == Heartbeats || a.Topic() == Incidents && !l.latest(a.Queue, Heartbeats).Active()
+	if due {
+		a.remind(Reminder, now)
+	}
+	return due
+}
+
+func (a *Alert) remind(kind Kind, now time.Time) {
+	a.enqueue(Reply{Key: key(a.Key, now.UnixNano()), Kind: kind, Facts: a.Now, Broadcast: true})
 }
 
 func (l *Ledger) prune(now time.Time) bool {
@@ -37,20 +42,8 @@ func (l *Ledger) prune(now time.Time) bool {
 	}
 	before := len(l.Alerts)
 	l.Alerts = slices.DeleteFunc(l.Alerts, func(a *Alert) bool { return !needed[a.Group] && l.finished(a, now) })
+	l.trim()
 	l.Tracker.Prune(l.Alerts)
-
-	backlog := map[string]int{}
-	for _, a := range slices.Backward(slices.Clone(l.Alerts)) {
-		if a.Opening == nil || a.Open() {
-			continue
-		}
-		destination := l.Tracker.Place(a).Destination
-		backlog[destination]++
-		if backlog[destination] > maxBacklog {
-			l.Destination(destination).Dropped++
-			l.forget(a)
-		}
-	}
 	return len(l.Alerts) < before
 }
 
@@ -86,6 +79,7 @@ func (l *Ledger) ApplySilences(now time.Time) (changed bool) {
 	l.Alerts = slices.DeleteFunc(l.Alerts, func(a *Alert) (obsolete bool) {
 		silenced := now.Before(l.silences[a.Queue]) && !a.Now.Drill
 		lifted := a.Silenced && !silenced
+		missed := lifted && slices.ContainsFunc(a.Replies, func(r Reply) bool { return r.Kind == NewState || r.Kind == NewCause })
 		changed = changed || silenced != a.Silenced
 		a.Silenced = silenced
 		if lifted || silenced && !l.muted(a) {
@@ -98,8 +92,12 @@ func (l *Ledger) ApplySilences(now time.Time) (changed bool) {
 		switch {
 		case ongoing && a.Opening != nil:
 			a.Opening = new(a.Now)
+		case ongoing && missed && l.States != nil:
+			a.remind(NewState, now)
+		case ongoing && a.Active():
+			a.remind(Reminder, now)
 		case ongoing:
-			a.remind(now)
+			a.Alerted = time.Time{} // so that its next incident brings a reminder
 		}
 		return !ongoing && a.Opening != nil
 	})

@@ -49,31 +49,39 @@ func (l *Ledger) due(a *Alert) bool {
 // muted reports whether a silence holds back what an alert has waiting.
 func (l *Ledger) muted(a *Alert) bool { return a.Silenced && (l.States == nil || !l.needsEnd(a)) }
 
-// Due returns copies of the alerts that have an opening or replies for a route,
-// the urgent ones first and otherwise the oldest. An alert is left out while an
-// earlier one on the same queue and topic is due.
+// Due returns copies of the alerts that have an opening or replies for a route: the
+// urgent openings, the urgent replies and then the rest, each oldest first. An alert
+// is left out while an earlier one on the same queue and topic is due.
 func (l *Ledger) Due(route Route) []Alert {
-	type series struct {
-		queue string
-		topic Topic
-	}
-	taken := map[series]bool{}
-	var urgent, others []Alert
+	taken := map[subject]*Alert{}
+	var due []*Alert
 	for _, a := range l.Alerts {
-		its := series{a.Queue, a.Topic()}
-		if !l.due(a) || taken[its] || route != (Route{Destination: l.Tracker.Place(a).Destination}) {
+		if !l.due(a) || route != (Route{Destination: l.Tracker.Place(a).Destination}) {
 			continue
 		}
-		taken[its] = true
+		if earlier := taken[a.subject()]; earlier != nil {
+			earlier.Overtaken = true
+			continue
+		}
 		copied := *a
 		copied.Replies = slices.Clone(a.Replies)
-		if a.urgent() {
-			urgent = append(urgent, copied)
-		} else {
-			others = append(others, copied)
-		}
+		taken[a.subject()], due = &copied, append(due, &copied)
 	}
-	return append(urgent, others...)
+	rank := func(a *Alert) int {
+		switch {
+		case !a.Urgent():
+			return 2
+		case a.Opening == nil:
+			return 1
+		}
+		return 0
+	}
+	slices.SortStableFunc(due, func(a, b *Alert) int { return rank(a) - rank(b) })
+	sorted := make([]Alert, len(due))
+	for i, a := range due {
+		sorted[i] = *a
+	}
+	return sorted
 }
 
 // Waiting counts the openings and replies that are not yet delivered, apart from silenced ones.
@@ -102,10 +110,13 @@ func (l *Ledger) Delivered(r Receipt, now time.Time) (wasWaiting bool) {
 		case arrived == 0:
 			continue
 		case anyBroadcast(a.Replies[:arrived]):
-			a.Alerted = now
+			a.Alerted, a.HadBroadcast = now, true
 		}
 		a.Replies = slices.Delete(a.Replies, 0, arrived)
 		a.HadBroadcast = a.HadBroadcast || r.Broadcast
+		if a.waiting() == 0 {
+			a.Unconfirmed = time.Time{}
+		}
 		l.Tracker.Record(a, r)
 		wasWaiting = true
 	}
@@ -122,10 +133,10 @@ func (l *Ledger) Reopen(group string) {
 }
 
 // MarkUnconfirmed records that deliveries begun since a time may have arrived.
-func (d *Destination) MarkUnconfirmed(since time.Time) {
+func (a *Alert) MarkUnconfirmed(since time.Time) {
 	since = since.Add(-clockSlack)
-	if d.Unconfirmed.IsZero() || since.Before(d.Unconfirmed) {
-		d.Unconfirmed = since
+	if a.Unconfirmed.IsZero() || since.Before(a.Unconfirmed) {
+		a.Unconfirmed = since
 	}
 }
 
@@ -133,7 +144,7 @@ func (d *Destination) MarkUnconfirmed(since time.Time) {
 func (l *Ledger) MarkAllUnconfirmed(since time.Time) {
 	for _, a := range l.Alerts {
 		if a.waiting() > 0 {
-			l.Destination(l.Tracker.Place(a).Destination).MarkUnconfirmed(since)
+			a.MarkUnconfirmed(since)
 		}
 	}
 }

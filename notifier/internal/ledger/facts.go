@@ -26,6 +26,9 @@ const (
 	maxSQL     = 1500
 )
 
+// minGap is the shortest break in watching that an alert tells of. A reload of the config makes a shorter one.
+const minGap = 5 * time.Second
+
 // Facts is what an alert says about one queue at one time. Its text is on one
 // line and bounded, but comes from the database, so a receiver must escape it.
 type Facts struct {
@@ -48,6 +51,13 @@ type Facts struct {
 	Ended   time.Time `json:"ended,omitzero"`
 	Removed bool      `json:"removed,omitempty"`
 	Peak    Peak      `json:"peak,omitzero"`
+
+	// Flaps numbers an incident that came within ten minutes of the last. Recovered
+	// is set while a flapping alert's queue is healthy, and the rest is then of its last incident.
+	Flaps     int       `json:"flaps,omitempty"`
+	Recovered time.Time `json:"recovered,omitzero"`
+	// Quiet marks news that would call people, had they not been called often enough.
+	Quiet bool `json:"quiet,omitempty"`
 
 	Detail `json:"detail,omitzero"`
 }
@@ -115,8 +125,11 @@ func OfState(e event.Event) Facts {
 		Queue: clean(e.Queue, maxName), Role: clean(s.Role, maxName), Drill: s.Drill, Origin: originOf(e),
 		State:   event.Status(clean(string(s.State), maxName)),
 		Pending: s.Pending, Hidden: s.Hidden, AtLeast: !s.Complete,
-		Opened: cmp.Or(s.OpenedAt, since), Since: since, Gap: s.Gap,
+		Opened: cmp.Or(s.OpenedAt, since), Since: since,
 		Detail: Detail{Table: clean(s.Table, 2*maxName), Incident: clean(s.Incident, maxName)},
+	}
+	if s.Gap != nil && s.Gap.To.Sub(s.Gap.From) >= minGap {
+		f.Gap = s.Gap
 	}
 	if s.Cause == nil {
 		return f

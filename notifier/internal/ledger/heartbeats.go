@@ -28,7 +28,7 @@ func NewHeartbeatMonitor(l *Ledger, limit time.Duration) *HeartbeatMonitor {
 func (m *HeartbeatMonitor) Heartbeat(queue string, now time.Time) bool {
 	m.last[queue] = now
 	alert := m.ledger.latest(queue, Heartbeats)
-	if !alert.Open() {
+	if !alert.Active() {
 		return false
 	}
 	m.ledger.end(alert, key(queue, now.UnixNano(), "heard"), now, now)
@@ -83,8 +83,11 @@ func (l *Ledger) expects(queue string) bool {
 func (l *Ledger) unwatched(queue string, since, now time.Time) bool {
 	alert, id := l.latest(queue, Heartbeats), key(queue, now.UnixNano())
 	facts := Facts{Queue: clean(queue, maxName), State: Unwatched, Opened: since, Since: since, Origin: l.origin(queue)}
+	l.settle(alert, now)
 	switch {
-	case alert.Open() && (l.listed[queue] || now.Sub(alert.Now.Opened) < forgetAfter):
+	case alert.Open() && !alert.Active():
+		l.update(alert, id, facts, now)
+	case alert.Open() && (l.listed[queue] || now.Sub(alert.Now.Since) < forgetAfter):
 		return false
 	case alert.Open():
 		// This config does not list the queue, and no detector is left to say that it was removed.
@@ -98,10 +101,8 @@ func (l *Ledger) unwatched(queue string, since, now time.Time) bool {
 		}
 	case !l.wants(facts):
 		return false
-	case l.resumable(alert, now):
-		l.resume(alert, id, facts)
 	default:
-		l.begin(queue, id, facts, now)
+		l.start(alert, queue, id, facts, now)
 	}
 	return true
 }

@@ -20,9 +20,6 @@ const (
 	drillLife    = 10 * time.Minute
 	// forgetAfter is how long heartbeats are awaited from a queue that the config does not list.
 	forgetAfter = 24 * time.Hour
-
-	maxReplies = 40   // waiting, of one alert
-	maxBacklog = 1000 // ended alerts waiting for one destination
 )
 
 // Ledger is everything that is stored for one receiver. It is not safe for concurrent use.
@@ -50,6 +47,8 @@ type Ledger struct {
 	// States, unless nil, are the states for which an alert begins. It then follows its incident
 	// to the end, which is due even under a silence. Unwatched counts as unknown.
 	States []event.Status `json:"-"`
+	// Damped makes one alert of a flapping queue's incidents.
+	Damped bool `json:"-"`
 	// OnlyDrills leaves every other alert waiting.
 	OnlyDrills bool `json:"-"`
 
@@ -63,9 +62,6 @@ type Destination struct {
 	ID string `json:"id,omitempty"`
 	// Delivered is the time of the last delivery, so that a restart can keep to a rate limit.
 	Delivered time.Time `json:"posted,omitzero"`
-	// Unconfirmed is the time since which deliveries may have arrived without being
-	// recorded. A receiver that can look them up does so, and then clears it.
-	Unconfirmed time.Time `json:"doubt,omitzero"`
 	// Dropped counts the ended alerts that did not fit into the backlog.
 	Dropped int64 `json:"dropped,omitempty"`
 }

@@ -8,12 +8,16 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
 	"net/http"
+	"net/http/httptrace"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/slack-go/slack"
@@ -41,9 +45,10 @@ type Client struct {
 	http     *http.Client
 	api      *slack.Client
 
-	mu     sync.Mutex
-	held   map[Method]time.Time // Retry-After covers a method in the whole workspace
-	scopes []string             // nil until known
+	mu        sync.Mutex
+	held      map[Method]time.Time // Retry-After covers a method in the whole workspace
+	scopes    []string             // nil until known
+	workspace string               // its address; empty until known
 }
 
 // New returns a client that gives each request a time limit.
@@ -87,9 +92,21 @@ func (p Post) options() []slack.MsgOption {
 
 // Post posts a message and returns its channel's ID and its ts. A webhook gives neither.
 func (c *Client) Post(ctx context.Context, p Post) (channelID, ts string, err error) {
+	var connected atomic.Bool
+	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { connected.Store(true) }})
 	if c.settings.WebhookURL != "" {
-		return "", "", c.failure(Posting, c.hook(ctx, p))
+		err = c.hook(ctx, p)
+	} else {
+		channelID, ts, err = c.post(ctx, p)
 	}
+	err = c.failure(Posting, err)
+	if failure, ok := errors.AsType[*Failure](err); ok && failure.Kind == Unanswered && !connected.Load() {
+		failure.Kind = Later
+	}
+	return channelID, ts, err
+}
+
+func (c *Client) post(ctx context.Context, p Post) (channelID, ts string, err error) {
 	options := append(p.options(), slack.MsgOptionDisableLinkUnfurl(), slack.MsgOptionDisableMediaUnfurl())
 	if p.TS != "" {
 		options = append(options, slack.MsgOptionTS(p.TS))
@@ -101,7 +118,7 @@ func (c *Client) Post(ctx context.Context, p Post) (channelID, ts string, err er
 	if err == nil && ts == "" {
 		err = errors.New("an answer without a ts")
 	}
-	return channelID, ts, c.failure(Posting, err)
+	return channelID, ts, err
 }
 
 // Edit replaces a message's content.
@@ -144,18 +161,30 @@ func (c *Client) hook(ctx context.Context, p Post) error {
 	return slack.StatusCodeError{Code: status}
 }
 
-// TestToken asks whether Slack accepts the token, and learns its scopes.
+// TestToken asks whether Slack accepts the token, and learns its scopes and its workspace.
 func (c *Client) TestToken(ctx context.Context) error {
 	response, err := c.api.AuthTestContext(ctx)
 	if err != nil {
 		return c.failure(checking, err)
 	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if workspaceURL.MatchString(response.URL) {
+		c.workspace = response.URL
+	}
 	if scopes := response.Header.Get("X-OAuth-Scopes"); scopes != "" {
-		c.mu.Lock()
-		defer c.mu.Unlock()
 		c.scopes = strings.Split(strings.ReplaceAll(scopes, " ", ""), ",")
 	}
 	return nil
+}
+
+var workspaceURL = regexp.MustCompile(`^https://[\w.-]+/$`)
+
+// ThreadURL returns a thread's permalink. Asking Slack for it would delay an alert by a request.
+func (c *Client) ThreadURL(channelID, ts string) string {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return fmt.Sprintf("%sarchives/%s/p%s?thread_ts=%s&cid=%[2]s", cmp.Or(c.workspace, "https://slack.com/"), channelID, strings.ReplaceAll(ts, ".", ""), ts)
 }
 
 // MayRead is false when the token is known to have no scope for reading a channel.

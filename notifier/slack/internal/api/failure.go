@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"net"
 	"net/http"
 	"net/url"
 	"strings"
@@ -21,6 +20,8 @@ type Kind int
 // The kinds of failure.
 const (
 	Unconfirmed    Kind = iota // Slack may have done it: search the history before trying again
+	Unanswered                 // the same, and with no error from Slack it probably has
+	Unknown                    // the same, but Slack's error code may also mean a bad payload
 	Later                      // Slack did not do it: try again
 	Throttled                  // try again when Held allows
 	TokenRefused               // an operator must fix the token or webhook
@@ -52,12 +53,14 @@ func KindOf(err error) Kind {
 var kinds = func() map[string]Kind {
 	kinds := map[string]Kind{}
 	for kind, codes := range map[Kind]string{
-		Later:     "request_timeout team_added_to_org org_login_required message_limit_exceeded",
-		Throttled: "ratelimited rate_limited",
+		Unconfirmed: "internal_error fatal_error service_unavailable rollup_error",
+		Later:       "request_timeout team_added_to_org org_login_required message_limit_exceeded",
+		Throttled:   "ratelimited rate_limited",
 		TokenRefused: "invalid_auth not_authed token_revoked token_expired account_inactive missing_scope not_allowed_token_type " +
-			"unknown_method invalid_token invalid_url no_service no_active_hooks no_team team_disabled",
+			"unknown_method invalid_token invalid_url no_service no_active_hooks no_team team_disabled " +
+			"team_not_found accesslimited app_access_restricted enterprise_is_restricted",
 		ChannelRefused: "channel_not_found not_in_channel is_archived channel_is_archived no_permission ekm_access_denied " +
-			"access_denied action_prohibited posting_to_general_channel_denied",
+			"access_denied action_prohibited posting_to_general_channel_denied is_inactive",
 		BadPayload: "invalid_blocks invalid_blocks_format msg_blocks_too_long msg_too_long no_text invalid_payload invalid_arguments " +
 			"invalid_metadata_format invalid_metadata_schema metadata_too_large metadata_must_be_sent_from_app",
 		NoReplies: "cannot_reply_to_message thread_not_found restricted_action_thread_locked restricted_action_non_threadable_channel",
@@ -70,7 +73,10 @@ var kinds = func() map[string]Kind {
 	return kinds
 }()
 
-func known(code string) bool { return kinds[code] != Unconfirmed }
+func known(code string) bool {
+	_, found := kinds[code]
+	return found
+}
 
 // failure classifies an error, removes any secret from it, and records a Retry-After.
 func (c *Client) failure(method Method, err error) error {
@@ -103,10 +109,13 @@ func classify(err error) *Failure {
 		return &Failure{Throttled, "ratelimited"}
 	}
 	if refusal, ok := errors.AsType[slack.SlackErrorResponse](err); ok {
-		if !known(refusal.Err) && strings.HasPrefix(refusal.Err, "restricted_action") {
+		switch {
+		case known(refusal.Err):
+			return &Failure{kinds[refusal.Err], refusal.Err}
+		case strings.HasPrefix(refusal.Err, "restricted_action"):
 			return &Failure{ChannelRefused, refusal.Err}
 		}
-		return &Failure{kinds[refusal.Err], refusal.Err}
+		return &Failure{Unknown, refusal.Err}
 	}
 	if status, ok := errors.AsType[slack.StatusCodeError](err); ok {
 		failure := &Failure{Unconfirmed, fmt.Sprintf("HTTP status %d", status.Code)}
@@ -115,6 +124,10 @@ func classify(err error) *Failure {
 			failure.Kind = Throttled
 		case status.Code == http.StatusRequestTimeout:
 			failure.Kind = Later
+		case status.Code == http.StatusGatewayTimeout:
+			failure.Kind = Unanswered
+		case status.Code == http.StatusBadRequest, status.Code == http.StatusRequestEntityTooLarge, status.Code == http.StatusUnprocessableEntity:
+			failure.Kind = BadPayload
 		case status.Code < http.StatusInternalServerError:
 			failure.Kind = TokenRefused
 		}
@@ -126,11 +139,14 @@ func classify(err error) *Failure {
 	if transport, ok := errors.AsType[*url.Error](err); ok {
 		err = transport.Err // without the URL, which is a webhook's secret
 	}
-	if network, ok := errors.AsType[*net.OpError](err); ok && (network.Op == "dial" || network.Op == "proxyconnect") {
-		return &Failure{Later, err.Error()}
-	}
-	return &Failure{Unconfirmed, err.Error()}
+	return &Failure{Unanswered, err.Error()}
 }
 
 // Temporary reports whether the same request may succeed later, with nothing fixed.
-func (k Kind) Temporary() bool { return k == Unconfirmed || k == Later || k == Throttled }
+func (k Kind) Temporary() bool { return k.MayHavePosted() || k == Later || k == Throttled }
+
+// MayHavePosted reports whether Slack may have done what was asked.
+func (k Kind) MayHavePosted() bool { return k == Unconfirmed || k == Unanswered || k == Unknown }
+
+// Refused reports whether a plainer message may succeed.
+func (k Kind) Refused() bool { return k == BadPayload || k == Unknown }

@@ -17,15 +17,18 @@ const (
 
 // Found is one of blindspot's messages, read back.
 type Found struct {
-	TS      string
-	Keys    []string
-	IsReply bool
+	TS       string
+	Keys     []string
+	ThreadTS string // of its parent, if it is a reply
 }
 
 func ours(messages []slack.Message) (found []Found) {
 	for _, m := range messages {
 		if keys, ok := m.Metadata.EventPayload["keys"].(string); ok && m.Metadata.EventType == metadataType {
-			found = append(found, Found{m.Timestamp, strings.Fields(keys), m.ThreadTimestamp != "" && m.ThreadTimestamp != m.Timestamp})
+			if m.ThreadTimestamp == m.Timestamp {
+				m.ThreadTimestamp = ""
+			}
+			found = append(found, Found{m.Timestamp, strings.Fields(keys), m.ThreadTimestamp})
 		}
 	}
 	return found

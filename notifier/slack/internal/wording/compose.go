@@ -44,13 +44,14 @@ func Weight(item Item, beside []Item) int {
 func Compose(items []Item) Message {
 	var m draft
 	latest := latestOfEach(items)
-	lead, first := gravest(latest), headline(items, latest)
+	lead, first := gravest(latest), withOrigin(headline(items, latest), items)
 	if lead.opens() {
 		m.add(heading, first)
 	} else {
 		m.add(prose, first)
 	}
-	m.add(markup, strings.TrimSpace(when(lead)+" "+strings.Join(distinct(items, func(i Item) string { return i.Mention }), " ")))
+	m.add(markup, strings.TrimSpace(when(lead)+" "+mentions(items)))
+	m.add(markup, threadLink(items[0]))
 	explain(&m, lead, items)
 	if len(items) > 1 {
 		var rows []string
@@ -65,8 +66,47 @@ func Compose(items []Item) Message {
 }
 
 // Dropped words the message about ended incidents that did not fit into the backlog.
-func Dropped(count int64) Message {
-	return Message{Text: "⏩ " + humanize.Count(count, "incident") + " began and ended while Slack could not be reached, beyond what could be kept for it. blindspot incidents lists them."}
+func Dropped(environment string, count int64) Message {
+	line := "⏩ " + humanize.Count(count, "incident") + " began and ended while Slack could not be reached, beyond what could be kept for it. blindspot incidents lists them."
+	return Message{Text: escape(withOrigin(line, []Item{{Facts: ledger.Facts{Origin: ledger.Origin{Environment: environment}}}}))}
+}
+
+// Bare words a message that Slack has refused in every other form. Of the
+// database's text it has only the name of the database.
+func Bare(items []Item) Message {
+	latest := latestOfEach(items)
+	var states []string
+	for _, item := range latest {
+		state := "is " + string(item.status())
+		switch {
+		case item.Kind == Late:
+			state = "was " + string(item.State)
+		case item.Over() || !item.hasState():
+			state = item.fate()
+		}
+		states = append(states, "Queue "+item.Queue+" "+state)
+	}
+	line := gravest(latest).icon() + " "
+	if items[0].Drill {
+		line = "🧪 DRILL, not a real incident. "
+	}
+	var m draft
+	m.add(prose, withOrigin(line+strings.Join(states, ". "), items))
+	m.add(markup, mentions(items))
+	m.add(markup, threadLink(items[0]))
+	m.add(prose, "Slack refused the full message. blindspot incidents has the details.")
+	return Message{Text: m.message().Text}
+}
+
+func mentions(items []Item) string {
+	return strings.Join(distinct(items, func(i Item) string { return i.Mention }), " ")
+}
+
+func threadLink(i Item) string {
+	if i.Thread == "" {
+		return ""
+	}
+	return "<" + escape(i.Thread) + "|Open the incident's thread>"
 }
 
 // brief is the list as the notification text has it: names alone, when it is long.
@@ -83,6 +123,9 @@ func gravest(items []Item) Item {
 	rank := func(i Item) int {
 		if i.Over() || !i.explains() {
 			return 0
+		}
+		if i.resting() {
+			return 1
 		}
 		if i.NoWorker() {
 			return 3
@@ -109,6 +152,10 @@ func when(i Item) string {
 		return ""
 	case i.Over():
 		text = fmt.Sprintf("From %s to %s.", date(i.Opened), date(i.Ended))
+	case i.resting():
+		text = fmt.Sprintf("Healthy since %s; the flapping began %s.", date(i.Recovered), date(i.Opened))
+	case i.Flapping():
+		text = fmt.Sprintf("Since %s; the flapping began %s.", date(i.Since), date(i.Opened))
 	case i.Since.After(i.Opened):
 		text = fmt.Sprintf("Since %s; the incident began %s.", date(i.Since), date(i.Opened))
 	default:
@@ -132,6 +179,9 @@ func explain(m *draft, lead Item, items []Item) {
 	changed := strings.Join(lead.Changes, "; ")
 	if changed != "" {
 		changed += "."
+	}
+	if lead.flapping() {
+		m.add(prose, "Further incidents are not posted one by one. The alert ends once the queue has been healthy for 10 minutes.")
 	}
 	m.labelled("Cause"+scope(lead, items), lead.Cause)
 	m.labelled("What changed", changed)
@@ -187,7 +237,11 @@ func pointer(i Item) string {
 	case i.Over():
 		return "Report: blindspot postmortem " + i.Incident
 	case i.opens():
-		return fmt.Sprintf("Table %s · Timeline: blindspot replay --incident %s", i.Table, i.Incident)
+		table := i.Table
+		if i.Database != "" {
+			table += " in database " + i.Database
+		}
+		return fmt.Sprintf("Table %s · Timeline: blindspot replay --incident %s", table, i.Incident)
 	}
 	return ""
 }

@@ -62,6 +62,25 @@ func headline(items, latest []Item) string {
 	return replySummary(latest)
 }
 
+// withOrigin puts the items' environments, or else their databases, after a line's icon.
+func withOrigin(line string, items []Item) string {
+	const most = 3
+	origins := distinct(items, func(i Item) string {
+		if i.Drill {
+			return i.Environment // a drill has no database
+		}
+		return cmp.Or(i.Environment, i.Database)
+	})
+	if len(origins) == 0 {
+		return line
+	}
+	if len(origins) > most {
+		origins = append(origins[:most], "…")
+	}
+	icon, rest, _ := strings.Cut(line, " ")
+	return fmt.Sprintf("%s [%s] %s", icon, strings.Join(origins, ", "), rest)
+}
+
 // outcome says where one queue stands after several updates, which are listed below it.
 func outcome(now Item, items []Item) string {
 	switch now.Kind {
@@ -154,11 +173,11 @@ func countStates(items []Item, named bool) string {
 	var hidden int64
 	atLeast, fate := false, "hidden"
 	for _, item := range items {
-		counts[item.State]++
-		if counts[item.State] == 1 {
-			states = append(states, item.State)
+		counts[item.status()]++
+		if counts[item.status()] == 1 {
+			states = append(states, item.status())
 		}
-		if item.State.Hiding() {
+		if item.State.Hiding() && !item.resting() {
 			hidden += *cmp.Or(item.Hidden, new(int64))
 			atLeast = atLeast || item.AtLeast || item.Hidden == nil
 			if item.Stage != "" {

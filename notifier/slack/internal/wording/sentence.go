@@ -5,6 +5,7 @@ import (
 
 	"cmp"
 	"fmt"
+	"regexp"
 	"strings"
 	"time"
 
@@ -25,7 +26,33 @@ type Item struct {
 	At      time.Time // of a reminder
 	Mention string    // Slack markup
 	Runbook string
+	Thread  string // the address of its thread, if it is posted outside that
 }
+
+var channelMention = regexp.MustCompile(`<!(here|channel|everyone)\b`)
+
+// CallsChannel reports whether the item has a mention that notifies nobody from inside a thread.
+func (i Item) CallsChannel() bool { return channelMention.MatchString(i.Mention) }
+
+// resting reports whether the queue flaps, and is between two incidents.
+func (i Item) resting() bool { return !i.Recovered.IsZero() && !i.Over() }
+
+// flapping reports whether the item is told as a series of incidents. A reminder is
+// not, once the last of them has lasted.
+func (i Item) flapping() bool {
+	lasting := i.Kind == ledger.Reminder && i.At.Sub(i.Since) > 10*time.Minute
+	return i.Flapping() && i.hasState() && !i.Over() && i.Kind != Late && !lasting
+}
+
+// status is the item's state in a word.
+func (i Item) status() event.Status {
+	if i.resting() || i.flapping() && !i.opens() {
+		return "flapping"
+	}
+	return i.State
+}
+
+func (i Item) flaps() string { return humanize.Count(int64(i.Flaps), "incident") }
 
 // Sentence says the item in one line.
 func (i Item) Sentence() string {
@@ -39,6 +66,10 @@ func (i Item) Sentence() string {
 		text = fmt.Sprintf("Queue %s is still %s after a break in watching: %s", i.Queue, i.State, i.finding())
 	case i.Over():
 		text = i.ending()
+	case i.resting():
+		text = fmt.Sprintf("Queue %s is flapping, with %s so far, and is healthy at present", i.Queue, i.flaps())
+	case i.flapping():
+		text = fmt.Sprintf("Queue %s is flapping, with %s so far, and is now %s: %s", i.Queue, i.flaps(), i.State, i.finding())
 	case i.State == ledger.Unproven:
 		text = fmt.Sprintf("Heads-up: row-level security now applies to %s on queue %s", i.role(), i.Queue)
 	case i.Kind == Late:
@@ -69,6 +100,10 @@ func (i Item) row() string {
 		return fmt.Sprintf("%s %s: removed from the config", i.icon(), i.Queue)
 	case i.Over():
 		return fmt.Sprintf("%s %s: resolved after %s", i.icon(), i.Queue, i.lasted())
+	case i.resting():
+		return fmt.Sprintf("%s %s: flapping, healthy at present", i.icon(), i.Queue)
+	case i.flapping():
+		return fmt.Sprintf("%s %s: flapping, %s", i.icon(), i.Queue, i.finding())
 	case i.State == ledger.Unwatched:
 		return i.icon() + " " + i.Queue
 	case i.State == ledger.Unproven:
@@ -89,6 +124,8 @@ func (i Item) icon() string {
 		return "➖"
 	case i.Over():
 		return "✅"
+	case i.resting():
+		return "🔁"
 	case i.NoWorker():
 		return icons[event.Blind]
 	}
@@ -187,6 +224,8 @@ func (i Item) ending() string {
 	switch {
 	case i.Removed:
 		return fmt.Sprintf("Queue %s was removed from the config, which closes its incident after %s; it was not seen to recover", i.Queue, i.lasted())
+	case i.Flapping():
+		return fmt.Sprintf("Queue %s recovered after flapping for %s, with %s: %s", i.Queue, i.lasted(), i.flaps(), cmp.Or(impact, "all is well"))
 	case i.State == ledger.Unwatched:
 		return fmt.Sprintf("Queue %s is watched again: heartbeats are back after %s", i.Queue, i.lasted())
 	case i.Kind == Standing:

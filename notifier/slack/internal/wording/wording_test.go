@@ -60,7 +60,7 @@ func TestAlertIsCompleteInBothForms(t *testing.T) {
 		},
 	}))
 	m := show(t, startSlack(t), Compose([]Item{{Kind: Standing, Facts: facts, Mention: "<!here>", Runbook: runbook}}))
-	const want = `🔴 Queue jobs is blind: 1,200 of 1,200 jobs hidden from role worker
+	const want = `🔴 [app] Queue jobs is blind: 1,200 of 1,200 jobs hidden from role worker
 Since 2027-01-01 12:00:00 UTC. @here
 Cause: Policy own_jobs lets no pending job through.
 What changed: Policy own_jobs was created.
@@ -70,7 +70,7 @@ Runbook: ` + runbook
 	if got := (slackfake.Content{Text: m.Text}).Render(); got != want {
 		t.Errorf("the notification is\n%s", got)
 	}
-	if got := m.Render(); got != want+"\nTable public.jobs · Timeline: blindspot replay --incident K3QF" {
+	if got := m.Render(); got != want+"\nTable public.jobs in database app · Timeline: blindspot replay --incident K3QF" {
 		t.Errorf("the message is\n%s", got)
 	}
 }
