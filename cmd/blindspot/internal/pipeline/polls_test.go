@@ -77,7 +77,8 @@ var scenes = map[string]scene{
 			alter table @_live enable row level security; insert into @ (kind) values ('dead'), ('dead'), ('x')`,
 		clients: []client{{"worker", strings.ReplaceAll(claim, "@", "@_live")}},
 	}, "public.partitions_live: no policy"),
-	"bare_select": blindScene(scene{clients: []client{{"worker", bareSelect}}}, `role "worker"`, "probably unset"),
+	"too_many_to_list": blindScene(scene{setup: "insert into @ (kind) select 'x' from generate_series(1, 6000)", clients: []client{{"worker", claim}}}, "is unset"),
+	"bare_select":      blindScene(scene{clients: []client{{"worker", bareSelect}}}, `role "worker"`, "probably unset"),
 
 	"pinned": {
 		queue: stallsSoon + eachTenant, clients: []client{{"worker", asB + feedB + ";" + claim}},
