@@ -34,6 +34,7 @@ type incidentCase struct {
 		Loud            bool
 		CanaryPasses    bool `yaml:"canary_passes"`
 		Cause           event.Code
+		Stage           event.Stage
 		Command         event.Command
 		Mentions        []string
 		Innocent        []string
@@ -135,8 +136,12 @@ func (c *incidentCase) play(t *testing.T, byURL bool) []event.Fix {
 	}
 	c.Exec(t, c.Change)
 
-	if _, err := c.asWorker(t, c.Poll); c.Expect.Loud && err == nil {
+	carried, err := c.asWorker(t, c.Poll)
+	if c.Expect.Loud && err == nil {
 		t.Error("the worker's poll raises no error")
+	}
+	if want := c.Expect.Pending - c.Expect.Hidden; c.Expect.Stage != "" && carried != want {
+		t.Errorf("the worker carries %d jobs through, and the case says %d: %v", carried, want, err)
 	}
 	checked := c.check(t)
 	c.verifyState(t, fmt.Sprint("check, by URL ", byURL), checked)
@@ -188,9 +193,9 @@ func (c *incidentCase) verifyState(t *testing.T, through string, state *event.St
 	if c.Expect.Uncounted {
 		wantCounts = counts(nil, nil)
 	}
-	// A case that leaves the cause or the command out accepts any.
-	want := fmt.Sprintln(c.Expect.State, wantCounts, cmp.Or(c.Expect.Cause, cause.Code), cmp.Or(c.Expect.Command, cause.Command))
-	got := fmt.Sprintln(state.State, counts(state.Pending, state.Hidden), cause.Code, cause.Command)
+	// A case that leaves the cause, the stage or the command out accepts any.
+	want := fmt.Sprintln(c.Expect.State, wantCounts, cmp.Or(c.Expect.Cause, cause.Code), cmp.Or(c.Expect.Stage, cause.Stage), cmp.Or(c.Expect.Command, cause.Command))
+	got := fmt.Sprintln(state.State, counts(state.Pending, state.Hidden), cause.Code, cause.Stage, cause.Command)
 	if got != want || state.State.Healthy() != (state.Cause == nil) || !state.Complete && !c.Expect.Uncounted || !slices.Equal(state.Untested, c.Expect.Untested) {
 		t.Errorf("%s: got %s, want %s: %+v", through, got, want, cause)
 	}
@@ -229,7 +234,10 @@ func (c *incidentCase) asWorker(t *testing.T, statement string) (int64, error) {
 		return 0, err
 	}
 	tag, err := conn.Exec(t.Context(), statement)
-	return tag.RowsAffected(), err
+	if err != nil {
+		return 0, err // the tag may be an earlier statement's
+	}
+	return tag.RowsAffected(), nil
 }
 
 func (c *incidentCase) verifyCanary(t *testing.T) {
@@ -238,8 +246,9 @@ func (c *incidentCase) verifyCanary(t *testing.T) {
 		return
 	}
 	rows, err := c.asWorker(t, "select 1 from blindspot.canary where queue = 'q'")
-	// It cannot try a DELETE policy that depends on the row.
-	blind := c.Expect.State == event.Blind && !c.Expect.CanaryPasses && (c.Expect.Command != event.Delete || c.Expect.Cause != event.PolicyFilter)
+	// It cannot try a DELETE policy that depends on the row. Past the claim it tests only the writes' privileges.
+	blind := c.Expect.State == event.Blind && !c.Expect.CanaryPasses && (c.Expect.Command != event.Delete || c.Expect.Cause != event.PolicyFilter) &&
+		(cmp.Or(c.Expect.Stage, event.StageClaim) == event.StageClaim || c.Expect.Stage == event.StageWrite && c.Expect.Cause == event.PrivilegeMissing)
 	if err != nil || rows == 0 != blind {
 		t.Errorf("the worker's canary gave %d rows, error %v", rows, err)
 	}

@@ -1,6 +1,7 @@
 package cause
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"regexp"
@@ -70,7 +71,9 @@ var givesAccess = regexp.MustCompile(`(?m)^(GRANT|CREATE POLICY) `)
 // table, where it may be meant to reach the table only through a function.
 func (s situation) withholdTable(ctx context.Context, p *probe.Prober, causes ...*event.Cause) {
 	opens := func(fix event.Fix) bool { return givesAccess.MatchString(fix.SQL) && strings.Contains(fix.SQL, " ON ") }
-	causes = slices.DeleteFunc(causes, func(c *event.Cause) bool { return c.Stage == event.StageNeeds || !slices.ContainsFunc(c.Fixes, opens) })
+	causes = slices.DeleteFunc(causes, func(c *event.Cause) bool {
+		return cmp.Or(c.Stage, event.StageClaim) != event.StageClaim || !slices.ContainsFunc(c.Fixes, opens)
+	})
 	if len(causes) == 0 {
 		return
 	}

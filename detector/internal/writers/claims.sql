@@ -6,7 +6,7 @@ WITH tables AS MATERIALIZED (
 ), functions AS MATERIALIZED (
     SELECT p.*, n.nspname, coalesce(pg_get_function_sqlbody(p.oid), p.prosrc) AS source
     FROM pg_proc p JOIN pg_namespace n ON n.oid = p.pronamespace JOIN pg_language l ON l.oid = p.prolang
-    WHERE p.oid >= 16384 AND p.prokind = 'f' AND p.provolatile = 'v' AND l.lanname IN ('sql', 'plpgsql')
+    WHERE p.oid >= 16384 AND p.prokind IN ('f', 'p') AND p.provolatile = 'v' AND l.lanname IN ('sql', 'plpgsql')
       AND p.prorettype NOT IN ('trigger'::regtype, 'event_trigger'::regtype) AND n.nspname !~ '^(pg_|blindspot$)'
       AND NOT EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_proc'::regclass AND objid = p.oid AND deptype = 'e')
 )

@@ -47,7 +47,7 @@ func TestOnlyFunctionsThatChooseAJobAreTakenForClaims(t *testing.T) {
 
 		create function claim(n int) returns setof jobs language sql as $$ update public . jobs set status = 'r' where id in (`+locks+`) returning * $$;
 		create function claim(a text, b int[]) returns jobs language sql as $$ UPDATE ONLY Jobs j SET status = 'r' RETURNING j.* $$;
-		create function drain() returns void language plpgsql as $$ declare r record; begin for r in `+locks+` loop null; end loop; end $$;
+		create procedure drain() language plpgsql as $$ declare r record; begin for r in `+locks+` loop null; end loop; end $$;
 		create function "popOne"() returns int language sql begin atomic delete from "My Jobs" returning id; end;
 		create function work_elsewhere() returns int language sql set search_path = other, public as $$ `+locks+` $$;
 		create function read_mail() returns int language sql as $$ select msg_id from pgmq.read('mail', 30, 1) $$;
