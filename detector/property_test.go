@@ -149,7 +149,7 @@ func TestTheVerdictIsWhatTheWorkersClaimGets(outer *testing.T) {
 			}
 		}
 
-		audits, err := detector.Audit(t.Context(), cfg)
+		audits, err := detector.AuditQueues(t.Context(), cfg, detector.AuditOptions{})
 		if err != nil || audits[0].Err != nil {
 			t.Fatal(err, audits[0].Err)
 		}

@@ -4,7 +4,13 @@ WITH tables AS MATERIALIZED (
     SELECT c.oid, c.relname, n.nspname
     FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace WHERE c.oid = ANY ($1::oid[])
 ), functions AS MATERIALIZED (
-    SELECT p.*, n.nspname, coalesce(pg_get_function_sqlbody(p.oid), p.prosrc) AS source
+    -- Printing a BEGIN ATOMIC body locks the tables in it, so only those that use these are printed.
+    SELECT p.oid, proname, pronamespace, proowner, prosecdef, proconfig, proargnames, proargmodes, prorettype, proretset, n.nspname,
+        CASE WHEN p.prosqlbody IS NULL THEN p.prosrc
+             WHEN EXISTS (
+                SELECT FROM pg_depend d WHERE d.classid = 'pg_proc'::regclass AND d.objid = p.oid
+                AND (d.refobjid = ANY ($1::oid[]) OR (pg_identify_object(d.refclassid, d.refobjid, 0)).schema = 'pgmq'))
+             THEN pg_get_function_sqlbody(p.oid) END AS source
     FROM pg_proc p JOIN pg_namespace n ON n.oid = p.pronamespace JOIN pg_language l ON l.oid = p.prolang
     WHERE p.oid >= 16384 AND p.prokind IN ('f', 'p') AND p.provolatile = 'v' AND l.lanname IN ('sql', 'plpgsql')
       AND p.prorettype NOT IN ('trigger'::regtype, 'event_trigger'::regtype) AND n.nspname !~ '^(pg_|blindspot$)'

@@ -64,6 +64,12 @@ func TestOnlyFunctionsThatChooseAJobAreTakenForClaims(t *testing.T) {
 		create function reserve() returns jobs language sql as $$ insert into jobs values (1) on conflict (id) do update set id = 2 returning * $$;
 		create function take_trigger() returns trigger language plpgsql as $$ begin update jobs set id = 1; end $$;`)
 
+	// A migration of another table must not get in the way.
+	db.Exec(t, "create function pop_old() returns int language sql begin atomic delete from jobs_old returning id; end")
+	if _, err := db.Connect(t, pgserver.Superuser).Exec(t.Context(), "begin; lock jobs_old"); err != nil {
+		t.Fatal(err)
+	}
+
 	query := querier(t, db)
 	for table, want := range map[string][]string{
 		"jobs":        {"public.claim(integer)", "public.claim(text,integer[])", "public.drain"},
