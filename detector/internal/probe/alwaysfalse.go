@@ -68,7 +68,7 @@ func (s *session) alwaysFalse(ctx context.Context, policy rules.Policy) (bool, e
 	changesSettings := slices.ContainsFunc(s.plan.inputs.Functions, func(f rules.Function) bool { return rules.Mentions(f.Definition, "set_config") })
 	// Beneath a view, a policy reads other tables with the rights of the view's owner.
 	readsAsAnother := len(policy.Reads) > 0 && s.plan.Base().Actor != s.plan.Acting.OID
-	readsAsAnother = readsAsAnother || s.plan.AsOwner() && !s.plan.sameForAnyRole(policy)
+	readsAsAnother = readsAsAnother || s.plan.AsOwner() && (!s.plan.sameForAnyRole(policy) || opaqueBody.MatchString(policy.Using))
 	if changesSettings || readsAsAnother || rules.Mentions(policy.Using, "set_config") {
 		return policy.PassesNone(), nil
 	}

@@ -3,16 +3,13 @@ package probe
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
-	"fmt"
 	"slices"
 	"time"
 
 	"github.com/blindspot-pg/blindspot/detector/internal/rules"
 	"github.com/blindspot-pg/blindspot/event"
 	"github.com/blindspot-pg/blindspot/internal/config"
-	"github.com/blindspot-pg/blindspot/internal/pg"
 )
 
 // This file takes jobs through what follows the worker's own statements: the steps
@@ -28,7 +25,9 @@ type jobPlan struct {
 	stepColumns []rules.Column
 	// deletesLast is true when the claim's DELETE is a step, since the writes change its outcome.
 	deletesLast bool
-	needs       []*need
+	// writeFault is set if a privilege of the writes is missing.
+	writeFault *Fault
+	needs      []*need
 	// spoilsSession is true when the claim would fare otherwise on a connection that has had a need's settings.
 	spoilsSession bool
 	// watcherError says why the watcher cannot supply the steps, if it cannot.
@@ -55,7 +54,7 @@ func (p *Prober) planJob(pl *plan) error {
 	p.chooseEvaluator(pl)
 	inputs := pl.Inputs(slices.Concat(pl.Base().Deciding(p.queue.Claim), pl.Base().CheckSet().Deciding()), nil)
 	pl.policiesReadTables = len(inputs.Tables) > 0
-	pl.watcherError = p.watcherLacksColumns(pl)
+	pl.writeFault, pl.watcherError = pl.writeDenied(), p.watcherLacksColumns(pl)
 	pl.stepsWithoutJobs, _ = p.planSteps(pl, nil)
 	var rows *computedRows
 	pl.steps, rows = p.planSteps(pl, func(column rules.Column) bool { return pl.watcherMayRead(column.Name) })
@@ -70,128 +69,6 @@ func (p *Prober) planJob(pl *plan) error {
 // alsoReads has the worker's session report on more settings.
 func (pl *plan) alsoReads(settings []string) {
 	pl.inputs.Settings = slices.Compact(slices.Sorted(slices.Values(slices.Concat(pl.inputs.Settings, settings))))
-}
-
-// group is some jobs that a test cannot tell apart.
-type group struct {
-	Values []*string
-	Jobs   []Key
-	// Row is the key of one of the rows that they need, followed by its version.
-	Row Key
-	// Kind is what the policies read of that row.
-	Kind []*string
-}
-
-// groupsByJob holds groups under the joined key of each of their jobs.
-type groupsByJob map[string][]*group
-
-// anyJob stands for all jobs where their keys are not fetched, and for any job where there is none.
-var anyJob = Key{}
-
-// supplied is what the watcher has read for the steps and the needs.
-type supplied struct {
-	watcher *pg.Conn
-	// unnamed is true when the groups do not say which jobs are in them.
-	unnamed bool
-	rows    groupsByJob
-	needs   map[*need]groupsByJob
-	// err says why some of it is missing. That matters only if no job is hidden anyway.
-	err error
-}
-
-// maxGroups bounds the groups that one statement returns.
-const maxGroups = 4 * pageSize
-
-// supply reads the groups of the scope's rows. Those are the rows with the keys, unless that is nil.
-func (c *comparison) supply(ctx context.Context, sc scope, keys []Key) error {
-	pl, s := c.plan, &c.worker.supplied
-	s.watcher, s.needs = c.watcher, map[*need]groupsByJob{}
-	if c.result.Fault != nil {
-		return nil
-	}
-	if sc.wholeJob {
-		s.err = pl.watcherError
-	}
-	jobs, where := "'[[]]'::json", sc.condition
-	s.unnamed = keys == nil || len(c.prober.tenants) == 0 && time.Since(pl.lostAt) > time.Minute
-	if !s.unnamed {
-		jobs = "pg_catalog.json_agg(" + pl.textArray(pl.key) + ")"
-	}
-	if keys != nil {
-		sc = sc.among(keys)
-	}
-	where += " AND " + sc.within(pl)
-	read := func(sql string) (groupsByJob, error) {
-		statement := pg.SQL(fmt.Sprintf("SELECT coalesce(pg_catalog.json_agg(blindspot_group), '[]') FROM (%s LIMIT %d) blindspot_group", sql, maxGroups+1))
-		if keys != nil {
-			statement = pl.withKeys(statement.SQL, keys)
-		}
-		// The default cost would have each probe of a backlog read the whole of a needed table.
-		rows, err := try(ctx, c.watcher, setLocal("random_page_cost", "1"), statement)
-		if err != nil {
-			return nil, err
-		}
-		return readGroups(rows[1][0])
-	}
-
-	var err error
-	switch {
-	case len(pl.stepColumns) == 0:
-	case keys != nil && len(keys) == 0:
-	default:
-		s.rows, err = read(fmt.Sprintf(`SELECT %s AS "Values", %s AS "Jobs" FROM %s WHERE %s GROUP BY 1`,
-			pl.textArray(pl.stepColumns), jobs, pl.Table.Name, where))
-		if err != nil {
-			return c.supplyFailed(err, keys, func() error { return c.prober.watcherError(err, c.configKey) })
-		}
-	}
-	for _, n := range pl.needs {
-		if !sc.wholeJob || keys != nil && len(keys) == 0 {
-			break
-		}
-		if s.err = cmp.Or(s.err, n.unknown); n.unknown != nil {
-			continue
-		}
-		if s.needs[n], err = read(n.groupsSQL(pl, jobs, where)); err != nil {
-			if err := c.supplyFailed(err, keys, func() error { return c.prober.needError(n, err) }); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
-}
-
-// supplyFailed returns the errors that end the probe, and keeps the others for its end.
-func (c *comparison) supplyFailed(err error, keys []Key, word func() error) error {
-	switch {
-	case err == errOverflow && keys == nil: //nolint:errorlint // readGroups does not wrap it
-		return err
-	case err == errOverflow || pg.Rejected(err): //nolint:errorlint // likewise
-		c.worker.supplied.err = cmp.Or(c.worker.supplied.err, word())
-		return nil
-	default:
-		return c.prober.outage(err, "watcher")
-	}
-}
-
-func readGroups(text []byte) (groupsByJob, error) {
-	var groups []*group
-	if err := json.Unmarshal(text, &groups); err != nil {
-		return nil, err
-	}
-	if len(groups) > maxGroups {
-		return nil, errOverflow
-	}
-	byJob := groupsByJob{}
-	for _, g := range groups {
-		for _, job := range g.Jobs {
-			joined := job.Joined()
-			if of := byJob[joined]; len(of) == 0 || of[len(of)-1] != g {
-				byJob[joined] = append(of, g)
-			}
-		}
-	}
-	return byJob, nil
 }
 
 // loss is some jobs that have the same fault.
@@ -293,10 +170,10 @@ func (s *session) tryRest(ctx context.Context, sc scope, keys []Key) (*jobSet, e
 		if len(pl.writes) > 0 && pl.writesHidden() && pl.Base().Bound {
 			s.leaveUntested(event.Update)
 		}
-		if fault := pl.writeDenied(); fault != nil {
-			jobs.lose(*fault, nil, true)
+		if pl.writeFault != nil {
+			jobs.lose(*pl.writeFault, nil, true)
 		}
-		if err := s.tryNeeds(ctx, jobs); err != nil {
+		if err := s.tryNeeds(ctx, jobs, len(keys) == 0); err != nil {
 			return nil, err
 		}
 	}

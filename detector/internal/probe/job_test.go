@@ -102,6 +102,9 @@ func TestTheWholeJob(t *testing.T) {
 		{"a policy's schema is private", openJobs + `create schema private; create function private.mine(t text) returns bool language sql as $$ select t = 'a' $$;
 			alter table invoices enable row level security; create policy p on invoices using (private.mine(tenant))`, "", "needs: [invoices]", "partial 1/3 needs:select."},
 		{"every job has a row that is shut away", openJobs + "alter table invoices enable row level security; delete from jobs; alter table jobs alter invoice set not null", "", "needs: [invoices]", "blind 0/0 needs:select."},
+		{"or that takes a setting which it lacks", openJobs + byTenant + "delete from jobs; alter table jobs alter invoice set not null", "", "needs: [invoices]", "blind 0/0 needs:select."},
+		{"a job may have no row", openJobs + byTenant + "delete from jobs", "", "needs: [invoices]", "idle 0/0."},
+		{"a policy reads no column", openJobs + "alter table invoices enable row level security; create policy p on invoices using (current_user = 'x'); update jobs set invoice = null where id = 1", "", "needs: [invoices]", "partial 2/3 needs:select."},
 		{"the watcher may not read the rows", openJobs + byTenant + "revoke all on invoices from watcher", "", "needs: [invoices]", "needs[0]: The watcher cannot find the rows"},
 		{"which hides no other fault", byTenant + "revoke all on invoices from watcher", "", "needs: [invoices]", "blind 3/3 :select."},
 		{"no such table", openJobs, "", "needs: [bills]", "needs[0].table: There is no table bills"},
@@ -165,7 +168,7 @@ func TestTheWholeJobOfABacklog(t *testing.T) {
 // BenchmarkTheWholeJob scans a healthy queue whose every policy depends on the row, with and without the three keys.
 func BenchmarkTheWholeJob(b *testing.B) {
 	bed := testbed.New(b, testbed.Jobs)
-	for _, jobs := range []int{10, 1000, 200_000} {
+	for _, jobs := range []int{10, 1000, 100_000} {
 		bed.Exec(b, wholeJob+definer+byTenant+fmt.Sprintf(backlog, 7, jobs)+`grant select, update on jobs to worker;
 			create function take_as_caller() returns int language sql as 'select 1';
 			create policy p on jobs using (tenant <> 'z') with check (status <> 'lost' and tenant <> 'z')`)

@@ -196,11 +196,15 @@ func (pl *plan) withKeys(sql string, keys []Key) pg.Statement {
 func (pl *plan) textArray(columns []rules.Column) string { return textArray(pl.Table.Bare, columns) }
 
 func textArray(table string, columns []rules.Column) string {
+	return "ARRAY[" + texts(table, columns) + "]::text[]"
+}
+
+func texts(table string, columns []rules.Column) string {
 	texts := make([]string, len(columns))
 	for i, column := range columns {
 		texts[i] = table + "." + column.Name + "::text"
 	}
-	return "ARRAY[" + strings.Join(texts, ", ") + "]::text[]"
+	return strings.Join(texts, ", ")
 }
 
 // watcherMayRead reports whether the watcher may read a column of the job table, given its quoted name.

@@ -2,7 +2,6 @@ package probe
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
@@ -116,23 +115,6 @@ func (p *Prober) watcherLacksColumns(pl *plan) error {
 		withFix("Grant it those columns.", fmt.Sprintf("GRANT SELECT (%s) ON %s TO %s;", strings.Join(missing, ", "), pl.Table.Name, pl.Watcher.Name))
 }
 
-// evaluate runs a statement over computed rows. It is read-only, whatever an expression calls.
-func (s *session) evaluate(ctx context.Context, statement pg.Statement) (pg.Row, error) {
-	statements := []pg.Statement{pg.Fixed("SET LOCAL transaction_read_only = on")}
-	if s.plan.evaluator != "" {
-		statements = append(statements, setLocal("role", s.plan.evaluator))
-	}
-	if s.plan.standsIn && s.plan.policiesReadTables {
-		// The owner sees all of those tables, so the stand-in must fail if it does not.
-		statements = append(statements, setLocal("row_security", "off"))
-	}
-	rows, err := s.try(ctx, append(statements, statement)...)
-	if err != nil {
-		return nil, err
-	}
-	return rows[len(statements)], nil
-}
-
 // verifyWrites has the server parse the user's expressions, once for each plan. None is run.
 func (s *session) verifyWrites(ctx context.Context) error {
 	pl := s.plan
@@ -169,112 +151,6 @@ func (s *session) verifyWrites(ctx context.Context) error {
 }
 
 const undefinedObject = "42704"
-
-// trySteps takes jobs through the steps. It tries every step on all of them, so that
-// one fix can remove every obstacle.
-func (s *session) trySteps(ctx context.Context, sc scope, steps []*step, groups []*group, jobs *jobSet) error {
-	for _, st := range steps {
-		ofClaim := st.fault.Stage == ""
-		if ofClaim && !slices.Contains(sc.claim, st.fault.Command) || !ofClaim && !sc.wholeJob || st.inconclusive && jobs.empty() {
-			continue
-		}
-		failed, raised, err := s.tryStep(ctx, st, groups)
-		if err != nil {
-			return err
-		}
-		if st.untestable != nil || st.inconclusive {
-			if st.untestable == nil && st.sql != "" && !jobs.anyIn(failed) && raised.err == nil {
-				continue
-			}
-			if ofClaim {
-				jobs.unknown = s.plan.ownerUntestable(st)
-			}
-			s.leaveUntested(st.fault.Statement())
-			continue
-		}
-
-		fault := st.fault
-		if fault.Err = raised.err; raised.err != nil {
-			fault.Kind = Raised
-			if !raisedByEvaluation(raised.err) {
-				fault.Kind = Denied
-			}
-			// An error fails the whole poll, but only its own job's write.
-			fault.someJobs = !ofClaim && fault.Kind == Raised
-			jobs.lose(fault, raised.groups, !fault.someJobs)
-		}
-		jobs.lose(st.fault, failed, st.sql == "" || len(failed) == len(groups) && len(groups) > 0)
-	}
-	return nil
-}
-
-// raising is the groups of jobs for which a test raised an error.
-type raising struct {
-	groups []*group
-	err    error
-}
-
-// maxErrors bounds the errors that one test leaves in the server's log.
-const maxErrors = 16
-
-// isolate calls try on ever smaller parts of the groups, to find those for which it returns an error.
-func (r *raising) isolate(groups []*group, try func([]*group) (raised, err error)) error {
-	parts := [][]*group{groups}
-	for errors := 0; len(parts) > 0; parts = parts[1:] {
-		part := parts[0]
-		raised, err := try(part)
-		if err != nil {
-			return err
-		}
-		if raised == nil {
-			continue
-		}
-		errors++
-		r.err = raised
-		if len(part) > 1 && errors+len(parts) < maxErrors {
-			parts = append(parts, part[:len(part)/2], part[len(part)/2:])
-		} else {
-			r.groups = append(r.groups, part...)
-		}
-	}
-	return nil
-}
-
-func (s *session) tryStep(ctx context.Context, st *step, groups []*group) (failed []*group, raised raising, err error) {
-	groups = st.passed.untried(groups)
-	if st.sql == "" || st.untestable != nil || len(groups) == 0 {
-		return nil, raised, nil
-	}
-	err = raised.isolate(groups, func(part []*group) (raised, err error) {
-		values := make([][]*string, len(part))
-		for i, g := range part {
-			values[i] = g.Values
-		}
-		text, _ := json.Marshal(values) // strings cannot fail
-		row, err := s.evaluate(ctx, pg.SQL(st.sql, string(text)))
-		// A policy needs the rights to the tables and functions that it uses, but not to their schemas.
-		denied := !s.plan.standsIn && pg.Code(err) == pg.InsufficientPrivilege && !pg.InOwnText(err)
-		switch {
-		case err != nil && !pg.Rejected(err):
-			return nil, s.prober.outage(err, "worker")
-		case err != nil && (denied || raisedByEvaluation(err)) && pg.Code(err) != readOnlyTransaction:
-			return err, nil
-		case err != nil:
-			st.untestable = err
-			return nil, nil
-		case row[0] == nil:
-			st.passed.add(part)
-			return nil, nil
-		}
-		var places []int
-		err = json.Unmarshal(row[0], &places)
-		for _, place := range places {
-			failed = append(failed, part[place])
-		}
-		return nil, err
-	})
-	return failed, raised, err
-}
 
 // WritesAtRisk returns the faults that a write can have for some jobs and not for others.
 func (p *Prober) WritesAtRisk(ctx context.Context) []Fault {
