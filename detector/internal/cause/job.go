@@ -111,69 +111,6 @@ func (s situation) nameWrite(item int) string {
 	return fmt.Sprintf("write %d of %d (to %s)", item+1, len(s.queue.Writes), named("column", "columns", columns))
 }
 
-// writeFix lets the worker finish the jobs that it can already claim. Its conditions are the
-// claim's, less what the writes change, so it reaches no other tenant's rows.
-func (s situation) writeFix() event.Fix {
-	base := s.Base()
-	actor, scope := s.Role(base.Actor), s.tenantScope()
-	if !s.mayGiveMore(actor) {
-		return s.separateRole()
-	}
-	unscoped := false
-	loosen := func(policies ...rules.Policy) string {
-		condition := probe.WhateverIsWritten(s.Rules, s.queue, policies)
-		if condition == "true" && slices.ContainsFunc(s.Inputs(policies, nil).Settings, func(name string) bool { return slices.Contains(scope, name) }) {
-			unscoped = true
-		}
-		return condition
-	}
-	claimed := func(command event.Command) string {
-		if command == event.Select || !slices.Contains(s.queue.Claim, event.Update) || base.PolicySet(event.Update).Admits() {
-			command = event.Select
-		} else {
-			command = event.Update
-		}
-		if base.PolicySet(command).Admits() {
-			return "true"
-		}
-		return loosen(base.PolicySet(command).Permissive...)
-	}
-
-	var statements, quoted []string
-	add := func(statement string, quotes ...string) {
-		if !slices.Contains(statements, statement) {
-			statements, quoted = append(statements, statement), append(quoted, quotes...)
-		}
-	}
-	faults := append([]probe.Fault{s.fault}, s.fault.Further...)
-	for _, fault := range faults {
-		if isRestrictive(fault) {
-			policy, condition := s.asWritten(fault.Policies[0]), "true"
-			if policy.Using != "" && policy.Command != string(event.Delete) {
-				condition = loosen(policy)
-			} else {
-				unscoped = unscoped || slices.ContainsFunc(s.Inputs(fault.Policies, nil).Settings, func(name string) bool { return slices.Contains(scope, name) })
-			}
-			except := func(clause, text string) string {
-				return when(text != "", fmt.Sprintf(" %s (%s)", clause, rules.Alternative(text, s.Claimer, condition)))
-			}
-			add(fmt.Sprintf("ALTER POLICY %s ON %s%s%s;", policy.Name, base.Name, except("USING", policy.Using), except("WITH CHECK", policy.Check)), policy.Using, policy.Check)
-			continue
-		}
-		clause := "USING"
-		if fault.Command == event.Update && !slices.ContainsFunc(faults, func(f probe.Fault) bool { return f.Command == event.Update && !f.NewRow && !isRestrictive(f) }) {
-			clause = "WITH CHECK"
-		}
-		condition := claimed(fault.Command)
-		add(fmt.Sprintf("CREATE POLICY %s ON %s FOR %s TO %s %s (%s);",
-			base.FreePolicyName("worker_"+policyVerbs[fault.Command]+"_claimed"), base.Name, keyword(fault.Command), actor.Name, clause, condition), condition)
-	}
-	if unscoped {
-		return s.scopedAdvice(culprit{relation: base}, scope)
-	}
-	return s.fixQuoting(fmt.Sprintf("Let %s finish the jobs that it can claim, provided that no end user's request runs as that role.", actor.Name), statements, quoted)
-}
-
 // columnGrants lists what the worker lacks on the columns of its writes.
 func (s situation) columnGrants() []grant {
 	var missing []grant

@@ -57,11 +57,8 @@ func namesOnlyARole(setting, value string) bool {
 // scopedCondition returns the condition for new policies that keep the worker to its
 // tenant: that of its SELECT policies. It returns "" if there is no safe one.
 func (s situation) scopedCondition(c culprit, scope []string, excepted []rules.Policy, closed []tableAccess) string {
-	readsScope := func(policies []rules.Policy) bool {
-		return slices.ContainsFunc(s.Inputs(policies, nil).Settings, func(name string) bool { return slices.Contains(scope, name) })
-	}
 	reading := c.relation.PolicySet(event.Select)
-	if readsScope(excepted) || !readsScope(reading.Deciding()) {
+	if s.readsAny(excepted, scope) || !s.readsAny(reading.Deciding(), scope) {
 		return ""
 	}
 	for _, access := range closed {
@@ -70,6 +67,11 @@ func (s situation) scopedCondition(c culprit, scope []string, excepted []rules.P
 		}
 	}
 	return reading.Condition()
+}
+
+// readsAny reports whether some policies read any of the settings.
+func (s situation) readsAny(policies []rules.Policy, settings []string) bool {
+	return slices.ContainsFunc(s.Inputs(policies, nil).Settings, func(name string) bool { return slices.Contains(settings, name) })
 }
 
 // withoutSelect leaves out SELECT on a table whose rows the worker can already read.

@@ -130,7 +130,7 @@ func (j *jobSet) lose(fault Fault, groups []*group, all bool) {
 	}
 	if len(j.losses) > 0 && fault.Stage != event.StageNeeds {
 		first := j.losses[0].fault
-		first.Further = append(first.Further, fault)
+		first.Further = slices.Concat(first.Further, []Fault{fault}, fault.Further)
 	}
 	if len(left) < len(j.left) {
 		j.losses = append(j.losses, loss{&fault, without(j.left, left)})

@@ -35,14 +35,20 @@ type stepPlanner struct {
 	withoutJobs bool
 
 	steps []*step
-	// met maps each condition so far to the version of the row that had to meet it.
-	met map[string]int
+	// met holds the latest requirement of each condition so far.
+	met map[string]requirement
+}
+
+// requirement says which version of the row had to meet a condition, and by which step.
+type requirement struct {
+	version int
+	step    *step
 }
 
 // planSteps plans for jobs of which the given columns are known. If known is nil, it plans for no job.
 func (p *Prober) planSteps(pl *plan, known func(rules.Column) bool) ([]*step, *computedRows) {
 	base, claim, writes := pl.Base(), p.queue.Claim, pl.writes
-	s := stepPlanner{plan: pl, prober: p, withoutJobs: known == nil, met: map[string]int{}}
+	s := stepPlanner{plan: pl, prober: p, withoutJobs: known == nil, met: map[string]requirement{}}
 	s.rows = newComputedRows(pl, func(column rules.Column) bool { return known != nil && known(column) })
 	if len(writes) > 0 && slices.Contains(claim, event.Delete) {
 		pl.deletesLast = pl.writesChange(base.PolicySet(event.Delete))
@@ -93,11 +99,13 @@ func (s *stepPlanner) require(set rules.PolicySet, fault Fault) {
 // requireAny adds the step that the latest version of the row passes one of some policies.
 func (s *stepPlanner) requireAny(policies []rules.Policy, fault Fault) {
 	whole := s.anyOf(policies, func(rules.Policy, tokens) string { return "" })
-	if version, met := s.met[whole]; whole == "true" || met && !s.rows.changedSince(version, s.columnsIn(tokenize(whole))) {
+	fault.Policies = policies
+	if earlier, met := s.met[whole]; met && !s.rows.changedSince(earlier.version, s.columnsIn(tokenize(whole))) {
+		earlier.step.fault.Further = append(earlier.step.fault.Further, fault)
 		return
 	}
-	s.met[whole] = s.rows.latest()
-	fault.Policies = policies
+	certain := &step{fault: fault}
+	s.met[whole] = requirement{s.rows.latest(), certain}
 
 	// A part that cannot be evaluated is given the benefit of the doubt, so a job that fails certainly does.
 	assuming := func(outcome string) string {
@@ -114,7 +122,7 @@ func (s *stepPlanner) requireAny(policies []rules.Policy, fault Fault) {
 		})
 	}
 	atBest, atWorst := assuming("true"), assuming("false")
-	s.add(atBest, &step{fault: fault})
+	s.add(atBest, certain)
 	if atWorst != atBest && !s.withoutJobs {
 		s.add(atWorst, &step{fault: fault, inconclusive: true})
 	}
