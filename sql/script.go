@@ -151,11 +151,11 @@ func (s script) QueuesJSON() (string, error) {
 // WantedTriggers is an array of each trigger's function and table. A partition does
 // not inherit a statement trigger, and a poll may name it, so each gets its own.
 func (s script) WantedTriggers() string {
-	wanted := textArray(each(s.Triggers, func(t trigger) string { return "inserted_" + t.ID + " " + t.Table }))
+	wanted := []string{textArray(each(s.Triggers, func(t trigger) string { return "inserted_" + t.ID + " " + t.Table }))}
 	for _, t := range s.PollTriggers {
-		wanted += fmt.Sprintf(" || ARRAY(SELECT 'polled_%s ' || relation FROM blindspot.family(%s) relation)", t.ID, pg.Literal(t.Table))
+		wanted = append(wanted, fmt.Sprintf("ARRAY(SELECT 'polled_%s ' || relation FROM blindspot.family(%s) relation)", t.ID, pg.Literal(t.Table)))
 	}
-	return wanted
+	return strings.Join(wanted, " || ")
 }
 
 func (s script) WantedIDs() string {

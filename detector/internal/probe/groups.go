@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"time"
 
@@ -59,8 +60,9 @@ func (c *comparison) supply(ctx context.Context, sc scope, keys []Key) error {
 		sc = sc.among(keys)
 	}
 	where += " AND " + sc.within(pl)
+	limit := max(maxGroups, len(keys))
 	read := func(sql string) (groupsByJob, error) {
-		statement := pg.SQL(fmt.Sprintf("SELECT coalesce(pg_catalog.json_agg(blindspot_group), '[]') FROM (%s LIMIT %d) blindspot_group", sql, maxGroups+1))
+		statement := pg.SQL(fmt.Sprintf("SELECT coalesce(pg_catalog.json_agg(blindspot_group), '[]') FROM (%s LIMIT %d) blindspot_group", sql, limit+1))
 		if keys != nil {
 			statement = pl.withKeys(statement.SQL, keys)
 		}
@@ -69,7 +71,7 @@ func (c *comparison) supply(ctx context.Context, sc scope, keys []Key) error {
 		if err != nil {
 			return nil, err
 		}
-		return readGroups(rows[1][0])
+		return readGroups(rows[1][0], limit)
 	}
 
 	var err error
@@ -84,10 +86,10 @@ func (c *comparison) supply(ctx context.Context, sc scope, keys []Key) error {
 		}
 	}
 	for _, n := range pl.needs {
-		if !sc.wholeJob || keys != nil && len(keys) == 0 {
+		if !sc.wholeJob {
 			break
 		}
-		if s.err = cmp.Or(s.err, n.unknown); n.unknown != nil {
+		if s.err = cmp.Or(s.err, n.unknown); n.unknown != nil || keys != nil && len(keys) == 0 {
 			continue
 		}
 		if s.unnamed && len(n.passed) > 0 {
@@ -109,9 +111,9 @@ func (c *comparison) supply(ctx context.Context, sc scope, keys []Key) error {
 // supplyFailed returns the errors that end the probe, and keeps the others for its end.
 func (c *comparison) supplyFailed(err error, keys []Key, word func() error) error {
 	switch {
-	case err == errOverflow && keys == nil: //nolint:errorlint // readGroups does not wrap it
+	case errors.Is(err, errOverflow) && keys == nil:
 		return err
-	case err == errOverflow || pg.Rejected(err): //nolint:errorlint // likewise
+	case errors.Is(err, errOverflow) || pg.Rejected(err):
 		c.worker.supplied.err = cmp.Or(c.worker.supplied.err, word())
 		return nil
 	default:
@@ -119,12 +121,12 @@ func (c *comparison) supplyFailed(err error, keys []Key, word func() error) erro
 	}
 }
 
-func readGroups(text []byte) (groupsByJob, error) {
+func readGroups(text []byte, limit int) (groupsByJob, error) {
 	var groups []*group
 	if err := json.Unmarshal(text, &groups); err != nil {
 		return nil, err
 	}
-	if len(groups) > maxGroups {
+	if len(groups) > limit {
 		return nil, errOverflow
 	}
 	byJob := groupsByJob{}
