@@ -127,6 +127,10 @@ func (c *Checker) probeAgain(ctx context.Context, first Observation) (second Obs
 	hidden := first.Result.HiddenKeys
 	onCanaryRow := first.Result.Fault != nil && first.Result.Fault.OnCanaryRow
 	byKeys := len(hidden) > 0 && !onCanaryRow
+	// A worker takes the jobs that it cannot carry through, so they need not be pending any more.
+	if byKeys && first.Result.Fault.Stage != "" && observe(c.prober.Recheck(ctx, hidden)).like(first) {
+		return first, true
+	}
 	if byKeys && c.scanCost > cheapScan {
 		second, agrees = c.lookUpAgain(ctx, first)
 		// Jobs that have gone, perhaps to another consumer, prove nothing either way.
