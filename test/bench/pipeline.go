@@ -58,6 +58,7 @@ func (d *database) startPipeline(ctx context.Context, settings string, queues ..
 	}
 	d.cleanUp(p.stop)
 
+	settings += "flap_detection: false\n" // scenarios time many incidents of one queue
 	settings += fmt.Sprintf(`slack: {token: %s, api_url: %q, channel: "#ops", mention: "@here"}`, slackfake.Token, p.slack.APIURL())
 	if p.home, err = d.configure(settings, queues...); err != nil {
 		return nil, err

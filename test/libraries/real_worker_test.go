@@ -122,9 +122,9 @@ func (a *application) wantOnlyNotConsumed(slack *usertest.Slack, waited time.Dur
 }
 
 // No library polls while its slots are full, and node's pool closes a connection that is idle for 10 s.
-// pg-boss 10 then connects only every two minutes, which needs a longer stalled_after than a test has.
+// pg-boss 10 then connects only every two minutes.
 func TestAWorkerWhoseSlotsAreBusy(t *testing.T) {
-	each(t, []library{river, graphile, boss}, func(t *testing.T, a *application) {
+	each(t, latest, func(t *testing.T, a *application) {
 		a.letOwn("worker")
 		a.deploy("worker")
 		slack := a.watchWithDefaults("", "stalled_after: "+stalledAfter.String())
