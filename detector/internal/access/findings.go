@@ -40,15 +40,15 @@ func (c *comparison) findings(subject string, losses []loss, was, is []string) [
 	}
 	found := make([]finding.Finding, len(groups))
 	for i, group := range groups {
-		found[i] = c.finding(subject, group, r, remedy(losses, group[0].is, r))
+		found[i] = c.finding(subject, group, r, c.fixes(losses, group[0].is, r))
 	}
 	return found
 }
 
-func (c *comparison) finding(subject string, group []loss, r readings, m cause.Remedy) finding.Finding {
+func (c *comparison) finding(subject string, group []loss, r readings, fixes []event.Fix) finding.Finding {
 	l := group[0]
 	f := finding.Finding{Severity: finding.Critical, Subject: subject, Before: l.before, After: l.after,
-		Cause: event.Cause{Code: l.code, Stage: l.stage, Command: l.command}}
+		Cause: event.Cause{Code: l.code, Stage: l.stage, Command: l.command, Fixes: fixes}}
 	var commands, changed []string
 	for _, l := range group {
 		if l.command != "" && !slices.Contains(commands, keyword(l.command)) {
@@ -59,20 +59,17 @@ func (c *comparison) finding(subject string, group []loss, r readings, m cause.R
 		f.Differences, f.Objects = append(f.Differences, change.Difference), append(f.Objects, cause.ObjectOf(change.Kind, change.Object))
 		changed = append(changed, strings.ToLower(change.Summary[:1])+change.Summary[1:])
 	}
-	table := subject
+	table := c.is.Config["table"].String()
 	if rel := cmp.Or(l.is, l.was); rel != nil {
 		table = rel.Name
-		f.Policies = published(cmp.Or(l.is, &Relation{}), l.command, l.code == event.CheckFailed)
+		if l.is != nil && l.code != event.PrivilegeMissing {
+			f.Policies = published(l.is, l.command, l.code == event.CheckFailed)
+		}
 		// A policy that rejects rows says more about where to look than the ENABLE that came with it.
 		slices.SortStableFunc(f.Objects, func(a, b finding.Object) int { return blame(b, l, f.Policies) - blame(a, l, f.Policies) })
 		f.Objects = append(f.Objects, cause.ObjectOf(event.Kind(cmp.Or(when(rel.View != nil, "view"), "row_security")), rel.Name))
 	}
 	f.Summary = c.is.Worker.Role + " " + headline(l, humanize.List(commands), table) + when(len(changed) > 0, ": "+humanize.ListFirst(3, changed)) + "."
-
-	f.Fixes = m.Fixes(r.now, c.queue)
-	if len(f.Fixes) == 0 {
-		f.Fixes = []event.Fix{{Summary: "Undo the change, if it was not meant to reach the worker."}}
-	}
 	return f
 }
 
@@ -150,83 +147,18 @@ func conditionSQL(rel *Relation, command event.Command, newRow bool) string {
 	case len(deciding) == 1:
 		return deciding[0].Using
 	default:
-		return strings.TrimSuffix(set.Condition(), " AND true")
+		return joined(deciding, len(deciding)-len(slices.DeleteFunc(slices.Clone(set.Restrictive), rules.Policy.PassesAll)))
 	}
 }
 
-// remedy lists what would give the worker back all that it lost on one relation, and nothing that it did not have.
-func remedy(losses []loss, rel *Relation, r readings) cause.Remedy {
-	m := cause.Remedy{Role: r.now.Acting, Changes: r.changes, Settings: r.settings}
-	if rel != nil {
-		m.Role, m.Table = r.now.Role(rel.live.Actor), rel.live
+// joined joins the conditions of some policies, of which the first few are permissive.
+func joined(policies []rules.Policy, permissive int) string {
+	var parts []string
+	for _, policy := range policies {
+		parts = append(parts, policy.Using)
 	}
-	complete := true
-	for _, l := range losses {
-		switch {
-		case l.is != rel:
-		case l.grant != "":
-			m.Grants = append(m.Grants, l.grant)
-		case rel == nil || rel.View != nil || l.command == "" || l.code == event.PolicyError || l.code == event.ViewFilter || l.code == event.PrivilegeMissing:
-			complete = false
-		default:
-			complete = addPolicies(&m, l, r) && complete
-		}
+	if permissive > 1 {
+		parts = append([]string{"(" + strings.Join(parts[:permissive], " OR ") + ")"}, parts[permissive:]...)
 	}
-	if !complete {
-		m.Grants, m.Policies, m.Restrictive = nil, nil, nil
-	}
-	return m
-}
-
-// addPolicies adds to a remedy what restores the rows of one command. It reports false if no policy can.
-func addPolicies(m *cause.Remedy, l loss, r readings) bool {
-	earlier := l.was.policies(l.command)
-	for _, p := range l.is.policies(l.command) {
-		i := slices.IndexFunc(earlier, func(other *Policy) bool { return other.Name == p.Name && other.Restrictive })
-		switch live := m.Table.Policies[slices.Index(l.is.Policies, p)]; {
-		case !p.Restrictive || i >= 0 && earlier[i].Using.String() == p.Using.String() && earlier[i].Check.String() == p.Check.String():
-		case i >= 0 || p.Using == nil || strings.Contains(p.Using.SQL+p.Check.String(), stamped) || slices.ContainsFunc(earlier, isRestrictive) && !stillHas(l, earlier):
-			return false // an exception would also lift what held before
-		case !slices.ContainsFunc(m.Restrictive, func(other rules.Policy) bool { return other.Name == p.Name }):
-			m.Restrictive = append(m.Restrictive, live)
-		}
-	}
-	policy := rules.Policy{Command: string(l.command)}
-	if l.command != rules.Insert {
-		policy.Using = conditionSQL(l.was, l.command, false)
-	}
-	if l.command == rules.Insert || l.command == event.Update {
-		policy.Check = conditionSQL(l.was, l.command, true)
-	}
-	// The earlier condition is no help where what it reads has changed too.
-	indirect := slices.ContainsFunc(earlier, func(p *Policy) bool {
-		return slices.ContainsFunc([]*Text{p.Using, p.Check}, func(t *Text) bool { return t != nil && !r.stillMeans(t, l) })
-	})
-	if indirect && cmp.Or(policy.Check, "true")+cmp.Or(policy.Using, "true") != "truetrue" {
-		return false
-	}
-	if l.code != event.RestrictivePolicy && !slices.ContainsFunc(m.Policies, func(p rules.Policy) bool { return p.Command == policy.Command }) &&
-		!samePermissive(l) {
-		m.Policies = append(m.Policies, policy)
-	}
-	return true
-}
-
-func isRestrictive(p *Policy) bool { return p.Restrictive }
-
-// stillHas reports whether the earlier restrictive policies are all still there.
-func stillHas(l loss, earlier []*Policy) bool {
-	return !slices.ContainsFunc(earlier, func(p *Policy) bool {
-		return p.Restrictive && !slices.ContainsFunc(l.is.policies(l.command), func(now *Policy) bool { return now.Name == p.Name })
-	})
-}
-
-// samePermissive reports whether only restrictive policies can be why a command passes fewer rows.
-func samePermissive(l loss) bool {
-	permissive := func(rel *Relation) string {
-		only := *rel
-		only.Policies = slices.DeleteFunc(rel.policies(l.command), isRestrictive)
-		return conditionSQL(&only, l.command, false) + " " + conditionSQL(&only, l.command, true)
-	}
-	return permissive(l.was) == permissive(l.is)
+	return strings.Join(parts, " AND ") // the server prints each with parentheses around any operator
 }

@@ -16,18 +16,21 @@ type readings struct {
 	now      *rules.Rules
 	changes  []cause.Change
 	settings []string
-	// stillMeans reports whether an earlier policy's text would pass the same rows today.
-	stillMeans func(text *Text, l loss) bool
+	// These are the relations and functions on each side.
+	relations [2][]*Relation
+	functions [2][]*Function
 }
 
 func (c *comparison) readings(was, is []string, losses []loss) readings {
 	relationsA, functionsA := c.was.reach(was...)
 	relationsB, functionsB := c.is.reach(is...)
 	r := readings{settings: slices.Concat(settings(relationsA, functionsA), settings(relationsB, functionsB))}
+	r.relations, r.functions = [2][]*Relation{relationsA, relationsB}, [2][]*Function{functionsA, functionsB}
 	before := c.asRules(c.was, relationsA, functionsA, relationsB)
 	r.now = c.asRules(c.is, relationsB, functionsB, relationsB)
 	for i, f := range functionsA {
-		if j := slices.IndexFunc(functionsB, func(now *Function) bool { return now.Signature == f.Signature }); j >= 0 && f.User == functionsB[j].User && c.sameCode(f, functionsB[j]) {
+		if j := slices.IndexFunc(functionsB, func(now *Function) bool { return now.Signature == f.Signature }); j >= 0 && f.User == functionsB[j].User &&
+			slices.Equal(f.Definition.Uses, functionsB[j].Definition.Uses) && c.sameCode(f, functionsB[j]) {
 			before.Functions[i].Definition = r.now.Functions[j].Definition
 		}
 	}
@@ -37,21 +40,6 @@ func (c *comparison) readings(was, is []string, losses []loss) readings {
 	}
 	r.changes = cause.Narrowings(before, r.now, commands, slices.Concat(r.settings, sessionSettings))
 	r.changes = append(r.changes, c.changedOwners(functionsA, functionsB)...)
-	r.stillMeans = func(text *Text, l loss) bool {
-		for _, name := range text.seq().Settings() {
-			if !c.sameDefault(name) {
-				return false
-			}
-		}
-		for _, column := range l.was.Columns {
-			if text.seq().Names(column.Name) && l.is.columnTypes()[column.Name] != column.Type {
-				return false
-			}
-		}
-		to := c.is.scope(l.is, l.is.User, text)
-		return !slices.ContainsFunc(text.Uses, func(used string) bool { return c.is.relations[used] == nil && c.is.functions[used] == nil }) &&
-			c.same(text.seq(), c.was.scope(l.was, l.was.User, text), to, true)
-	}
 	return r
 }
 

@@ -156,15 +156,16 @@ func or[K comparable](values map[K]string, key K, otherwise string) string {
 func (r *renamer) rewrite(text *Text, home string, loose bool) string {
 	tables, short := map[string]string{bare(home): home}, map[string]string{}
 	unqualified := []string{home}
+	names := slices.Clone(text.Uses)
 	for _, used := range text.Uses {
 		if rel := r.was.relations[used]; rel != nil {
-			tables[bare(rel.Name)] = rel.Name
+			tables[bare(rel.Name)], names = rel.Name, append(names, rel.Name)
 			if loose {
 				unqualified = append(unqualified, rel.Name)
 			}
 		}
 	}
-	for _, name := range append([]string{home}, text.Uses...) {
+	for _, name := range append(names, home) {
 		if now, renamed := r.names[split(name)]; renamed {
 			short[bare(name)] = expr.Words(now).At(2).SQL
 		}

@@ -135,16 +135,15 @@ func (c *comparison) follow(was, is *Relation, steps []step) []loss {
 }
 
 func (c *comparison) whyFiltered(known *expr.Cond, is *Relation, command event.Command, newRow bool) event.Code {
-	permissive := *is
-	permissive.Policies = slices.DeleteFunc(is.policies(command), func(p *Policy) bool { return p.Restrictive })
+	permissive := is.without(isRestrictive)
 	switch {
 	case newRow:
 		return event.CheckFailed
 	case is.View != nil:
 		return event.ViewFilter
-	case len(permissive.Policies) == 0:
+	case len(permissive.policies(command)) == 0:
 		return event.NoPolicy
-	case c.implies(known, c.sideOf(is).condition(&permissive, command, false)):
+	case c.implies(known, c.sideOf(is).condition(permissive, command, false)):
 		return event.RestrictivePolicy
 	default:
 		return event.PolicyFilter

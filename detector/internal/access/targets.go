@@ -1,7 +1,6 @@
 package access
 
 import (
-	"cmp"
 	"slices"
 	"strings"
 
@@ -94,10 +93,9 @@ func (c *comparison) lostInFunction(claimed string) []loss {
 		// A query of another table may look for rows that are not there.
 		return b.Name == claimed || len(found) > 0 || c.shows(b, a, nil)
 	}
-	object := cmp.Or(when(is.Procedure, "PROCEDURE "), "FUNCTION ") + is.Signature
 	switch {
 	case was.Executable && !is.Executable:
-		return []loss{{code: event.PrivilegeMissing, stage: event.StageClaim, before: "EXECUTE on " + is.Signature, after: "no such privilege", grant: "EXECUTE ON " + object}}
+		return []loss{{code: event.PrivilegeMissing, stage: event.StageClaim, before: "EXECUTE on " + is.Signature, after: "no such privilege", grant: "EXECUTE ON " + is.object()}}
 	case !c.sameCode(was, is) || !c.sameApartFromTables(is.parts().all(), c.bodyScope(was), c.bodyScope(is), other):
 		return []loss{{code: event.PolicyFilter, stage: event.StageClaim, before: "the jobs that " + is.Signature + " took",
 			after: "the function, or something that it reads, is no longer the same"}}

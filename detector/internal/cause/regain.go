@@ -40,13 +40,21 @@ func Narrowings(before, after *rules.Rules, commands []event.Command, settings [
 		}
 		return l.facts
 	}
-	return slices.DeleteFunc(Compare(facts(before), facts(after), time.Time{}), func(c Change) bool { return !c.Narrows })
+	changes := slices.DeleteFunc(Compare(facts(before), facts(after), time.Time{}), func(c Change) bool { return !c.Narrows })
+	for i, change := range changes {
+		changes[i].Note = cmp.Or(change.Note, when(change.Undo == "", "No SQL is given, because that can affect other roles."))
+	}
+	return changes
+}
+
+// Undo returns a fix that reverses some changes, if there is one. Privileges are left to a [Remedy].
+func Undo(changes []Change) []event.Fix {
+	return situation{recent: changes}.undo(func(c Change) bool { return c.Kind != event.KindGrant })
 }
 
 // Remedy is what a role lacks.
 type Remedy struct {
-	Role    rules.Role
-	Changes []Change
+	Role rules.Role
 	// Grants are privileges as GRANT names them, such as "SELECT ON public.jobs".
 	Grants []string
 
@@ -59,15 +67,14 @@ type Remedy struct {
 	Settings []string
 }
 
-// Fixes returns the undo of the remedy's changes, and SQL that gives what it lists to no other role.
+// Fixes returns a fix that gives what the remedy lists, if no other role would gain by it.
 func (m Remedy) Fixes(r *rules.Rules, queue config.Queue) []event.Fix {
-	s := situation{Rules: r, queue: queue, recent: m.Changes}
-	fixes := s.undo(func(Change) bool { return true })
+	s := situation{Rules: r, queue: queue}
 	if len(m.Grants)+len(m.Policies)+len(m.Restrictive) == 0 {
-		return fixes
+		return nil
 	}
 	if !s.mayGiveMore(m.Role) {
-		return append(fixes, s.separateRole())
+		return []event.Fix{s.separateRole()}
 	}
 	scope := s.tenantScope()
 	for _, name := range m.Settings {
@@ -77,8 +84,8 @@ func (m Remedy) Fixes(r *rules.Rules, queue config.Queue) []event.Fix {
 	}
 	unbounded := func(p rules.Policy) bool { return cmp.Or(p.Using, p.Check) == "true" }
 	if len(scope) > 0 && (len(m.Restrictive) > 0 || slices.ContainsFunc(m.Policies, unbounded)) {
-		return append(fixes, event.Fix{Summary: fmt.Sprintf("Make the policies of %s pass the rows that go with the worker's %s. "+
-			"No SQL is given, because a policy for all rows would let it reach other tenants' rows.", m.Table.Name, named("setting", "settings", scope))})
+		return []event.Fix{{Summary: fmt.Sprintf("Make the policies of %s pass the rows that go with the worker's %s. "+
+			"No SQL is given, because a policy for all rows would let it reach other tenants' rows.", m.Table.Name, named("setting", "settings", scope))}}
 	}
 
 	var steps, commands []string
@@ -97,14 +104,17 @@ func (m Remedy) Fixes(r *rules.Rules, queue config.Queue) []event.Fix {
 		steps = append(steps, "except "+s.Acting.Name+" from "+named("policy", "policies", policyNames(m.Restrictive)))
 	}
 	for _, what := range m.Grants {
-		statements, steps = append(statements, newGrant(m.Role, "", what).sql), append(steps, "grant "+m.Role.Name+" "+inProse.Replace(what))
+		statements = append(statements, newGrant(m.Role, "", what).sql)
+	}
+	if len(m.Grants) > 0 {
+		steps = append(steps, "grant "+m.Role.Name+" what it has lost")
 	}
 	summary := strings.Join(steps, ", and ")
 	fix := event.Fix{Summary: strings.ToUpper(summary[:1]) + summary[1:] + ", provided that no end user's request runs as that role.", SQL: script(statements)}
 	if slices.ContainsFunc(quoted, func(sql string) bool { return strings.Contains(sql, strings.TrimSuffix(mask.Placeholder, "]")) }) {
 		fix = event.Fix{Summary: sentences(fix.Summary, "The condition holds a masked value, so take it from your migrations.")}
 	}
-	return append(fixes, fix)
+	return []event.Fix{fix}
 }
 
 // ObjectOf takes apart the object of a difference.

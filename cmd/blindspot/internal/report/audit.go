@@ -77,7 +77,10 @@ func (a Audits) Losses(subject, file string, losses, others []finding.Finding) e
 }
 
 func (a Audits) findings(p *page, findings []finding.Finding) {
-	for _, f := range findings {
+	for i, f := range findings {
+		if i+1 < len(findings) && slices.Equal(f.Fixes, findings[i+1].Fixes) && f.Before != "" {
+			f.Fixes = nil // the next one has them
+		}
 		p.heading(1, severityColour[f.Severity], string(f.Severity)+":", "%s", f.Summary)
 		if at, found := a.Migrations.Find(f); found {
 			p.line(2, "At: %s", at)
