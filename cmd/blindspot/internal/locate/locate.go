@@ -62,7 +62,7 @@ const anyObject = "*"
 
 func (m *Migrations) add(s statement) {
 	words := slices.Clone(s.words)
-	if s.verb == "reassign" || s.has("in", "schema") || s.has("reset", "all") {
+	if s.verb == "reassign" || s.coversSchema() || s.has("reset", "all") {
 		words = append(words, anyObject)
 	}
 	slices.Sort(words)

@@ -108,6 +108,8 @@ func TestEachKindOfObject(t *testing.T) {
 		{of(event.KindGrant, "jobs"), "revoke update on users, app.jobs from staff", "grant select on jobs to reports; revoke all on other.jobs from worker"},
 		{of(event.KindGrant, "jobs"), "revoke all on all tables in schema app from worker", "revoke all on all tables in schema other from worker"},
 		{of(event.KindGrant, "jobs"), "pgm.revokeOnTables({tables: 'jobs', roles: 'worker'})", "create policy p on jobs to worker"},
+		{of(event.KindGrant, "jobs"), "revoke usage on schema app from staff", "revoke create on schema app from public"},
+		{of(event.KindGrant, "jobs"), "drop table if exists jobs", "drop index jobs"},
 		{of(event.KindMembership, "staff"), "revoke staff from worker", "grant select on staff to worker; revoke staff from reports"},
 		{of(event.KindRoleAttribute, "worker"), "alter user worker nobypassrls", "alter role worker set a = 1; alter role other nologin"},
 		{of(event.KindRoleSetting, "app.tenant"), "alter role worker in database d reset app.tenant", "alter role other set app.tenant = 1; alter role worker set a = 1"},

@@ -38,9 +38,9 @@ func (s *statement) touches(o object) bool {
 	case event.KindOwner:
 		return s.verb == "reassign" || s.isAbout(o.schema, o.name) && (s.verb == "create" || s.has("owner", "to"))
 	case event.KindGrant:
-		// A revoke from a group or from PUBLIC counts too, and so does making the object afresh.
-		covers := mentions(s.words, o.schema, o.name) || len(o.schema) > 0 && s.has("in", "schema") && s.has(o.schema...)
-		return grants && covers && (s.verb == "revoke" || s.has(o.role...)) || s.verb == "create" && s.isAbout(o.schema, o.name)
+		// A revoke from a group or from PUBLIC counts too, and so does dropping the object or making it afresh.
+		covers := mentions(s.words, o.schema, o.name) || len(o.schema) > 0 && s.coversSchema() && s.has(o.schema...)
+		return grants && covers && (s.verb == "revoke" || s.has(o.role...)) || (s.verb == "create" || s.verb == "drop") && s.isAbout(o.schema, o.name)
 	case event.KindMembership:
 		return grants && !s.has("on") && s.has(o.name...) && s.has(o.role...)
 	case event.KindRoleAttribute:
@@ -63,6 +63,11 @@ func (s *statement) isAbout(schema, name []string) bool {
 	}
 	_, found := cutName(s.words, schema, name)
 	return found
+}
+
+// coversSchema reports whether a grant or revoke bears on all the objects of a schema.
+func (s *statement) coversSchema() bool {
+	return s.has("in", "schema") || s.has("on", "schema") && (s.has("usage") || s.has("all"))
 }
 
 func (s *statement) has(phrase ...string) bool { return mentions(s.words, nil, phrase) }
