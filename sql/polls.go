@@ -31,9 +31,11 @@ type Place struct {
 
 // Ask has the trigger report whether polls can obtain the job at a place, for the
 // next AskFor. The zero place withdraws the question. table is quoted, with its schema.
-func Ask(ctx context.Context, watcher *pg.Pool, table, queue string, job Place) error {
+// cost is how long the policies may take on one job; a poll with less time to spare is left alone.
+func Ask(ctx context.Context, watcher *pg.Pool, table, queue string, job Place, cost time.Duration) error {
 	_, err := watcher.Row(ctx, callTimeout, pg.Fixed(limits+asynchronous),
-		pg.SQL("SELECT blindspot.ask_"+pollTriggerID(table)+"($1, $2, $3)", questionID(queue), job.Table.String(), strconv.FormatInt(job.Tuple, 10)))
+		pg.SQL("SELECT blindspot.ask_"+pollTriggerID(table)+"($1, $2, $3, $4)", questionID(queue),
+			job.Table.String(), strconv.FormatInt(job.Tuple, 10), strconv.FormatInt(cost.Milliseconds(), 10)))
 	return err
 }
 
@@ -74,7 +76,7 @@ func (t pollTrigger) QueueNames() string { return textArray(t.names()) }
 func (t pollTrigger) QueueIDs() string   { return textArray(each(t.names(), questionID)) }
 
 func (t pollTrigger) Sequences() string {
-	names := []string{"asked_until_" + t.ID, "polled_at_" + t.ID, "claimed_at_" + t.ID}
+	names := []string{"asked_until_" + t.ID, "asked_cost_" + t.ID, "polled_at_" + t.ID, "claimed_at_" + t.ID}
 	for _, id := range each(t.names(), questionID) {
 		names = append(names, "asked_table_"+id, "asked_job_"+id)
 	}

@@ -7,11 +7,12 @@ FOREACH literal IN ARRAY {{.Sequences}} LOOP
 END LOOP;
 
 -- A job of 0 withdraws the question. Unless they are renewed, all of them expire.
-CREATE OR REPLACE FUNCTION blindspot.ask_{{.ID}}(queue_id text, job_table oid, job bigint) RETURNS void
+CREATE OR REPLACE FUNCTION blindspot.ask_{{.ID}}(queue_id text, job_table oid, job bigint, cost_ms bigint) RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS {{.Body}}
 BEGIN
     PERFORM pg_advisory_xact_lock(hashtext('blindspot ask {{.ID}}'));
-    PERFORM setval('blindspot.asked_table_' || queue_id, job_table::bigint), setval('blindspot.asked_job_' || queue_id, job);
+    PERFORM setval('blindspot.asked_table_' || queue_id, job_table::bigint), setval('blindspot.asked_job_' || queue_id, job),
+        CASE WHEN job > 0 THEN setval('blindspot.asked_cost_{{.ID}}', cost_ms) END;
     PERFORM setval('blindspot.asked_until_{{.ID}}', coalesce(max(date_part('epoch', clock_timestamp()) * 1000 + {{.AskMillis}})::bigint, 0))
     FROM unnest({{.QueueIDs}}) id WHERE pg_sequence_last_value('blindspot.asked_job_' || id) > 0;
 END {{.Body}};
@@ -30,7 +31,8 @@ DECLARE
     partition_bounds text;
 BEGIN
     -- A cancel cannot be caught, and under SERIALIZABLE even a read can fail a transaction.
-    IF time_limit > '0' AND time_limit < 3 * (clock_timestamp() - statement_timestamp()) + '50 ms'
+    IF time_limit > '0' AND time_limit - '50 ms' < 3 * (
+            clock_timestamp() - statement_timestamp() + pg_sequence_last_value('blindspot.asked_cost_{{.ID}}') * interval '1 ms')
         OR current_setting('transaction_isolation') = 'serializable' THEN
         RETURN;
     END IF;

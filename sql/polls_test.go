@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 
@@ -40,7 +41,7 @@ func (o observed) ask() {
 	err := o.admin.QueryRow(o.t.Context(), "select tableoid::int8, (ctid::text::point)[0]::int8 * 65536 + (ctid::text::point)[1]::int8 from jobs where id = 1").
 		Scan(&place.Table, &place.Tuple)
 	if err == nil {
-		err = sql.Ask(o.t.Context(), o.pool, "public.jobs", "jobs", place)
+		err = sql.Ask(o.t.Context(), o.pool, "public.jobs", "jobs", place, time.Second)
 	}
 	if err != nil {
 		o.t.Fatal(err)
@@ -179,14 +180,21 @@ func TestTheTriggerWorksOnlyWhileItIsAskedAndSafe(t *testing.T) {
 	shift("asked_until", fmt.Sprint("-", sql.AskFor.Milliseconds()+1))
 	expectSilence("the detector has gone", poll)
 	o.ask()
-	if err := sql.Ask(t.Context(), o.pool, "public.jobs", "jobs", sql.Place{}); err != nil {
+	if err := sql.Ask(t.Context(), o.pool, "public.jobs", "jobs", sql.Place{}, 0); err != nil {
 		t.Fatal(err)
 	}
 	expectSilence("withdrawn", poll)
 	o.ask()
 	expectSilence("serializable", "begin isolation level serializable;"+poll+"; commit")
-	exec(t, o.worker, "set statement_timeout = '2s'")
-	expectSilence("near its timeout", "select pg_sleep(0.7);"+poll)
+	// The question says that the policies take a second.
+	exec(t, o.worker, "set statement_timeout = '3s'")
+	expectSilence("too short a timeout", poll)
+	exec(t, o.worker, "set statement_timeout = '4s'")
+	expectSilence("near its timeout", "select pg_sleep(0.4);"+poll)
+	exec(t, o.worker, "set statement_timeout = '1min'")
+	if n := o.report(poll); n.Outcome != sql.Missed {
+		t.Errorf("with time to spare: %+v", n)
+	}
 }
 
 func TestNothingMakesTheTriggerFailOrChangeAnUpdate(t *testing.T) {
@@ -239,7 +247,7 @@ func TestOnlyTheTriggerCanReportAPollAndOnlyTheWatcherAsk(t *testing.T) {
 			t.Errorf("%s: %+v", statements, n)
 		}
 	}
-	if _, err := o.worker.Exec(t.Context(), "select blindspot.ask_"+id+"('', 1, 1)"); pg.Code(err) != pg.InsufficientPrivilege {
+	if _, err := o.worker.Exec(t.Context(), "select blindspot.ask_"+id+"('', 1, 1, 0)"); pg.Code(err) != pg.InsufficientPrivilege {
 		t.Error(err)
 	}
 }

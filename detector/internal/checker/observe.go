@@ -49,6 +49,9 @@ type observing struct {
 	due                  time.Time // from the observer
 	rules                string    // the fingerprint under which the polls were made
 	rulesAt              time.Time // when that was first seen
+	// policyCost bounds what trying a job adds to a poll, as measured at timedAt.
+	policyCost time.Duration
+	timedAt    time.Time
 	// finding is what the last verdict had.
 	finding *observer.Finding
 	causes  causes
@@ -186,13 +189,31 @@ func (c *Checker) ask(ctx context.Context, sources Sources, key string, place sq
 	if place == q.place && (withdrawn || now.Sub(q.askedAt) < sql.AskFor/2) {
 		return
 	}
-	err := sql.Ask(ctx, c.Watcher(), c.Rules().Table.Name, c.queue.Name, place)
+	if !withdrawn && !c.timePolicies(ctx, key) {
+		return
+	}
+	err := sql.Ask(ctx, c.Watcher(), c.Rules().Table.Name, c.queue.Name, place, c.worker.policyCost)
 	switch {
 	case withdrawn:
 		q.place, q.askedAt = place, time.Time{} // if that failed, the question expires
 	case err == nil:
 		q.place, q.askedAt = place, now
 	}
+}
+
+// timePolicies makes sure that it is known how long a probe of one job takes under the present rules.
+func (c *Checker) timePolicies(ctx context.Context, key string) bool {
+	w := &c.worker
+	if time.Since(w.timedAt) < causeLasts && w.timedAt.After(w.rulesAt) {
+		return true
+	}
+	cost := c.Stopwatch()
+	result, err := c.prober.LookUp(ctx, splitKeys([]string{key}))
+	if err != nil || result.Pending == 0 {
+		return false
+	}
+	w.policyCost, w.timedAt = cost(), time.Now()
+	return true
 }
 
 // follow gives the observer the jobs of a scan.
