@@ -247,5 +247,8 @@ func TestAStormKeepsToPagerDutysLimits(t *testing.T) {
 		r.publish(state)
 	}
 	r.run(r.toPager())
-	wait.For(t, "more pages than one burst", func() bool { return len(r.pager.Pages()) > 51 })
+	wait.For(t, "more pages than one burst", func() bool { return len(r.pager.Pages()) > 31 })
+	if calls := r.pager.Calls(); calls > 120 {
+		t.Errorf("PagerDuty got %d requests", calls)
+	}
 }

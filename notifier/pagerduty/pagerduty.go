@@ -25,7 +25,7 @@ import (
 const (
 	maxSummary = 1024
 	// A burst and a minute of the rate together stay within the 120 calls that a key is allowed.
-	burst, perMinute = 50, 60
+	burst, perMinute = 30, 85
 	// tooLate is how long after its end an incident still pages, such as when this receiver is turned on again.
 	tooLate = 24 * time.Hour
 )

@@ -12,7 +12,8 @@ import (
 // RoutingKey is the only key that the stand-in for PagerDuty takes.
 const RoutingKey = "0123456789abcdef0123456789secret"
 
-// PagerDuty stands in for the Events API v2. A request that breaks a documented limit fails the test.
+// PagerDuty stands in for the Events API v2. It keeps to the documented rate,
+// and a request that breaks another limit fails the test.
 type PagerDuty struct {
 	server
 	alerts []Page
@@ -63,11 +64,13 @@ func (p *PagerDuty) take(_ *http.Request, body []byte) (int, string) {
 		return http.StatusBadRequest, "Invalid routing key"
 	}
 	p.recent = append(slices.DeleteFunc(p.recent, func(at time.Time) bool { return time.Since(at) > time.Minute }), time.Now())
+	if len(p.recent) > 120 {
+		return http.StatusTooManyRequests, ""
+	}
 	trigger := e.Action == "trigger"
 	for violation, is := range map[string]bool{
 		"is not JSON":             err != nil,
 		"is over 512 KB":          len(body) > 512_000,
-		"is over 120 a minute":    len(p.recent) > 120,
 		"has an unknown action":   !trigger && e.Action != "resolve",
 		"has a bad dedup_key":     e.DedupKey == "" || len(e.DedupKey) > 255,
 		"has a bad summary":       trigger && (e.Payload.Summary == "" || len(e.Payload.Summary) > 1024),

@@ -123,7 +123,7 @@ func (s *Sender) handle(err error) time.Duration {
 	} else if s.failures > quietFailures {
 		c.SetProblem(s.Route, fmt.Sprintf("%s is failing (%v). Alerts are kept and tried again.", c.receiver.Name(), err))
 	} else {
-		c.log.Warn("a request failed; trying again", "receiver", c.receiver.Name(), "destination", s.Route.Destination, "error", err)
+		c.log.Warn("a request failed; trying again", "destination", s.Route.Destination, "error", err)
 	}
 	if isRetry {
 		return retry.After
