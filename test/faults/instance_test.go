@@ -76,10 +76,15 @@ func (c *instance) droppedEvents() (dropped int) {
 	return dropped
 }
 
-// leadsSlack reports whether the instance's notifier last said that it leads.
+// leadsSlack reports whether the instance's notifier for Slack last said that it leads.
 func (c *instance) leadsSlack() bool {
-	log := c.Stderr()
-	return strings.LastIndex(log, "notifier is leading") > strings.LastIndex(log, "another notifier")
+	leads := false
+	for line := range strings.Lines(c.Stderr()) {
+		if strings.Contains(line, `"receiver":"slack"`) {
+			leads = strings.Contains(line, "notifier is leading") || leads && !strings.Contains(line, "another notifier")
+		}
+	}
+	return leads
 }
 
 var web = http.Client{Timeout: 2 * time.Second}

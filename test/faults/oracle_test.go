@@ -12,7 +12,7 @@ import (
 )
 
 // audit ends a test. Once every fault is healed it waits for recovery, and then
-// holds the stream against the truth and the logs, and Slack against the stream.
+// holds the stream against the truth and the logs, and the receivers against the stream.
 // It goes by the order of things and not by their speed, so a busy machine cannot fail it.
 func (r *rig) audit() {
 	r.t.Helper()
@@ -32,6 +32,7 @@ func (r *rig) audit() {
 		r.checkLifeCycle(states)
 		r.checkVerdicts(states)
 		r.checkSlack(queue)
+		r.checkPagerAndWebhook(queue)
 	}
 	dropped := r.checkNothingLost(observed, events)
 	// A Retry-After is known only to the process that was told it.

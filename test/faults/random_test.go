@@ -36,7 +36,7 @@ const (
 	natsLink
 	postgres
 	postgresLink
-	slack
+	receiver
 )
 
 type fault struct {
@@ -56,6 +56,7 @@ func (r *rig) catalogue(c *instance, random *rand.Rand) []fault {
 	faults := []fault{
 		{"blindspot killed", process, c.kill},
 		{"blindspot stopped", process, c.stop},
+		{"blindspot reloaded", process, c.reload},
 		{"blindspot frozen", process, c.freeze},
 		{"blindspot's disk full", process, c.fillDisk},
 		{"PostgreSQL restarted", postgres, r.db.restart},
@@ -72,12 +73,15 @@ func (r *rig) catalogue(c *instance, random *rand.Rand) []fault {
 		{"flood of notices", postgres, func() func() { return r.flood(insertNotice, 100) }},
 		{"flood of misses", postgres, func() func() { return r.flood(staleMiss, 100) }},
 		{"malformed event", store, func() func() { r.store.addJunk("blindspot.state."+queue, junk); return nothing }},
-		{"Slack refuses a channel", slack, func() func() {
+		{"Slack refuses a channel", receiver, func() func() {
 			return r.breakSlack(slackfake.Fault{Channel: "#" + queue, Error: "not_in_channel"})
 		}},
 	}
 	for _, name := range slices.Sorted(maps.Keys(slackFaults)) {
-		faults = append(faults, fault{"Slack: " + name, slack, func() func() { return r.breakSlack(slackFaults[name]) }})
+		faults = append(faults, fault{"Slack: " + name, receiver, func() func() { return r.breakSlack(slackFaults[name]) }})
+	}
+	for _, name := range slices.Sorted(maps.Keys(receiverFaults)) {
+		faults = append(faults, fault{"PagerDuty and the webhook: " + name, receiver, func() func() { return r.breakPagerAndWebhook(receiverFaults[name]) }})
 	}
 	if r.brokers != nil {
 		faults = append(faults,

@@ -18,6 +18,7 @@ import (
 	"github.com/blindspot-pg/blindspot/event"
 	"github.com/blindspot-pg/blindspot/internal/sandbox/pgserver"
 	"github.com/blindspot-pg/blindspot/internal/sandbox/slackfake"
+	"github.com/blindspot-pg/blindspot/internal/testutil/receivertest"
 )
 
 // Every rig has these queues. The application works on jobs and control, and
@@ -64,6 +65,8 @@ type rig struct {
 	brokers   []*broker
 	instances []*instance
 	slack     *slackfake.Server
+	pager     *receivertest.PagerDuty
+	hook      *receivertest.Webhook
 	store     *store
 	truth     truth
 	tasks     sync.WaitGroup
@@ -99,6 +102,7 @@ func prepare(t *testing.T, l layout) *rig {
 	r.slack, err = slackfake.Start(slackfake.Options{})
 	must(t, err)
 	t.Cleanup(r.slack.Close)
+	r.pager, r.hook = receivertest.NewPagerDuty(t), receivertest.NewWebhook(t)
 	for range cmp.Or(l.instances, 1) {
 		r.instances = append(r.instances, r.configure())
 	}
@@ -158,6 +162,8 @@ func (r *rig) queueSettings(databases ...*database) (queues []object) {
 
 func (r *rig) writeConfig(settings object) string {
 	settings["slack"] = object{"token": slackfake.Token, "channel": "#ops", "api_url": r.slack.APIURL()}
+	settings["pagerduty"] = object{"routing_key": receivertest.RoutingKey, "api_url": r.pager.URL()}
+	settings["webhook"] = object{"url": r.hook.URL(), "secret": receivertest.WebhookSecret}
 	text, err := json.MarshalIndent(settings, "", "  ")
 	must(r.t, err)
 	path := filepath.Join(r.t.TempDir(), "blindspot.yaml")
