@@ -252,3 +252,28 @@ func TestAStormKeepsToPagerDutysLimits(t *testing.T) {
 		t.Errorf("PagerDuty got %d requests", calls)
 	}
 }
+
+func TestAPageKeepsItsIdentityAndHearsWhatASilenceHeldBack(t *testing.T) {
+	r := newPagingRig(t)
+	toPager := r.run(r.toPager())
+	r.publish(step("jobs", event.Opened, event.Stalled))
+	r.expectPages("jobs stalled")
+	if _, err := silence(streamtest.Patient(r), r.conn, "jobs", time.Now().Add(time.Hour), time.Minute); err != nil {
+		t.Fatal(err)
+	}
+	r.conn.Environment = "renamed"
+	r.publish(step("jobs", event.Updated, event.Blind), opens("other"))
+	r.expectPages("jobs stalled", "other blind")
+	if _, err := Silence(streamtest.Patient(r), toPager.conn, "jobs", time.Time{}); err != nil {
+		t.Fatal(err)
+	}
+	r.expectPages("jobs stalled blind", "other blind")
+	if group := r.pager.Pages()[0].Triggers[1].Group; group != "staging" {
+		t.Errorf("the alert's environment became %s", group)
+	}
+
+	next := opens("jobs")
+	next.Incident = "whose-forerunner-lost-its-end"
+	r.publish(next)
+	r.expectPages("jobs stalled blind resolved", "other blind", "jobs blind")
+}

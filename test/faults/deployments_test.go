@@ -3,6 +3,7 @@
 package faults
 
 import (
+	"os"
 	"strings"
 	"testing"
 	"time"
@@ -67,5 +68,19 @@ func TestAStandbyOutlastsARestartAndAFailover(t *testing.T) {
 			}
 		}
 	}
+	r.audit()
+}
+
+// The new config is sound by itself, so only the other instance's lease shows it to be wrong.
+func TestAReloadOntoACloneGoesBackToTheOldConfig(t *testing.T) {
+	r := start(t, layout{brokers: 1, instances: 2})
+	reloaded := r.instances[1]
+	text, err := os.ReadFile(reloaded.config)
+	must(t, err)
+	must(t, os.WriteFile(reloaded.config, []byte(strings.ReplaceAll(string(text), r.db.link.host(), r.db.clone().link.host())), 0o600))
+	reloaded.reload()
+	r.await("the refusal", func() bool { return strings.Contains(reloaded.Stderr(), "refused to reload") })
+	r.awaitRecovery()
+	must(t, os.WriteFile(reloaded.config, text, 0o600))
 	r.audit()
 }
