@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"math/rand/v2"
 	"net/http"
 	"net/http/httptest"
 	"net/http/httptrace"
@@ -204,7 +205,7 @@ func TestAnOutageEndsWithEachAlertPostedOnceAndWhole(t *testing.T) {
 }
 
 var refusals = map[string]slackfake.Fault{
-	"payload": {Error: "invalid_arguments"}, "unknown code": {Error: "never_heard_of"}, "413": {Status: 413}, "500": {Status: 500},
+	"payload": {Error: "invalid_arguments"}, "unknown code": {Error: "never_heard_of"}, "403": {Status: 403}, "500": {Status: 500},
 }
 
 func TestARefusedMessageHoldsUpNoOtherAndIsKept(t *testing.T) {
@@ -264,4 +265,41 @@ func TestAnUnansweredReplyIsNotMistakenForAnother(t *testing.T) {
 		b.after(0, "two recovered", 1, 1)
 		b.drained()
 	})
+}
+
+// Under any mix of failures, every incident's end reaches Slack once they stop, within Slack's limits.
+func TestRandomFailuresLoseNoAlert(t *testing.T) {
+	faults := []slackfake.Fault{
+		{Status: 503}, {Hang: true}, {LoseReply: true}, {Delay: 13 * time.Second}, {Delay: time.Hour}, {RetryAfter: 5 * time.Second},
+		{Error: "never_heard_of"}, {Error: "invalid_blocks"}, {Error: "not_in_channel"},
+	}
+	methods := []string{"", slackfake.Post, slackfake.Webhook, slackfake.History, slackfake.Update}
+	for seed := range uint64(40) {
+		inBubble(t, seed%3 == 0, func(b *bubble) {
+			random, open := rand.New(rand.NewPCG(seed, 0)), []string{}
+			const queues = 8
+			for i := range queues {
+				fault := faults[random.IntN(len(faults))]
+				fault.Method, fault.Times = methods[random.IntN(len(methods))], 1+random.IntN(4)
+				b.slack.Inject(fault)
+				open = append(open, fmt.Sprint("queue", i))
+				b.see(event.Blind, open[len(open)-1])
+				time.Sleep(time.Duration(random.IntN(3)*random.IntN(5000)) * time.Millisecond)
+				if random.IntN(2) == 0 {
+					b.see(event.Working, open[0])
+					open = open[1:]
+				}
+			}
+			b.see(event.Working, open...)
+			time.Sleep(20 * time.Second)
+			b.slack.Heal()
+			time.Sleep(5 * time.Minute)
+			b.Log("seed", seed)
+			for i := range queues {
+				b.after(0, fmt.Sprintf("Queue queue%d recovered", i), 1, 3)
+			}
+			b.after(0, testPostText, 0, maxTestPosts) // deleting one can fail too
+			b.drained()
+		})
+	}
 }

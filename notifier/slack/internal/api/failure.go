@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 	"time"
 
@@ -73,6 +74,11 @@ var kinds = func() map[string]Kind {
 	return kinds
 }()
 
+// contentStatuses are those with which Slack, or a filter on the way, may refuse one message for what it holds.
+var contentStatuses = []int{
+	http.StatusBadRequest, http.StatusForbidden, http.StatusNotAcceptable, http.StatusRequestEntityTooLarge, http.StatusUnprocessableEntity,
+}
+
 func known(code string) bool {
 	_, found := kinds[code]
 	return found
@@ -83,7 +89,7 @@ func (c *Client) failure(method Method, err error) error {
 	if err == nil {
 		return nil
 	}
-	failure := classify(err)
+	failure := classify(method, err)
 	if failure.Kind == Throttled {
 		wait := time.Second
 		if limited, ok := errors.AsType[*slack.RateLimitedError](err); ok {
@@ -104,7 +110,7 @@ func (c *Client) failure(method Method, err error) error {
 	return failure
 }
 
-func classify(err error) *Failure {
+func classify(method Method, err error) *Failure {
 	if _, ok := errors.AsType[*slack.RateLimitedError](err); ok {
 		return &Failure{Throttled, "ratelimited"}
 	}
@@ -126,7 +132,7 @@ func classify(err error) *Failure {
 			failure.Kind = Later
 		case status.Code == http.StatusGatewayTimeout:
 			failure.Kind = Unanswered
-		case status.Code == http.StatusBadRequest, status.Code == http.StatusRequestEntityTooLarge, status.Code == http.StatusUnprocessableEntity:
+		case (method == Posting || method == Editing) && slices.Contains(contentStatuses, status.Code):
 			failure.Kind = BadPayload
 		case status.Code < http.StatusInternalServerError:
 			failure.Kind = TokenRefused
