@@ -24,7 +24,7 @@ const maxBackoff = 15
 
 // repeatWaits are the waits, in paces, after each post that Slack has not answered
 // and the history cannot confirm. Slack may have made every one of them.
-var repeatWaits = []time.Duration{2, 60, 4 * 60, 16 * 60, 60 * 60}
+var repeatWaits = []int{2, 60, 4 * 60, 16 * 60, 60 * 60}
 
 // attempt is the record of one alert's tries since its last delivery. It is not stored.
 type attempt struct {
@@ -53,10 +53,10 @@ func (a *attempt) form() form { return min(form(a.refusals), bare) }
 func (a *attempt) fail(kind api.Kind, shared int, now time.Time, pace time.Duration) {
 	a.failures++
 	a.shared, a.last, a.unchecked, a.badPayload = shared, now, false, kind == api.BadPayload
-	a.retryAt = now.Add(backoff(a.failures) * pace)
+	a.retryAt = now.Add(backoff(a.failures, pace))
 	switch {
 	case kind == api.Unanswered:
-		a.repeatAt = now.Add(repeatWaits[min(a.unanswered, len(repeatWaits)-1)] * pace)
+		a.repeatAt = now.Add(time.Duration(repeatWaits[min(a.unanswered, len(repeatWaits)-1)]) * pace)
 		a.unanswered++
 	case kind.Refused() || a.outlasted:
 		a.refusals++
@@ -66,7 +66,9 @@ func (a *attempt) fail(kind api.Kind, shared int, now time.Time, pace time.Durat
 	}
 }
 
-func backoff(failures int) time.Duration { return time.Duration(min(2*failures, maxBackoff)) }
+func backoff(failures int, pace time.Duration) time.Duration {
+	return time.Duration(min(2*failures, maxBackoff)) * pace
+}
 
 // outlast ends the waits of a failed alert the first time that Slack is seen to work.
 func (a *attempt) outlast() {

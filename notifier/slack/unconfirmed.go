@@ -74,7 +74,7 @@ func (s *sender) lookUp(ctx context.Context, alerts []ledger.Alert, channel ledg
 
 func (s *sender) lookupFailed(err error) error {
 	s.lookup.failures++
-	s.lookup.notBefore = time.Now().Add(backoff(s.lookup.failures) * s.slack.pace)
+	s.lookup.notBefore = time.Now().Add(backoff(s.lookup.failures, s.slack.pace))
 	if api.KindOf(err).Temporary() {
 		return &delivery.Retry{Err: err} // other alerts need not wait
 	}
