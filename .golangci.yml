@@ -69,7 +69,7 @@ linters:
             - github.com/blindspot-pg/blindspot/event
             - github.com/blindspot-pg/blindspot/internal/humanize
         pure:
-          files: ["${base-path}/detector/internal/{incident,scheduler}/**", "!$test"]
+          files: ["${base-path}/detector/internal/{incident,observer,scheduler}/**", "!$test"]
           deny:
             - {pkg: database, desc: this package does no I/O}
             - {pkg: io, desc: this package does no I/O}

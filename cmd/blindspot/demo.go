@@ -17,8 +17,9 @@ func newDemoCommand(*globals) *cobra.Command {
 	return &cobra.Command{
 		Use:   "demo",
 		Short: "Play a whole incident on throwaway servers",
-		Long: `Play a whole incident: jobs flow, a policy hides them from the worker, the alert
-arrives, its fix is applied, and the queue recovers.
+		Long: `Play two incidents. Jobs flow, a policy hides them from the worker, the alert
+arrives, its fix is applied, and the queue recovers. Then a worker is deployed
+with the wrong role, and its own polls give it away.
 
 It starts a PostgreSQL of its own (an installed one, or else a download into the
 user's cache directory), the embedded NATS, a small worker and a stand-in for
