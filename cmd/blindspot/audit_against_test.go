@@ -246,6 +246,8 @@ func TestAuditOfARole(t *testing.T) {
 			t.Fatalf("no %q, in its order, in\n%s", line, got.stdout)
 		}
 	}
+	bed.Exec(t, `create view joined as select j.id from jobs j join carts c on true where j.tenant = c.tenant or current_setting('app.all', true) = 'on';
+		grant select on joined to worker`)
 	audit("--setting", "app.tenant=a").expect(t, exitFinding, "locked out of 1,")
 	blindspot(t, "audit", "--worker-url", bed.URL("worker")).expect(t, exitFinding, "locked out of 2,")
 	blindspot(t, "audit", "--database", bed.URL("watcher"), "--worker-role", "nobody").expect(t, exitCannotTell, "no role")

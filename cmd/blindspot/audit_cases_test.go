@@ -18,10 +18,13 @@ import (
 // byDataAlone are the cases in which no rule changes, so that empty tables cannot show the fault.
 var byDataAlone = []string{"lookup-table-loses-a-row", "policy-raises-on-a-finished-row"}
 
-// harmlessByLuck are the cases whose change does hide some possible jobs, though none of those in the case.
+// harmlessByLuck are the cases whose change stops some jobs or writes that the config allows, though none in the case.
 var harmlessByLuck = []string{
 	"ok-column-level-grants-only",              // hides the jobs that are not `consented`
 	"ok-update-helper-in-schema-without-usage", // hides the jobs of closed depots
+	"ok-handler-sets-the-jobs-tenant",          // hides an invoice whose tenant is not its job's
+	"ok-check-asks-for-the-new-status",         // rejects other statuses, and there is no `writes`
+	"ok-check-reads-the-workers-own-name",      // rejects other names, and `writes` leaves the name open
 }
 
 const emptyTables = `do $$ begin execute (

@@ -50,7 +50,8 @@ func (c *comparison) evaluate(seq expr.Seq, scope *expr.Scope) *result {
 		return nil
 	}
 	row, err := c.ask("SELECT ("+sql+")", read...)
-	if err != nil && !pg.Rejected(err) {
+	// Some errors only mean that the expression is about a row after all, such as one of a subquery.
+	if err != nil && (!pg.Rejected(err) || slices.Contains([]string{pg.UndefinedColumn, pg.UndefinedTable, syntaxError}, pg.Code(err))) {
 		return nil
 	}
 	found := &result{raises: err != nil}
@@ -81,7 +82,10 @@ func (c *comparison) value(seq expr.Seq, scope *expr.Scope) (string, bool) {
 	return found.value, !slices.ContainsFunc(found.unset, func(name string) bool { return !c.unsetIsKnown || !strings.Contains(name, ".") })
 }
 
-const maxCallDepth = 8
+const (
+	maxCallDepth = 8
+	syntaxError  = "42601"
+)
 
 // constant reports whether some tokens read nothing but the session, and which settings.
 func (c *comparison) constant(seq expr.Seq, scope *expr.Scope, depth int) (read []string, constant bool) {
@@ -186,7 +190,6 @@ func (c *comparison) safeTerm(term expr.Seq, before expr.Token, scope *expr.Scop
 	_, functions := c.named(term, scope)
 	list := before.Is("exists", "in", "any", "all", "array", "from", "join", "lateral")
 	if slices.ContainsFunc(term, func(t expr.Token) bool { return t.Kind == expr.Group }) && !list {
-		// A part of a subquery can read its tables' columns, and then fails only for that reason.
 		if found := c.evaluate(term, scope); found != nil && !found.raises {
 			return true
 		}

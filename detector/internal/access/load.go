@@ -200,7 +200,7 @@ func (l *loader) resolve(text *Text, words expr.Seq, path string, actor, user pg
 	usable := l.usable[user]
 	schemas := slices.DeleteFunc(schemasOn(path, l.Role(user).Raw), func(schema string) bool { return !usable[schema] })
 	for i, word := range words {
-		if !word.IsName() {
+		if !word.IsName() || words.At(i+1).Is(".") && !words.At(i-1).Is(".") {
 			continue
 		}
 		called, in := words.At(i+1).Is("("), schemas

@@ -107,7 +107,7 @@ func asRelation(rel, now *Relation, actor rules.Role) rules.Relation {
 	}
 	for _, p := range rel.Policies {
 		policy := rules.Policy{Name: p.Name, Raw: raw(p.Name), Command: p.Command, Restrictive: p.Restrictive, Roles: p.Roles,
-			ForActor: !p.ForOthers, Using: p.Using.String(), Check: p.Check.String(), ForEndUsers: !slices.Equal(p.Roles, []string{actor.Name}) && out.Public}
+			ForActor: !p.ForOthers, Using: p.Using.String(), Check: p.Check.String(), ForEndUsers: !slices.Equal(p.Roles, []string{actor.Name})}
 		for _, other := range now.Policies {
 			gone := !slices.ContainsFunc(now.Policies, func(n *Policy) bool { return n.Name == p.Name })
 			using, check := spelledAs(p.Using, other.Using), spelledAs(p.Check, other.Check)

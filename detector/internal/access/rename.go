@@ -72,21 +72,37 @@ func successor(rel *Relation, added []*Relation) *Relation {
 	return alike[0]
 }
 
-// renamedColumns goes by the columns' numbers. A dump and restore can change those, so a name that is
-// still there counts for more, unless it now belongs to a column that is newer than any before.
+// renamedColumns goes by the columns' numbers. A dump and restore closes the gaps between those,
+// so a name that is still there counts for more, unless it has moved to a later column.
 func renamedColumns(was, is []rules.NumberedColumn) map[string]string {
+	named := func(in []rules.NumberedColumn, name string) rules.NumberedColumn {
+		return first(in, func(c rules.NumberedColumn) bool { return c.Name == name })
+	}
+	at := func(in []rules.NumberedColumn, number int) rules.NumberedColumn {
+		return first(in, func(c rules.NumberedColumn) bool { return c.Number == number })
+	}
 	renamed := map[string]string{}
 	for _, old := range was {
-		sameName := slices.IndexFunc(is, func(c rules.NumberedColumn) bool { return c.Name == old.Name })
-		samePlace := slices.IndexFunc(is, func(c rules.NumberedColumn) bool { return c.Number == old.Number && c.Type == old.Type })
-		if samePlace < 0 || sameName >= 0 && is[sameName].Number <= was[len(was)-1].Number {
-			continue
-		}
-		if name := is[samePlace].Name; !slices.ContainsFunc(was, func(c rules.NumberedColumn) bool { return c.Name == name }) {
-			renamed[old.Name] = name
+		sameName, samePlace := named(is, old.Name), at(is, old.Number)
+		switch other := at(was, sameName.Number); {
+		case sameName.Number == old.Number:
+		case samePlace.Type == old.Type && named(was, samePlace.Name).Name == "" && (sameName.Name == "" || sameName.Number > was[len(was)-1].Number):
+			renamed[old.Name] = samePlace.Name
+		case sameName.Number > old.Number && other.Name != "" && samePlace.Name == other.Name:
+			renamed[old.Name], renamed[other.Name] = other.Name, old.Name
+		case sameName.Number > old.Number && other.Name != "" && samePlace.Name == "" && named(is, other.Name).Name == "":
+			renamed[old.Name], renamed[other.Name] = old.Name+" (dropped)", old.Name
 		}
 	}
 	return renamed
+}
+
+// first returns the first item that passes a test, or the zero value.
+func first[T any](items []T, test func(T) bool) (item T) {
+	if i := slices.IndexFunc(items, test); i >= 0 {
+		return items[i]
+	}
+	return item
 }
 
 func (r *renamer) findFunction(f *Function, is *Snapshot) {

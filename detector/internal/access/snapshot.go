@@ -229,7 +229,12 @@ func split(name string) (parts [2]string) {
 func bare(name string) string { return split(name)[1] }
 
 // raw returns a name without its quotes.
-func raw(name string) string { return expr.Words(name).At(0).Text }
+func raw(name string) string {
+	if !strings.HasPrefix(name, `"`) {
+		return name
+	}
+	return expr.Words(name).At(0).Text
+}
 
 // reach lists the relations and functions that some IDs lead to, with their own.
 func (s *Snapshot) reach(ids ...string) (relations []*Relation, functions []*Function) {

@@ -202,21 +202,12 @@ func (c *comparison) never(cond *expr.Cond) (never, raises bool) {
 		}
 	}
 	if expr.Monotone(cond.Seq) {
-		// An error may only mean that the part reads a column of the subquery.
 		query, _ := expr.AsQuery(cond.Seq[len(cond.Seq)-1].Inner)
 		inner := *cond.Scope
 		inner.Types = nil
-		return c.neverWithoutError(inner.Condition(query.Where)), false
+		return c.never(inner.Condition(query.Where))
 	}
 	return false, false
-}
-
-func (c *comparison) neverWithoutError(cond *expr.Cond) bool {
-	if cond.Op == expr.And {
-		return slices.ContainsFunc(cond.Parts, c.neverWithoutError)
-	}
-	never, raises := c.never(cond)
-	return never && !raises
 }
 
 func (c *comparison) surveyFinding(granted *Relation, commands []event.Command, got share) finding.Finding {

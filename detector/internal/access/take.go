@@ -142,6 +142,9 @@ func stampOf(secret string) string {
 
 // stamp masks SQL so that two results are equal only if their secrets are.
 func stamp(sql string) string {
+	if !strings.ContainsAny(sql, "'$-/") { // no literal or comment
+		return sql
+	}
 	text := mask.SQL(sql, nil)
 	pieces := strings.Split(text.Shown, mask.Placeholder)
 	if len(text.Hidden) == 0 {

@@ -108,3 +108,11 @@
   says: no longer reaches public.totals
 - sql: create schema worker authorization worker; create table worker.jobs (id int)
   says: that name means another
+- sql: |
+    alter table invoices rename column id to x; alter table invoices rename column org to id; alter table invoices rename column x to org;
+    alter policy own_orgs on invoices using (org in (select m.org from members m where m.login = current_user))
+  says: policy own_orgs on public.invoices was changed
+- sql: |
+    alter table jobs drop column org cascade; alter table jobs rename column priority to org;
+    create policy few on jobs as restrictive using (org is not null)
+  says: policy few on public.jobs was created
