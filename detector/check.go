@@ -17,7 +17,7 @@ import (
 // connection pools bound the load; this lets the queues' waits for settle overlap.
 const maxConcurrentQueues = 64
 
-// What Check and Audit take and return.
+// What Check and AuditQueues take and return.
 type (
 	// CheckOptions are the options of Check.
 	CheckOptions = checker.Options
@@ -43,20 +43,6 @@ const (
 // Check returns one confirmed verdict for each queue. It needs nothing installed.
 func Check(ctx context.Context, cfg *config.Config, options CheckOptions) ([]Checked, error) {
 	return forEachQueue(ctx, cfg, func(c *checker.Checker) Checked { return c.Check(ctx, options) })
-}
-
-// Audited is the audit of a queue, or why there is none.
-type Audited struct {
-	Report *Report
-	Err    error
-}
-
-// Audit examines each queue's rules. It needs no jobs and nothing installed.
-func Audit(ctx context.Context, cfg *config.Config) ([]Audited, error) {
-	return forEachQueue(ctx, cfg, func(c *checker.Checker) Audited {
-		report, err := c.Audit(ctx)
-		return Audited{Report: report, Err: err}
-	})
 }
 
 // Installable looks up what the installer needs to know of each queue, apart

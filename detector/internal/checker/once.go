@@ -81,12 +81,6 @@ func (c *Checker) MissingIndex(ctx context.Context) string {
 	return index
 }
 
-// Audit examines the queue's rules. It reads no job.
-func (c *Checker) Audit(ctx context.Context) (*cause.Report, error) {
-	report, err := cause.Audit(ctx, c.prober, c.queue)
-	return report, c.located(err)
-}
-
 // Installable looks up what the installer needs to know of the queue, apart from the watcher's search path.
 func (c *Checker) Installable(ctx context.Context) (sql.Queue, error) {
 	// A watcher that cannot yet act as the worker is no reason not to install.

@@ -144,6 +144,29 @@ func TestAWriteHasNoEffect(t *testing.T) {
 	}
 }
 
+func TestAPresetsWritesRaiseNoFalseAlarm(t *testing.T) {
+	t.Parallel()
+	bed := testbed.New(t, testbed.Jobs)
+	// This version of the table lacks most of the columns that the preset writes.
+	const river = reset + `create type job_state as enum ('available', 'retryable', 'scheduled', 'running', 'completed');
+		create table river_queue (name text, paused_at timestamptz);
+		create table river_job (id int primary key, state job_state, queue text, scheduled_at timestamptz, attempt int, tenant text);
+		insert into river_job values (1, 'available', 'q', now(), 0, 'a');
+		grant all on river_job to worker; grant select on river_queue to watcher; grant select (id, state, queue, scheduled_at) on river_job to watcher;
+		alter table river_job enable row level security; create policy p on river_job using (true) with check `
+	for _, c := range [][2]string{
+		{"(state::text <> 'lost')", "working 0/1."},
+		{"(state <> 'completed')", "blind 1/1 write:update."},
+		{"(tenant = 'a' and attempt > 0)", "working 0/1 untested [update]."},
+		{"(state::text <> 'lost'); alter type job_state rename value 'completed' to 'finished'", "working 0/1 untested [update]."},
+	} {
+		bed.Exec(t, river+c[0])
+		if got := outcome(newProber(t, bed, "{preset: river, worker: {role: worker}}").ScanAll(t.Context(), nil)); got != c[1] {
+			t.Errorf("%s: got %s, want %s", c[0], got, c[1])
+		}
+	}
+}
+
 const backlog = `insert into invoices select n, 't' || n %% %d from generate_series(4, %d) n;
 	insert into jobs (tenant, invoice) select tenant, id from invoices where id > 3; analyze;`
 
