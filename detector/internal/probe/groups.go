@@ -56,14 +56,16 @@ func (c *comparison) supply(ctx context.Context, sc scope, keys []Key) error {
 	if !s.unnamed {
 		jobs = "pg_catalog.json_agg(" + pl.textArray(pl.key) + ")"
 	}
-	if keys != nil {
+	// Reading a block range again is quicker than looking up many of its jobs.
+	byKeys := keys != nil && (!s.unnamed || !sc.all || len(keys) <= fewJobs)
+	if byKeys {
 		sc = sc.among(keys)
 	}
 	where += " AND " + sc.within(pl)
 	limit := max(maxGroups, len(keys))
 	read := func(sql string) (groupsByJob, error) {
 		statement := pg.SQL(fmt.Sprintf("SELECT coalesce(pg_catalog.json_agg(blindspot_group), '[]') FROM (%s LIMIT %d) blindspot_group", sql, limit+1))
-		if keys != nil {
+		if byKeys {
 			statement = pl.withKeys(statement.SQL, keys)
 		}
 		// The default cost would have each probe of a backlog read the whole of a needed table.
