@@ -138,7 +138,7 @@ func (s *Status) sourceNotes() []string {
 
 func describeSources(sources []event.WorkerSource) string {
 	var inUse []string
-	var advice string
+	var advice strings.Builder
 	for _, source := range sources {
 		name := string(source.Name)
 		if source.Name == event.PollTrigger {
@@ -147,13 +147,13 @@ func describeSources(sources []event.WorkerSource) string {
 		if source.InUse {
 			inUse = append(inUse, name)
 		} else if source.Enable != "" {
-			advice += fmt.Sprintf(" To add %s, %s.", name, source.Enable)
+			fmt.Fprintf(&advice, " To add %s, %s.", name, source.Enable)
 		}
 	}
 	if len(inUse) == 0 {
-		return "The real worker is not observed." + advice
+		return "The real worker is not observed." + advice.String()
 	}
-	return "The real worker is observed through " + humanize.List(inUse) + "." + advice
+	return "The real worker is observed through " + humanize.List(inUse) + "." + advice.String()
 }
 
 func (p Process) duties() string {

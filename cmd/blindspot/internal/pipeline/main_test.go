@@ -5,23 +5,12 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/blindspot-pg/blindspot/detector"
 	"github.com/blindspot-pg/blindspot/event"
-	"github.com/blindspot-pg/blindspot/internal/config"
 	"github.com/blindspot-pg/blindspot/internal/testutil/pgtest"
 	"github.com/blindspot-pg/blindspot/internal/testutil/testbed"
 )
 
 func TestMain(m *testing.M) { pgtest.Main(m) }
-
-func check(t testing.TB, cfg *config.Config) detector.Checked {
-	t.Helper()
-	checked, err := detector.Check(t.Context(), cfg, detector.CheckOptions{Keys: 1000})
-	if err != nil {
-		t.Fatal(err)
-	}
-	return checked[0]
-}
 
 // expect fails unless the state has this verdict and cause; code is empty for none.
 func expect(t testing.TB, state *event.State, status event.Status, code event.Code) {
