@@ -102,6 +102,14 @@ func TestAgainstCatchesEachCaseOnEmptyTables(t *testing.T) {
 					}
 				}
 			}
+			if fails {
+				if fix := losses[0].Fixes[len(losses[0].Fixes)-1]; fix.SQL != "" {
+					c.Exec(t, fix.SQL)
+					if left := lossesSince(t, before, "--config", c.Path()); len(left) > 0 {
+						t.Errorf("after %s\nit still fails: %s", fix.SQL, left[0].Summary)
+					}
+				}
+			}
 		})
 	}
 	t.Logf("breaking: %d caught, %d missed; harmless: %d blocked, %d passed",

@@ -206,7 +206,7 @@ func (c *comparison) sameCode(a, b *Function) bool {
 	})
 	on := schemasOn(b.SearchPath, "")
 	narrower := slices.ContainsFunc(schemasOn(a.SearchPath, "$user"), func(schema string) bool { return schema != "$user" && !slices.Contains(on, schema) })
-	return a.parts().all().Key() == parts.all().Key() && slices.Equal(a.Definition.Unusable, b.Definition.Unusable) && !(narrower && namesType)
+	return a.parts().all().Key() == parts.all().Key() && slices.Equal(a.Definition.Unusable, b.Definition.Unusable) && (!narrower || !namesType)
 }
 
 var builtInTypes = strings.Fields("text varchar name uuid json jsonb int integer bigint smallint int4 int8 numeric bool boolean date timestamp timestamptz interval")

@@ -106,11 +106,11 @@ func configOf(queue config.Queue) map[string]*Text {
 		writes = append(writes, write.Set)
 	}
 	for _, need := range queue.Needs {
-		text := fmt.Sprintf("%s %v (%s\n)", need.Table, need.Commands, need.Where)
+		parts := []string{fmt.Sprintf("%s %v (%s\n)", need.Table, need.Commands, need.Where)}
 		for _, setting := range need.Settings {
-			text += fmt.Sprintf(" %s=%s", setting.Name, setting.Column) + stampOf(setting.Value)
+			parts = append(parts, setting.Name+"="+setting.Column+stampOf(setting.Value))
 		}
-		needs = append(needs, text)
+		needs = append(needs, strings.Join(parts, " "))
 	}
 	for _, name := range slices.Sorted(maps.Keys(queue.Worker.Settings)) {
 		set = append(set, name+"="+stampOf(queue.Worker.Settings[name]))
