@@ -46,7 +46,7 @@ func TestChurnRaisesNoFalseAlarm(t *testing.T) {
 	const total, batch = 100_000, 50
 	bed, run := startInstalled(t, passing, ceaseless, due)
 	run.AwaitState(t, event.Idle)
-	// No worker asks for this job, so there is always a reason to observe the polls.
+	// No worker asks for this job, so it waits throughout.
 	bed.Exec(t, "insert into jobs (tenant) values ('dead letter')")
 
 	var taken, misses atomic.Int64
@@ -115,10 +115,12 @@ func TestChurnRaisesNoFalseAlarm(t *testing.T) {
 	expectNoAlarm(t, run)
 
 	// It was looking all along, and still is: at the polls, and at the rules.
-	bed.Exec(t, "truncate jobs; insert into jobs default values")
-	lastPool := bed.Connect(t, "worker")
+	// The last pool has a role of its own, or it would pass for the tenant's pool, with nothing to do.
+	bed.Exec(t, "create role stranger login; grant select, update, delete on jobs to stranger; truncate jobs")
+	lastPool := bed.Connect(t, "stranger")
 	wait.For(t, "polls that can obtain nothing to be noticed", func() bool {
-		_, err := lastPool.Exec(t.Context(), "set local app.tenant = 'z'; delete from jobs where id in ("+claim+")")
+		bed.Exec(t, "insert into jobs default values")
+		_, err := lastPool.Exec(t.Context(), "delete from jobs where id in ("+claim+")")
 		return err != nil || slices.ContainsFunc(run.Events(), func(e event.Event) bool { return e.State != nil && e.State.Open() })
 	})
 	expect(t, run.AwaitState(t, event.Blind), event.Blind, event.SessionDiffers)
