@@ -105,9 +105,9 @@ BEGIN
 END {{.Body}};
 
 -- Runs in the worker's session, with its role, settings and search path. So every
--- function, operator and type is named with its schema.
+-- function, operator and type is named with its schema. Even reading a sequence can wait for a lock.
 CREATE OR REPLACE FUNCTION blindspot.polled_{{.ID}}() RETURNS trigger
-LANGUAGE plpgsql AS {{.Body}}
+LANGUAGE plpgsql SET lock_timeout = '10ms' AS {{.Body}}
 BEGIN
     IF (pg_catalog.pg_sequence_last_value('blindspot.asked_until_{{.ID}}') OPERATOR(pg_catalog.>) 0) IS NOT TRUE THEN
         RETURN NULL;
@@ -140,7 +140,7 @@ BEGIN
             IF question.lookup IS NOT NULL THEN
                 -- This block always ends in an error, which undoes its settings and whatever a policy did.
                 BEGIN
-                    PERFORM pg_catalog.set_config('lock_timeout', '10ms', true), pg_catalog.set_config('client_min_messages', 'error', true),
+                    PERFORM pg_catalog.set_config('client_min_messages', 'error', true),
                         pg_catalog.set_config('enable_seqscan', 'off', true), pg_catalog.set_config('enable_tidscan', 'on', true),
                         pg_catalog.set_config('jit', 'off', true),
                         pg_catalog.set_config('search_path', coalesce(question.path, pg_catalog.current_setting('search_path')), true);

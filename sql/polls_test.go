@@ -226,6 +226,19 @@ func TestNothingMakesTheTriggerFailOrChangeAnUpdate(t *testing.T) {
 	}
 }
 
+// REASSIGN OWNED and a change of owner hold such a lock until their transaction ends.
+func TestALockedSequenceBlocksNoStatement(t *testing.T) {
+	t.Parallel()
+	o := observe(t, jobs+oneJob)
+	exec(t, o.worker, "set statement_timeout = '20s'; set app.tenant = 'a'")
+	for _, sequence := range value[[]string](t, o.admin, "select array_agg(oid::regclass::text) from pg_class where relnamespace = 'blindspot'::regnamespace and relkind = 'S'") {
+		o.ask()
+		exec(t, o.admin, "begin; alter sequence "+sequence+" owner to anon")
+		exec(t, o.worker, poll+"; insert into jobs default values")
+		exec(t, o.admin, "rollback")
+	}
+}
+
 func TestALargeUpdateNeedsNoTemporaryFile(t *testing.T) {
 	t.Parallel()
 	o := observe(t, jobs+"insert into jobs (tenant) select repeat('x', 100) from generate_series(1, 5000)")

@@ -6,7 +6,7 @@ END IF;
 -- SET search_path would double the cost of this function. Instead, every function,
 -- operator and type is named with its schema.
 CREATE OR REPLACE FUNCTION blindspot.inserted_{{.ID}}() RETURNS trigger
-LANGUAGE plpgsql SECURITY DEFINER AS {{.Body}}
+LANGUAGE plpgsql SECURITY DEFINER SET lock_timeout = '10ms' AS {{.Body}}
 DECLARE
     now_ms pg_catalog.int8 := pg_catalog.date_part('epoch', pg_catalog.clock_timestamp()) OPERATOR(pg_catalog.*) 1000;
     keys pg_catalog.json;
