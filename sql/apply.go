@@ -12,8 +12,8 @@ import (
 	"github.com/blindspot-pg/blindspot/internal/pg"
 )
 
-// keepTrying is how long a script is tried again while it times out on locks.
-const keepTrying = 30 * time.Second
+// KeepTrying is how long a script is tried again while it times out on locks.
+const KeepTrying = 30 * time.Second
 
 // Apply runs a script and returns its warnings. It calls waiting each time that
 // the script timed out on a lock and will be tried again.
@@ -33,7 +33,7 @@ func Apply(ctx context.Context, login pg.Login, script string, waiting func()) (
 			err = backoff.Permanent(err)
 		}
 		return struct{}{}, err
-	}, backoff.WithMaxElapsedTime(keepTrying), backoff.WithBackOff(backoff.NewConstantBackOff(500*time.Millisecond)),
+	}, backoff.WithMaxElapsedTime(KeepTrying), backoff.WithBackOff(backoff.NewConstantBackOff(500*time.Millisecond)),
 		backoff.WithNotify(func(error, time.Duration) { waiting() }))
 
 	server, _ := errors.AsType[*pgconn.PgError](err)
@@ -66,7 +66,7 @@ func Identify(ctx context.Context, login pg.Login) (Identity, error) {
 	if err != nil {
 		return Identity{}, fmt.Errorf("cannot connect as %s: %s", login.User, pg.Describe(err))
 	}
-	row, err := pool.Row(ctx, keepTrying, pg.SQL(
+	row, err := pool.Row(ctx, KeepTrying, pg.SQL(
 		"SELECT string_agg(quote_ident(name), ', ') FROM unnest(current_schemas(false)) name WHERE name <> 'blindspot'"))
 	if err != nil {
 		return Identity{}, fmt.Errorf("cannot read the search path of %s: %s", login.User, pg.Describe(err))

@@ -103,3 +103,15 @@ func TestOnlyAProbeThatTheServerRejectsCountsAsRaised(t *testing.T) {
 		t.Errorf("a policy that raises: %+v", seen)
 	}
 }
+
+func TestInstallWaitsForALockedTable(t *testing.T) {
+	t.Parallel()
+	bed, c := newChecker(t, onlyTenantA)
+	// The server ends this session, and so its lock, after 2 s.
+	if _, err := bed.Connect(t, "postgres").Exec(t.Context(), "set idle_in_transaction_session_timeout = '2s'; begin; lock jobs"); err != nil {
+		t.Fatal(err)
+	}
+	if queue, err := c.Installable(t.Context()); err != nil || queue.Table != "public.jobs" {
+		t.Error(queue, err)
+	}
+}

@@ -2,6 +2,10 @@ package checker
 
 import (
 	"context"
+	"errors"
+	"time"
+
+	"github.com/cenkalti/backoff/v5"
 
 	"github.com/blindspot-pg/blindspot/detector/internal/cause"
 	"github.com/blindspot-pg/blindspot/detector/internal/probe"
@@ -82,15 +86,23 @@ func (c *Checker) MissingIndex(ctx context.Context) string {
 }
 
 // Installable looks up what the installer needs to know of the queue, apart from the watcher's search path.
+// Like the installer, it tries again while a table is locked.
 func (c *Checker) Installable(ctx context.Context) (sql.Queue, error) {
+	return backoff.Retry(ctx, func() (sql.Queue, error) { return c.installable(ctx) },
+		backoff.WithMaxElapsedTime(sql.KeepTrying), backoff.WithBackOff(backoff.NewConstantBackOff(500*time.Millisecond)))
+}
+
+func (c *Checker) installable(ctx context.Context) (sql.Queue, error) {
 	// A watcher that cannot yet act as the worker is no reason not to install.
 	seen := observe(c.prober.Rehearse(ctx))
 	if err := c.ConfigError(seen); err != nil && !seen.Failure.CannotImitate {
-		return sql.Queue{}, err
+		return sql.Queue{}, backoff.Permanent(err)
 	}
 	r, err := c.prober.Rules(ctx)
-	if err != nil {
+	if failure, ok := errors.AsType[*probe.Error](err); ok && failure.Busy {
 		return sql.Queue{}, c.located(err)
+	} else if err != nil {
+		return sql.Queue{}, backoff.Permanent(c.located(err))
 	}
 	queue := sql.Queue{
 		Config: c.queue, Table: r.Table.Name, Bare: r.Table.Bare, Partitioned: r.Table.Kind == "p", View: r.Named().IsView(),
