@@ -135,6 +135,7 @@ func (t *term) newConsumer(ctx context.Context) (jetstream.Consumer, error) {
 		FilterSubjects: []string{n.conn.Subjects.State("*"), n.conn.Subjects.Change("*")},
 	}
 	stored := events.CachedInfo().State
+	var passedOver uint64 // events up to this one were applied with other states chosen
 	t.dispatcher.View(func(l *ledger.Ledger) {
 		if l.Cursor > stored.LastSeq || l.Cursor > 0 && stored.FirstSeq <= l.Cursor && stored.FirstTime.After(l.Stored) {
 			n.log.Warn("the stream was made anew; reading it from its recent events")
@@ -145,12 +146,20 @@ func (t *term) newConsumer(ctx context.Context) (jetstream.Consumer, error) {
 		} else {
 			settings.DeliverPolicy, settings.OptStartSeq = jetstream.DeliverByStartSequencePolicy, l.Cursor+1
 		}
-	})
-	if settings.OptStartTime != nil {
-		if err := t.applyLastStates(ctx, events, *settings.OptStartTime); err != nil {
-			return nil, err
+		if !slices.Equal(l.Chosen, l.States) {
+			passedOver = l.Cursor
 		}
+	})
+	switch {
+	case settings.OptStartTime != nil: // a first start needs nothing else of the history
+		err = t.applyLastStates(ctx, events, func(m *jetstream.RawStreamMsg, _ *event.State) bool { return m.Time.Before(*settings.OptStartTime) })
+	case passedOver > 0:
+		err = t.applyLastStates(ctx, events, func(m *jetstream.RawStreamMsg, s *event.State) bool { return m.Sequence <= passedOver && s.Open() })
 	}
+	if err != nil {
+		return nil, err
+	}
+	t.dispatcher.View(func(l *ledger.Ledger) { l.Chosen = l.States })
 	t.unacked.Store(nil)
 	if err := events.DeleteConsumer(ctx, settings.Durable); err != nil && !errors.Is(err, jetstream.ErrConsumerNotFound) {
 		return nil, err
@@ -158,22 +167,21 @@ func (t *term) newConsumer(ctx context.Context) (jetstream.Consumer, error) {
 	return events.CreateConsumer(ctx, settings)
 }
 
-// applyLastStates applies the last state of each queue that has had none since
-// the horizon. A first start needs nothing else of the history.
-func (t *term) applyLastStates(ctx context.Context, events jetstream.Stream, horizon time.Time) error {
+// applyLastStates applies the last state of each queue, if it is wanted.
+func (t *term) applyLastStates(ctx context.Context, events jetstream.Stream, wanted func(*jetstream.RawStreamMsg, *event.State) bool) error {
 	info, err := events.Info(ctx, jetstream.WithSubjectFilter(t.n.conn.Subjects.State("*")))
 	if err != nil {
 		return err
 	}
 	for _, subject := range slices.Sorted(maps.Keys(info.State.Subjects)) {
 		last, err := events.GetLastMsgForSubject(ctx, subject)
-		if errors.Is(err, jetstream.ErrMsgNotFound) || err == nil && !last.Time.Before(horizon) {
+		if errors.Is(err, jetstream.ErrMsgNotFound) {
 			continue
 		}
 		if err != nil {
 			return err
 		}
-		if e, ok := t.n.parse(subject, last.Data, last.Sequence); ok && e.State != nil && !e.State.Drill {
+		if e, ok := t.n.parse(subject, last.Data, last.Sequence); ok && e.State != nil && !e.State.Drill && wanted(last, e.State) {
 			t.dispatcher.Update(func(l *ledger.Ledger) bool { return l.ApplyAt(e, last.Sequence) })
 		}
 	}

@@ -22,6 +22,7 @@ import (
 	"github.com/blindspot-pg/blindspot/internal/stream"
 	"github.com/blindspot-pg/blindspot/internal/timeutil"
 	"github.com/blindspot-pg/blindspot/notifier/internal/delivery"
+	"github.com/blindspot-pg/blindspot/notifier/internal/ledger"
 )
 
 // Names in NATS. The receiver's suffix is added to the consumer's name, and to the first two keys.
@@ -114,6 +115,18 @@ func (n *Notifier) Run(ctx context.Context) error {
 func (n *Notifier) Health() Health {
 	waiting, posted := n.client.Counts()
 	return Health{Leading: n.term.Load() != nil, Waiting: waiting, Posted: posted, Problems: n.client.Problems()}
+}
+
+// Shown returns the queues on which the receiver has an open alert from this notifier.
+func (n *Notifier) Shown() (queues []string) {
+	if t := n.term.Load(); t != nil {
+		t.dispatcher.View(func(l *ledger.Ledger) {
+			for _, a := range l.Shown() {
+				queues = append(queues, a.Queue)
+			}
+		})
+	}
+	return queues
 }
 
 // activity is a use of NATS that can have a problem.

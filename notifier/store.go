@@ -55,6 +55,12 @@ func (t *term) load(ctx context.Context, horizon time.Time) error {
 	} else if err != nil {
 		return err
 	}
+	// The config of a drill need not be the one that is deployed.
+	if receiver, ok := n.receiver.(delivery.Addressed); ok && !n.onlyDrills {
+		if moved := l.SetAddress(receiver.Address()); moved != nil {
+			n.log.Warn("the receiver's key or address has changed, so its open alerts are sent again; end those at the old one by hand", "queues", moved)
+		}
+	}
 	t.revision, t.crashed = revision, !l.Running.IsZero()
 	t.dispatcher, t.heartbeats = n.client.NewDispatcher(l, t), ledger.NewHeartbeatMonitor(l, n.timing.unwatched)
 	return nil

@@ -109,3 +109,17 @@ func TestSIGHUPReloadsAGoodConfigAndRefusesABadOne(t *testing.T) {
 		t.Errorf("SIGTERM gave exit status %d", status)
 	}
 }
+
+func TestAReloadNamesThePagesThatARemovedReceiverKeeps(t *testing.T) {
+	t.Parallel()
+	bed, pager := testbed.New(t, testbed.Jobs+testbed.Hide+"insert into jobs default values"), receivertest.NewPagerDuty(t)
+	bed.Config(t, testbed.Brisk+"http: 127.0.0.1:0\n"+pager.Config(), testbed.Queue)
+	written, err := os.ReadFile(bed.Path())
+	if err != nil {
+		t.Fatal(err)
+	}
+	run := start(t, "run", "--config="+bed.Path())
+	awaitAnswer(t, run, "/metrics", `blindspot_receiver_deliveries_total{receiver="pagerduty"} 1`)
+	hangUp(t, run, bed.Path(), strings.Replace(string(written), pager.Config(), "", 1))
+	awaitLog(t, run, `by hand" receiver=pagerduty queues=[jobs]`)
+}

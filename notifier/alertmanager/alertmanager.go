@@ -59,17 +59,16 @@ func (r *Receiver) Send(ctx context.Context, s *delivery.Sender, due []ledger.Al
 	}
 	var alerts []alert
 	var keys []string
-	ends := false
+	save := false
 	for _, a := range due[:min(len(due), batchSize)] {
 		next := a.Next()
 		if !describe.IsNews(next) {
 			s.Skip(next.Key)
 			continue
 		}
-		alerts, keys, ends = append(alerts, r.alert(&a, next.Facts)), append(keys, next.Key), ends || next.Kind == ledger.Ended
+		alerts, keys, save = append(alerts, r.alert(&a, next.Facts)), append(keys, next.Key), save || a.NeedsSave()
 	}
-	// The save keeps a crash from making an alert fire again after its end.
-	if ends && !s.Save(ctx) {
+	if save && !s.Save(ctx) {
 		return &delivery.Retry{After: time.Second}
 	}
 	if err := r.post(ctx, alerts); err != nil {

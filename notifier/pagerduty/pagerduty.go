@@ -50,6 +50,11 @@ func (*Receiver) Suffix() string { return "-pagerduty" }
 // States implements delivery.Filtering.
 func (r *Receiver) States() []event.Status { return r.cfg.PagerDuty.States }
 
+// Address implements delivery.Addressed.
+func (r *Receiver) Address() string {
+	return r.cfg.PagerDuty.APIURL.Reveal() + " " + r.cfg.PagerDuty.RoutingKey.Reveal()
+}
+
 // Send implements delivery.Receiver. It sends one trigger or resolve.
 func (r *Receiver) Send(ctx context.Context, s *delivery.Sender, due []ledger.Alert) error {
 	alert := s.Pick(due)
@@ -58,8 +63,7 @@ func (r *Receiver) Send(ctx context.Context, s *delivery.Sender, due []ledger.Al
 		s.Skip(next.Key)
 		return nil
 	}
-	// The save keeps a crash from repeating a trigger after its resolve, which would page again.
-	if !r.limiter.Allow() || next.Kind == ledger.Ended && !s.Save(ctx) {
+	if !r.limiter.Allow() || alert.NeedsSave() && !s.Save(ctx) {
 		return &delivery.Retry{After: time.Minute / perMinute}
 	}
 	body, err := json.Marshal(r.request(alert, next))

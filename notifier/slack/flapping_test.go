@@ -66,6 +66,23 @@ func TestAnIncidentThatOutlastsTheFlappingIsRemindedOf(t *testing.T) {
 	m.expect("broadcast reply Queue jobs was removed")
 }
 
+func TestAQueueThatFlapsAndThenStaysBlindCallsPeopleOnceMore(t *testing.T) {
+	for webhook, want := range map[config.Secret]string{"": "@ linked Queue jobs is still blind after 11 min", "hook": "@ Queue jobs is still blind after 11 min"} {
+		m := newModel(t, webhook)
+		m.flap(time.Minute)
+		m.see("jobs", event.Blind)
+		m.advance(9 * time.Minute)
+		m.expect()
+		m.restart()
+		m.advance(2 * time.Minute)
+		m.expect(want)
+		m.see("jobs", event.Working)
+		m.see("jobs", event.Blind)
+		m.advance(20 * time.Minute)
+		m.expect()
+	}
+}
+
 func TestFlappingHeartbeatsAreSaidOnce(t *testing.T) {
 	m := newModel(t, "")
 	heartbeats := ledger.NewHeartbeatMonitor(m.Ledger, 30*time.Second)

@@ -46,6 +46,9 @@ func (*Receiver) Suffix() string { return "-webhook" }
 // States implements delivery.Filtering.
 func (r *Receiver) States() []event.Status { return r.settings.States }
 
+// Address implements delivery.Addressed. The key keeps a password in the URL from being guessed.
+func (r *Receiver) Address() string { return r.settings.URL.Reveal() + " " + r.settings.Key.Reveal() }
+
 // Send implements delivery.Receiver. It posts one event.
 func (r *Receiver) Send(ctx context.Context, s *delivery.Sender, due []ledger.Alert) error {
 	alert := s.Pick(due)

@@ -42,6 +42,12 @@ type Filtering interface {
 	States() []event.Status
 }
 
+// Addressed is a Receiver that must be sent the open alerts again when its address changes.
+type Addressed interface {
+	// Address says where alerts go. A digest of it is stored, so it must be too long to guess.
+	Address() string
+}
+
 // Repeating is a Receiver with one destination, which forgets alerts unless it is told of them again.
 type Repeating interface {
 	// RepeatEvery returns the time between calls of Send with no alert due. The first is at the start of a term.

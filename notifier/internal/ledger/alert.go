@@ -107,6 +107,10 @@ func (a *Alert) Next() Reply {
 	return a.Replies[0]
 }
 
+// NeedsSave reports whether the ledger must be stored before Next is sent. Otherwise a crash could
+// repeat an opening after its end, or forget an alert that no event gives, which would then never end.
+func (a *Alert) NeedsSave() bool { return a.Next().Kind == Ended || a.Topic() == Heartbeats }
+
 // waiting counts the opening and the replies that are not yet delivered.
 func (a *Alert) waiting() int {
 	if a.Opening != nil {

@@ -110,7 +110,7 @@ func (l *Ledger) update(alert *Alert, id string, facts Facts, at time.Time) {
 	before := alert.Now
 	facts.Peak, facts.Flaps, facts.Origin = before.Peak, before.Flaps, l.keptOrigin(alert, facts)
 	if !alert.Active() {
-		facts.Flaps, alert.Closed = facts.Flaps+1, time.Time{}
+		facts.Flaps, alert.Closed, alert.Series.Relapsed = facts.Flaps+1, time.Time{}, at
 	}
 	if before.Opened.Before(facts.Opened) {
 		facts.Opened = before.Opened

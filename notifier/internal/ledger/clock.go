@@ -6,23 +6,28 @@ import (
 	"time"
 )
 
-// Tick ends the alerts that have stopped flapping, adds the reminders that are due
-// and forgets the alerts that are finished. It reports whether anything changed.
+// Tick ends abandoned drills and the alerts that have stopped flapping, adds the reminders
+// that are due and forgets the alerts that are finished. It reports whether anything changed.
 func (l *Ledger) Tick(now time.Time) bool {
 	changed := false
 	for _, a := range l.Alerts {
-		changed = l.settle(a, now) || l.remindIfDue(a, now) || changed
+		changed = l.settle(a, now) || l.endAbandoned(a, now) || l.remindIfDue(a, now) || changed
 	}
 	return l.prune(now) || changed
 }
 
 func (l *Ledger) remindIfDue(a *Alert, now time.Time) bool {
-	if !a.Active() || a.waiting() > 0 || a.Silenced || now.Sub(a.Alerted) < remindEvery || l.Tracker.Place(a).Brief {
+	if !a.Active() || a.waiting() > 0 || a.Silenced {
+		return false
+	}
+	stuck := a.stuck(now)
+	if !stuck && (now.Sub(a.Alerted) < remindEvery || l.Tracker.Place(a).Brief) {
 		return false
 	}
 	// While a queue is unwatched, nobody knows whether its incident goes on.
 	due := a.Topic() == Heartbeats || a.Topic() == Incidents && !l.latest(a.Queue, Heartbeats).Active()
 	if due {
+		a.Series.Stuck = a.Series.Stuck || stuck
 		a.remind(Reminder, now)
 	}
 	return due
@@ -50,7 +55,8 @@ func (l *Ledger) prune(now time.Time) bool {
 func (l *Ledger) finished(a *Alert, now time.Time) bool {
 	switch {
 	case a.Topic() == Drills:
-		return now.Sub(a.Now.Opened) > drillLife
+		age := now.Sub(a.Now.Opened)
+		return age > drillLife && (a.waiting() == 0 || !l.needsEnd(a) || age > forgetAfter)
 	case a.Topic() == HeadsUps:
 		return now.Sub(a.Now.Since) > headsUpEvery && (a.waiting() == 0 || now.Sub(a.Now.Since) > forgetAfter)
 	case a.Open():
@@ -82,6 +88,15 @@ func (l *Ledger) ApplySilences(now time.Time) (changed bool) {
 		missed := lifted && slices.ContainsFunc(a.Replies, func(r Reply) bool { return r.Kind == NewState || r.Kind == NewCause })
 		changed = changed || silenced != a.Silenced
 		a.Silenced = silenced
+		if l.States != nil && a.Opening != nil {
+			// An opening that has been due may have arrived, whatever the answer was. If so, it needs its end.
+			switch {
+			case (silenced || lifted) && !a.Open() && !a.Unconfirmed.IsZero():
+				a.Opening = nil
+			case !silenced && (!lifted || a.Open()):
+				a.MarkUnconfirmed(now)
+			}
+		}
 		if lifted || silenced && !l.muted(a) {
 			a.Replies = slices.DeleteFunc(a.Replies, func(r Reply) bool { return r.Kind != Ended || !l.needsEnd(a) })
 		}

@@ -1,6 +1,9 @@
 package ledger
 
-import "strings"
+import (
+	"strings"
+	"time"
+)
 
 // DrillQueue returns the nth name under which a drill can be published. The name
 // ends in that of the queue whose alert settings the drill uses, if there is one.
@@ -29,4 +32,14 @@ func (l *Ledger) Progress(incident string) (opened, ended bool) {
 		}
 	}
 	return false, false
+}
+
+// endAbandoned ends a drill whose command died halfway, and reports whether it did.
+func (l *Ledger) endAbandoned(a *Alert, now time.Time) bool {
+	if !a.Now.Drill || !a.Open() || l.States == nil || now.Sub(a.Now.Opened) <= drillLife {
+		return false
+	}
+	a.Now.Event = EventRef{}
+	l.close(a, a.Key+"/end", now, now)
+	return true
 }

@@ -132,6 +132,26 @@ func (l *Ledger) Reopen(group string) {
 	}
 }
 
+// SetAddress records where alerts go from now on. If that is a new place, the open
+// alerts are due there from their opening, and it returns their queues.
+func (l *Ledger) SetAddress(address string) (moved []string) {
+	before := l.Address
+	l.Address = key(address)
+	if before == "" || before == l.Address {
+		return nil
+	}
+	for _, a := range l.Shown() {
+		a.Opening, a.Replies, moved = new(a.Now), nil, append(moved, a.Queue)
+		a.MarkUnconfirmed(a.Alerted) // the new address may lead to the same place
+	}
+	return moved
+}
+
+// Shown returns the open alerts that the receiver has been sent.
+func (l *Ledger) Shown() []*Alert {
+	return slices.DeleteFunc(slices.Clone(l.Alerts), func(a *Alert) bool { return a.Opening != nil || !a.Open() })
+}
+
 // MarkUnconfirmed records that deliveries begun since a time may have arrived.
 func (a *Alert) MarkUnconfirmed(since time.Time) {
 	since = since.Add(-clockSlack)

@@ -17,6 +17,9 @@ type Series struct {
 	Began time.Time `json:"began,omitzero"`
 	Calls int       `json:"calls,omitempty"`
 	Hid   bool      `json:"hid,omitempty"` // one of the calls was for hidden jobs
+	// Relapsed is when the latest incident that had no reply began. Stuck is set once people are told that one has lasted.
+	Relapsed time.Time `json:"relapsed,omitzero"`
+	Stuck    bool      `json:"stuck,omitempty"`
 }
 
 // Flapping reports whether the alert stands for a series of incidents. It then stays
@@ -26,6 +29,13 @@ func (f Facts) Flapping() bool { return f.Flaps >= flappingFrom }
 // Active reports whether the fault is there at present, unlike that of a flapping
 // alert between two incidents. It is false for nil.
 func (a *Alert) Active() bool { return a.Open() && a.Now.Recovered.IsZero() }
+
+// stuck reports whether a flapping queue has stayed at fault without people being told.
+// That brings a reminder early, but only once, since long incidents can flap too.
+func (a *Alert) stuck(now time.Time) bool {
+	s := a.Series
+	return !s.Stuck && a.Now.NeedsPeople() && a.Alerted.Before(s.Relapsed) && now.Sub(s.Relapsed) > resumeWindow
+}
 
 // start opens an alert for a new incident, or continues the last one. That may be nil, and must have ended.
 func (l *Ledger) start(last *Alert, queue, id string, facts Facts, at time.Time) *Alert {

@@ -41,6 +41,9 @@ type Ledger struct {
 	Queues map[string]bool `json:"queues"`
 	// Origins has the origin of each queue's last state, for the alerts that no event gives.
 	Origins map[string]Origin `json:"origins,omitempty"`
+	// Address is a digest of where the alerts were sent, and Chosen are the States by which events were applied.
+	Address string         `json:"address,omitempty"`
+	Chosen  []event.Status `json:"chosen,omitempty"`
 
 	// Environment is the notifier's own, for events that name none.
 	Environment string `json:"-"`

@@ -103,3 +103,34 @@ func TestTheLastBroadcastOutlastsAnyNumberOfReplies(t *testing.T) {
 		}
 	}
 }
+
+func TestASilenceEndsAnOpeningThatMayHaveArrived(t *testing.T) {
+	for _, liftFirst := range []bool{false, true} {
+		p := newPager(t, event.Blind)
+		p.see("tried", "a", event.Blind)
+		p.ApplySilences(p.now) // it is sent, and the answer is lost
+		p.SetSilences(map[string]time.Time{"tried": p.now.Add(time.Hour), "untried": p.now.Add(time.Hour)})
+		p.see("untried", "b", event.Blind)
+		p.expect()
+		p.see("tried", "a", event.Working)
+		p.see("untried", "b", event.Working)
+		if liftFirst {
+			p.SetSilences(nil)
+		}
+		p.expect("a ended blind")
+		p.SetSilences(nil)
+		p.expect()
+	}
+}
+
+func TestAnAbandonedDrillEnds(t *testing.T) {
+	p := newPager(t, event.Blind)
+	p.Apply(event.NewState("/blindspot/drill", p.now, event.State{Queue: "drill", State: event.Blind, Incident: "d", Phase: event.Opened, Drill: true}))
+	p.expect("d opened blind")
+	p.Tick(p.now.Add(drillLife + time.Second))
+	p.Tick(p.now.Add(time.Hour)) // the receiver is down meanwhile
+	p.expect("d ended blind")
+	if p.Tick(p.now.Add(time.Hour)); len(p.Alerts) > 0 {
+		t.Errorf("left: %+v", p.Alerts[0])
+	}
+}

@@ -32,6 +32,11 @@ func (p *pipeline) reload(ctx context.Context, load func() (*config.Config, erro
 		return nil
 	}
 	p.previous = p.parts.cfg
+	for i, n := range p.parts.notifiers {
+		if name, queues := p.previous.Receivers()[i], n.Shown(); queues != nil && !slices.Contains(next.cfg.Receivers(), name) {
+			p.log.Warn("a receiver has left the config with alerts open; end them there by hand", "receiver", name, "queues", queues)
+		}
+	}
 	if err := p.replace(ctx, next); err != nil {
 		return p.goBack(ctx, err)
 	}

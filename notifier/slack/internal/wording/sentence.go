@@ -81,7 +81,11 @@ func (i Item) Sentence() string {
 	case i.Kind == ledger.Returned:
 		text = fmt.Sprintf("Queue %s is %s again: %s", i.Queue, i.State, i.finding())
 	case i.Kind == ledger.Reminder:
-		text = fmt.Sprintf("Queue %s is still %s after %s: %s", i.Queue, i.State, humanize.Duration(i.At.Sub(i.Opened)), i.finding())
+		began := i.Opened
+		if i.Flapping() {
+			began = i.Since // the queue has been healthy at times since its alert opened
+		}
+		text = fmt.Sprintf("Queue %s is still %s after %s: %s", i.Queue, i.State, humanize.Duration(i.At.Sub(began)), i.finding())
 	default:
 		text = fmt.Sprintf("Queue %s is %s: %s", i.Queue, i.State, i.finding())
 	}
