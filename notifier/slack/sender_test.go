@@ -166,7 +166,7 @@ func TestAnUnansweredIncidentHoldsUpNoLaterNewsOfItsQueue(t *testing.T) {
 		b.see(event.Working, "jobs")
 		b.after(2*time.Second, "already over", 1, 1)
 		b.see(event.Partial, "jobs")
-		b.after(2*time.Second, "jobs is partial", 1, 1)
+		b.after(1900*time.Millisecond, "jobs is partial", 1, 1) // its first repeat is due at 2 s
 	})
 }
 
