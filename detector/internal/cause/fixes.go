@@ -1,8 +1,10 @@
 package cause
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/blindspot-pg/blindspot/detector/internal/rules"
 	"github.com/blindspot-pg/blindspot/event"
@@ -29,6 +31,7 @@ func (s situation) filterFixes(c culprit, inputs rules.Inputs, unset []string) [
 	if len(unset) > 0 {
 		advise("Have the worker set %s with SET LOCAL in the transaction of its poll. If it already does, say so in worker.settings.", humanize.List(unset))
 	}
+	fixes = append(fixes, s.lookupFix(c, inputs)...)
 	if len(inputs.Tables) > 0 {
 		advise("Check that %s still holds the rows that let the worker through, and that the worker can read them.", inputs.Tables[0].Name)
 	}
@@ -47,8 +50,32 @@ func (s situation) filterFixes(c culprit, inputs rules.Inputs, unset []string) [
 	return fixes
 }
 
-// servesEndUsers reports whether end users have a role's rights, directly or through a view that it owns.
-func servesEndUsers(role rules.Role) bool { return role.EndUsers || role.Lends }
+// lookupFix lets the worker read the tables that the culprit looks in, where row-level
+// security has just been turned on or no policy is for the worker.
+func (s situation) lookupFix(c culprit, inputs rules.Inputs) []event.Fix {
+	var closed []tableAccess
+	summary := "Give"
+	for _, table := range inputs.Tables {
+		set := table.PolicySet(event.Select)
+		turnedOn := slices.ContainsFunc(s.recent, func(change Change) bool { return change.Object == table.Name && turnsRowSecurityOn(change) })
+		// A SECURITY DEFINER function does not read it as the worker.
+		asWorker := slices.ContainsFunc(c.policies, func(p rules.Policy) bool { return slices.Contains(p.Reads, table.OID) }) ||
+			!strings.Contains(inputs.Text, securityDefiner)
+		if !set.Admits() && len(set.Restrictive) == 0 && (turnedOn || set.Shut()) && asWorker && s.mayGiveMore(s.Role(table.Actor)) {
+			closed = append(closed, tableAccess{table, []event.Command{event.Select}})
+			summary = cmp.Or(when(turnedOn, "Undo the change for the worker alone: give"), summary)
+		}
+	}
+	if len(closed) == 0 || len(s.tenantScope()) > 0 {
+		return nil
+	}
+	summary += strings.TrimPrefix(s.policyFixSummary(s.Role(closed[0].table.Actor), nil, closed, false), "Give")
+	return []event.Fix{{Summary: summary, SQL: script(s.newPolicies(closed, "true"))}}
+}
+
+// servesEndUsers reports whether end users may have a role's rights: directly,
+// through a view that it owns, or through a role that inherits from it.
+func servesEndUsers(role rules.Role) bool { return role.EndUsers || role.Lends || len(role.Heirs) > 0 }
 
 // mayGiveMore reports whether a fix may give a role more rights, which is so when only the worker gains by it.
 func (s situation) mayGiveMore(role rules.Role) bool {
@@ -78,6 +105,9 @@ func (s situation) separateRole() event.Fix {
 	case s.Acting.Lends:
 		return event.Fix{Summary: fmt.Sprintf(
 			"Run the worker under a role of its own. End users read a view that %s owns, so it must not be given more.", s.Acting.Name)}
+	case len(s.Acting.Heirs) > 0:
+		return event.Fix{Summary: fmt.Sprintf("Run the worker under a role of its own, or revoke %s from %s. No SQL is given, "+
+			"because whatever %[1]s gains is inherited.", s.Acting.Name, named("role", "roles", s.Acting.Heirs))}
 	default:
 		return event.Fix{Summary: "Give the worker a view of its own, owned by a role that nobody else uses. More rights for the present owner would reach other roles too."}
 	}

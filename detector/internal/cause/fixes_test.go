@@ -64,8 +64,21 @@ var scenarios = map[string]scenario{
 	"a restrictive policy for everyone": {
 		setup:  sharedJobs + workerPolicy,
 		change: "create policy fence on jobs as restrictive using (id = 2) with check (id = 2)",
-		queue:  usualQueue + ", claim: [update, delete]", needs: []string{"select jobs", "insert jobs", "update jobs", "delete jobs"},
+		queue:  usualQueue + ", claim: [update, delete]", needs: []string{"select jobs", "update jobs", "delete jobs"},
 		first: "can affect other roles", sql: 1,
+	},
+	"two restrictive policies cover commands that the worker does not need": {
+		setup: jobs + rlsOn + workerPolicy, unwatched: true, first: "AS RESTRICTIVE FOR DELETE", sql: 1,
+		change: "create policy fence on jobs as restrictive using (id = 2); create policy wall on jobs as restrictive to worker using (tenant = 'c')",
+	},
+	"another role inherits the worker's": {
+		setup:  jobs + rlsOn + "grant worker to app; create policy everyone on jobs using (true)",
+		change: "alter policy everyone on jobs using (tenant = current_setting('app.tenant', true))", first: "can affect other roles",
+	},
+	"a table that a policy looks in gets row-level security": {
+		setup: jobs + rlsOn + `create table teams as select 'a' as name union select 'b'; grant all on teams to worker, app;
+			create policy known on jobs to worker using (tenant in (select name from teams))`,
+		change: "alter table teams enable row level security", first: "ON q.teams FOR SELECT", sql: 2,
 	},
 	"a restrictive policy on a table that only the worker uses": {
 		setup: jobs + rlsOn + workerPolicy, change: "create policy fence on jobs as restrictive for select using (id = 2)",

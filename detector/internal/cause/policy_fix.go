@@ -147,11 +147,12 @@ func (s situation) newPolicies(closed []tableAccess, condition string) []string 
 // exceptions returns statements that except the worker from restrictive policies, and
 // the policies' text that they quote. A policy that filters the watcher excepts that too.
 func (s situation) exceptions(table *rules.Relation, policies []rules.Policy) (statements, quoted []string) {
+	statements = s.restated(table, policies)
 	for _, policy := range policies {
 		// Beneath a view, current_user is still the role that reads the view.
 		roles := []rules.Role{s.Claimer}
 		if s.filtersWatcher(table, policy) {
-			roles = append(roles, s.Watcher)
+			roles, statements = append(roles, s.Watcher), append(statements, s.watcherGrants(policy)...)
 		}
 		check := when(policy.Check != "", " WITH CHECK ("+rules.Exception(policy.Check, s.Claimer)+")")
 		using := when(policy.Using != "", " USING ("+rules.Exception(policy.Using, roles...)+")")
@@ -159,6 +160,48 @@ func (s situation) exceptions(table *rules.Relation, policies []rules.Policy) (s
 		quoted = append(quoted, policy.Using, policy.Check)
 	}
 	return statements, quoted
+}
+
+// restated returns policies that keep the FOR ALL ones among some restrictive policies
+// in force for the commands that the worker does not need. An exception would lift those too.
+func (s situation) restated(table *rules.Relation, policies []rules.Policy) (statements []string) {
+	needed := s.queue.Claim
+	if s.Base() != nil {
+		for _, access := range s.neededAccess() {
+			if access.table.OID == table.OID {
+				needed = access.commands
+			}
+		}
+		if len(s.queue.Writes) > 0 && table.OID == s.Base().OID {
+			needed = inOrder(needed, []event.Command{event.Update})
+		}
+	}
+	for _, command := range []event.Command{rules.Insert, event.Update, event.Delete} {
+		var using, check []string
+		for _, policy := range policies {
+			if policy.Command != "all" || slices.Contains(needed, command) {
+				continue
+			}
+			if command != rules.Insert && policy.Using != "" {
+				using = append(using, policy.Using)
+			}
+			if command != event.Delete {
+				check = append(check, cmp.Or(policy.Check, policy.Using))
+			}
+		}
+		clause := func(name string, conditions []string) string {
+			all := strings.Join(conditions, ") AND (")
+			return when(len(conditions) == 1, " "+name+" ("+all+")") + when(len(conditions) > 1, " "+name+" (("+all+"))")
+		}
+		if len(using)+len(check) > 0 {
+			// The exception goes by current_user, so beneath a view it also holds for the worker's own statements.
+			roles := s.Claimer.Name + when(table.Actor != s.Claimer.OID, ", "+s.Role(table.Actor).Name)
+			statements = append(statements, fmt.Sprintf("CREATE POLICY %s ON %s AS RESTRICTIVE FOR %s TO %s%s%s;",
+				table.FreePolicyName("worker_"+policyVerbs[command]+"_as_before"), table.Name, keyword(command), roles,
+				clause("USING", using), clause("WITH CHECK", check)))
+		}
+	}
+	return statements
 }
 
 // fixQuoting returns a fix whose statements quote text from the rules. If any of that

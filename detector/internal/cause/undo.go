@@ -51,7 +51,7 @@ func (s situation) undo(explains func(Change) bool) []event.Fix {
 		return nil
 	}
 	withoutSQL := pick(changes, func(i int) bool { return changes[i].Undo == "" })
-	if slices.ContainsFunc(withoutSQL, func(c Change) bool { return c.Kind == event.KindRowSecurity && c.Before == "off" }) {
+	if slices.ContainsFunc(withoutSQL, turnsRowSecurityOn) {
 		return nil // turning it off again would open the table to everyone
 	}
 
@@ -70,6 +70,8 @@ func (s situation) undo(explains func(Change) bool) []event.Fix {
 	}
 	return []event.Fix{{Summary: sentences("Undo the change: "+humanize.List(summaries)+".", sentences(notes...)), SQL: script(statements)}}
 }
+
+func turnsRowSecurityOn(c Change) bool { return c.Kind == event.KindRowSecurity && c.Before == "off" }
 
 // toUndo picks from the recent changes, in the order in which they must be undone.
 func (s situation) toUndo(explains func(Change) bool) []Change {

@@ -48,9 +48,27 @@ func (s situation) exceptWatcher(table *rules.Relation, policies []rules.Policy)
 			return event.Fix{Summary: sentences(summary, "The policy holds a masked value, so no SQL is given. Wrap its USING clause as "+
 				rules.Exception("...", s.Watcher)+".")}
 		}
+		statements = append(statements, s.watcherGrants(policy)...)
 		statements = append(statements, fmt.Sprintf("ALTER POLICY %s ON %s USING (%s);", policy.Name, table.Name, rules.Exception(policy.Using, s.Watcher)))
 	}
 	return event.Fix{Summary: summary, SQL: script(statements)}
+}
+
+// watcherGrants lets the watcher use what a policy names. PostgreSQL checks those
+// privileges even if an exception means that the policy is never evaluated.
+func (s situation) watcherGrants(policy rules.Policy) (statements []string) {
+	inputs := s.Inputs([]rules.Policy{policy}, nil)
+	for _, table := range inputs.Tables {
+		if slices.Contains(policy.Reads, table.OID) && !slices.Contains(table.Grantees, s.Watcher.Name) {
+			statements = append(statements, newGrant(s.Watcher, event.Select, selectFor(table, inputs)+" ON "+table.Name).sql)
+		}
+	}
+	for _, function := range inputs.Functions {
+		if slices.Contains(policy.Calls, function.OID) && function.Private {
+			statements = append(statements, newGrant(s.Watcher, event.Select, "EXECUTE ON FUNCTION "+function.Signature).sql)
+		}
+	}
+	return statements
 }
 
 // filtersWatcher reports whether a restrictive policy of a table applies to the watcher's SELECT.

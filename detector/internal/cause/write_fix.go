@@ -37,6 +37,7 @@ func (s situation) writeFix() event.Fix {
 	}
 
 	var statements, quoted []string
+	var excepted []rules.Policy
 	add := func(statement string, quotes ...string) {
 		if !slices.Contains(statements, statement) {
 			statements, quoted = append(statements, statement), append(quoted, quotes...)
@@ -53,6 +54,9 @@ func (s situation) writeFix() event.Fix {
 				condition = loosen(policy)
 			}
 			unscoped = unscoped || condition == "true" && readsScope(fault.Policies)
+			if !slices.Contains(policyNames(excepted), policy.Name) {
+				excepted = append(excepted, policy)
+			}
 			except := func(clause, text string) string {
 				return when(text != "", fmt.Sprintf(" %s (%s)", clause, rules.Alternative(text, s.Claimer, condition)))
 			}
@@ -75,5 +79,6 @@ func (s situation) writeFix() event.Fix {
 	if unscoped {
 		return s.scopedAdvice(culprit{relation: base}, scope)
 	}
+	statements = append(s.restated(base, excepted), statements...)
 	return s.fixQuoting(fmt.Sprintf("Let %s finish the jobs that it can claim, provided that no end user's request runs as that role.", actor.Name), statements, quoted)
 }

@@ -32,6 +32,7 @@ SELECT json_agg(json_build_object(
     'Signature', p.oid::regprocedure::text,
     'Definition', pg_get_functiondef(p.oid),
     'Executable', has_function_privilege($2::oid, p.oid, 'EXECUTE'),
+    'Private', NOT has_function_privilege('public', p.oid, 'EXECUTE'),
     'Calls', r.calls::int8[],
     'Reads', r.reads::int8[]
 ) ORDER BY p.oid::regprocedure::text)

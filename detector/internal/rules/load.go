@@ -260,6 +260,12 @@ func (l *loader) loadRoles(ctx context.Context, login pg.OID) error {
 		maySet = "MEMBER"
 	}
 	err := query(ctx, l.conn, &l.Roles, pg.Fixed(rolesSQL, pg.OIDs(slices.Compact(wanted)), l.watcher.String(), endUserRoles, maySet))
+	for i, role := range l.Roles {
+		// A worker that is known only by a group logs in as one of that group's heirs.
+		l.Roles[i].Heirs = slices.DeleteFunc(role.Heirs, func(heir string) bool {
+			return !l.Role(login).CanLogin || l.belongs(l.Role(login), heir)
+		})
+	}
 	l.Login, l.Acting, l.Claimer, l.Watcher = l.Role(login), l.Role(l.worker), l.Role(l.claimer), l.Role(l.watcher)
 	return err
 }

@@ -26,6 +26,9 @@ type Role struct {
 	Assumed bool
 	// HasMembers is true when a role other than the watcher and administrators is a member of it.
 	HasMembers bool
+	// Heirs are the quoted names of the roles that inherit its rights, other than
+	// administrators and the roles through which the worker and the watcher log in.
+	Heirs []string
 	// Assumable lists, of the roles in Rules.Roles, those that it can switch to.
 	Assumable []pg.OID
 	Groups    []Membership
@@ -70,4 +73,11 @@ const ReadOnlySetting = "default_transaction_read_only"
 
 func isOn(value string) bool {
 	return slices.Contains([]string{"on", "true", "t", "yes", "1"}, strings.ToLower(value))
+}
+
+// belongs reports whether a role is, or is a member of, the one with the given quoted name.
+func (r *Rules) belongs(role Role, name string) bool {
+	return role.Name == name || slices.ContainsFunc(r.Roles, func(group Role) bool {
+		return slices.ContainsFunc(role.Groups, func(m Membership) bool { return m.Group == group.Name }) && r.belongs(group, name)
+	})
 }

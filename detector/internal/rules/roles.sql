@@ -28,6 +28,10 @@ SELECT json_agg(json_build_object(
     'HasMembers', r.oid = ANY ($1::oid[]) AND EXISTS (
         SELECT FROM pg_auth_members m JOIN pg_roles member ON member.oid = m.member
         WHERE m.roleid = r.oid AND member.oid <> $2::oid AND NOT (member.rolsuper OR member.rolcreaterole)),
+    'Heirs', CASE WHEN r.oid = ANY ($1::oid[]) THEN (
+        SELECT json_agg(quote_ident(h.rolname) ORDER BY h.rolname) FROM pg_roles h
+        WHERE h.oid IN (SELECT member FROM pg_auth_members) AND h.oid NOT IN (r.oid, $2::oid)
+          AND NOT (h.rolsuper OR h.rolcreaterole) AND pg_has_role(h.oid, r.oid, 'USAGE')) END,
     'Assumable', (SELECT json_agg(o::int8) FROM unnest($1::oid[]) o WHERE pg_has_role(r.oid, o, $4::text)),
     'Groups', (
         SELECT json_agg(json_build_object('Group', name, 'Inherit', inherits) ORDER BY name)

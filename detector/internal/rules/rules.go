@@ -77,6 +77,7 @@ type Function struct {
 	Signature  string // with its schema
 	Definition string
 	Executable bool     // by the claimer
+	Private    bool     // PUBLIC may not execute it
 	Calls      []pg.OID // from the catalog, and from the names in its body
 	Reads      []pg.OID
 }
