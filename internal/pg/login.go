@@ -4,11 +4,15 @@
 package pg
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
+	"os"
+	"regexp"
 	"strings"
 	"time"
 
@@ -24,11 +28,28 @@ const defaultConnectTimeout = 5 * time.Second
 type Login struct {
 	User     string
 	Database string
-	config   *pgconn.Config
+	// Params are the settings asked for at login, without those that blindspot adds.
+	Params map[string]string
+	config *pgconn.Config
 }
 
 // ParseLogin reads a URL or a key=value string. Its errors never quote it.
-func ParseLogin(url config.Secret) (Login, error) {
+func ParseLogin(url config.Secret) (Login, error) { return parseLogin(url, nil) }
+
+// ParseWorkerLogin is ParseLogin for a session that stands for the worker's. It takes
+// no setting from the PG* variables, which are this host's and not the worker's.
+func ParseWorkerLogin(url config.Secret) (Login, error) {
+	return parseLogin(url, map[string]string{"timezone": "PGTZ", "options": "PGOPTIONS", "application_name": "PGAPPNAME"})
+}
+
+var quotedValue = regexp.MustCompile(`=\s*'(?:[^'\\]|\\.)*'`)
+
+// gives reports whether a connection string has a parameter.
+func gives(url config.Secret, name string) bool {
+	return regexp.MustCompile(`(^|[\s?&])` + name + `\s*=`).MatchString(quotedValue.ReplaceAllString(url.Reveal(), "="))
+}
+
+func parseLogin(url config.Secret, ignoredVariables map[string]string) (Login, error) {
 	cfg, err := pgconn.ParseConfig(url.Reveal())
 	if file, ok := errors.AsType[*fs.PathError](err); ok {
 		return Login{}, fmt.Errorf("cannot read a file that the connection string names: %w", file)
@@ -42,6 +63,12 @@ func ParseLogin(url config.Secret) (Login, error) {
 	if err := takeLibpqOptions(cfg); err != nil {
 		return Login{}, err
 	}
+	for name, variable := range ignoredVariables {
+		if cfg.RuntimeParams[name] == os.Getenv(variable) && !gives(url, name) {
+			delete(cfg.RuntimeParams, name)
+		}
+	}
+	login := Login{User: cfg.User, Database: cmp.Or(cfg.Database, cfg.User), Params: maps.Clone(cfg.RuntimeParams), config: cfg}
 	cfg.RuntimeParams["client_encoding"] = "UTF8"
 	if cfg.RuntimeParams["application_name"] == "" {
 		cfg.RuntimeParams["application_name"] = "blindspot"
@@ -50,10 +77,6 @@ func ParseLogin(url config.Secret) (Login, error) {
 		cfg.ConnectTimeout = defaultConnectTimeout
 	}
 	cfg.ValidateConnect = requirePrimary(cfg.ValidateConnect)
-	login := Login{User: cfg.User, Database: cfg.Database, config: cfg}
-	if login.Database == "" {
-		login.Database = login.User
-	}
 	return login, nil
 }
 

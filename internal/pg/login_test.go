@@ -1,6 +1,7 @@
 package pg_test
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
@@ -24,5 +25,21 @@ func TestParseLoginNamesTheProblemButNotThePassword(t *testing.T) {
 	}
 	if login := parse(t, "host=db user=app keepalives=1"); login.User != "app" || login.Database != "app" {
 		t.Errorf("the database should default to the user: %s, %s", login.User, login.Database)
+	}
+}
+
+func TestAWorkersLoginTakesNoSettingFromThisHost(t *testing.T) {
+	t.Setenv("PGTZ", "Asia/Tokyo")
+	t.Setenv("PGOPTIONS", "-c app.tenant=a")
+	t.Setenv("PGAPPNAME", "cron")
+	for url, want := range map[config.Secret]string{
+		"postgres://app@db/app":                      "map[]",
+		"postgres://app@db/app?timezone=Asia/Tokyo":  "map[timezone:Asia/Tokyo]",
+		"host=db options='-c timezone=UTC'":          "map[options:-c timezone=UTC]",
+		"host=db application_name=cron timezone=UTC": "map[application_name:cron timezone:UTC]",
+	} {
+		if login, err := pg.ParseWorkerLogin(url); err != nil || fmt.Sprint(login.Params) != want {
+			t.Errorf("%s: got %v, %v, want %s", url.Reveal(), login.Params, err, want)
+		}
 	}
 }

@@ -3,8 +3,6 @@ package probe
 import (
 	"context"
 
-	"github.com/jackc/pgx/v5/pgconn"
-
 	"github.com/blindspot-pg/blindspot/internal/config"
 	"github.com/blindspot-pg/blindspot/internal/pg"
 )
@@ -34,8 +32,6 @@ type watcherPool struct {
 // workerPool is the connections of one login on which sessions act as a worker.
 type workerPool struct {
 	*pg.Pool
-	// params are the settings that the connection string asks for at login.
-	params   map[string]string
 	headroom headroom
 }
 
@@ -58,15 +54,11 @@ func (c *Connections) worker(url config.Secret) (*workerPool, error) {
 	if pool := c.workers[url]; pool != nil {
 		return pool, nil
 	}
-	login, err := pg.ParseLogin(url)
+	login, err := pg.ParseWorkerLogin(url)
 	if err != nil {
 		return nil, err
 	}
 	pool := &workerPool{Pool: pg.NewPool(login, poolSize), headroom: headroom{turn: make(limiter, 1)}}
-	// The login's own parameters include those that blindspot adds.
-	if parsed, err := pgconn.ParseConfig(url.Reveal()); err == nil {
-		pool.params = parsed.RuntimeParams
-	}
 	if c.workers == nil {
 		c.workers = map[config.Secret]*workerPool{}
 	}

@@ -47,13 +47,13 @@ func affectsPolls(setting string) bool {
 
 // setsAtLogin reports whether the connection string gives the setting a value.
 func (w *workerPool) setsAtLogin(setting string) bool {
-	for name := range w.params {
+	for name := range w.Login.Params {
 		if strings.EqualFold(name, setting) {
 			return true
 		}
 	}
 	// blindspot's own application_name overrides one in the options.
-	return setting != applicationName && strings.Contains(strings.ToLower(w.params["options"]), setting+"=")
+	return setting != applicationName && strings.Contains(strings.ToLower(w.Login.Params["options"]), setting+"=")
 }
 
 // sessionSetup is what a transaction sets to become the worker's.
