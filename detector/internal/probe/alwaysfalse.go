@@ -124,6 +124,10 @@ func (f *folder) foldFirst(ctx context.Context, sql tokens, previous string, dep
 		if expression, ok := group.selectedExpression(); ok && f.helpers.dependOnSessionOnly(expression) {
 			expression, err = f.fold(ctx, expression, depth)
 			return parenthesize(expression), len(group) + 2, err
+		} else if c, isCall := expression.call(); isCall && c.length == len(expression) {
+			if empty, err := f.emptyLookup(ctx, c); empty != nil || err != nil {
+				return parenthesize(empty), len(group) + 2, err
+			}
 		}
 	}
 
@@ -152,6 +156,10 @@ func (f *folder) foldFirst(ctx context.Context, sql tokens, previous string, dep
 	if body, ok := f.helpers.inline(c); ok && depth < maxInlineDepth {
 		body, err = f.fold(ctx, body, depth+1)
 		return body, c.length, err
+	}
+	// A function that returns a set is replaced only with the subquery around it.
+	if empty, err := f.emptyLookup(ctx, c); empty.at(0) == "(" || err != nil {
+		return empty, c.length, err
 	}
 	return sql[:1], 1, nil
 }

@@ -18,8 +18,10 @@ type helper struct {
 	returns       string
 	// attributes are those between its language and its body, such as STRICT.
 	attributes string
-	// body is nil unless it is in SQL or PL/pgSQL and returns a single value.
+	// body is nil unless it is in SQL or PL/pgSQL.
 	body tokens
+	// set is true when it returns any number of values of the type in returns.
+	set bool
 }
 
 type parameter struct {
@@ -56,11 +58,12 @@ func parseHelper(function rules.Function) helper {
 	declared, ok := signature.call()
 	h := helper{schema: declared.schema, name: declared.name}
 	match := functionDefinition.FindStringSubmatch(function.Definition)
-	if !ok || match == nil || strings.HasPrefix(match[2], "SETOF ") || strings.HasPrefix(match[2], "TABLE(") {
+	if !ok || match == nil || strings.HasPrefix(match[2], "TABLE(") {
 		return h
 	}
 	h.qualifiedName = signature[:declared.length-len(declared.arguments)-2]
-	h.returns, h.attributes = match[2], match[3]
+	h.returns, h.set = strings.CutPrefix(match[2], "SETOF ")
+	h.attributes = match[3]
 	body := match[4]
 	if quoted := dollarQuoted.FindStringSubmatch(body); quoted != nil {
 		body = quoted[1]
@@ -109,7 +112,7 @@ func (h helpers) sessionOnly(sql tokens, depth int) bool {
 	for _, c := range sql.calls() {
 		candidates := h.named(c)
 		unknown := func(f helper) bool {
-			return f.body == nil || depth == maxInlineDepth || !h.sessionOnly(f.body, depth+1)
+			return f.body == nil || f.set || depth == maxInlineDepth || !h.sessionOnly(f.body, depth+1)
 		}
 		switch {
 		case c.isCurrentSetting():
@@ -143,10 +146,18 @@ func (h helpers) inline(c call) (tokens, bool) {
 	}
 	f := candidates[0]
 	expression, ok := f.expression()
-	if !ok || len(arguments) != len(f.parameters) || !h.dependOnSessionOnly(expression) || !f.sameOutside(h) {
+	if !ok || f.set || len(arguments) != len(f.parameters) {
 		return nil, false
 	}
+	inlined, ok := h.takeOut(f, expression, arguments)
+	return cast(inlined, f.returns), ok
+}
 
+// takeOut rewrites an expression of a function so that it means the same outside it.
+func (h helpers) takeOut(f helper, expression tokens, arguments []tokens) (tokens, bool) {
+	if !h.dependOnSessionOnly(expression) || !f.sameOutside(h) {
+		return nil, false
+	}
 	var inlined tokens
 	for i, token := range expression {
 		callee, isCall := expression[i:].call()
@@ -161,12 +172,15 @@ func (h helpers) inline(c call) (tokens, bool) {
 			}
 			inlined = append(inlined, callees[0].qualifiedName...)
 		case !qualified && !isCall && place >= 0:
+			if place >= len(arguments) {
+				return nil, false
+			}
 			inlined = append(inlined, cast(arguments[place], f.parameters[place].typeName)...)
 		default:
 			inlined = append(inlined, token)
 		}
 	}
-	return cast(inlined, f.returns), true
+	return inlined, true
 }
 
 func cast(expression tokens, typeName string) tokens {
@@ -183,16 +197,22 @@ func (f helper) parameterNamed(token string) int {
 }
 
 // expression returns what the function computes, if its body is one SELECT or RETURN.
-func (f helper) expression() (tokens, bool) {
+func (f helper) expression() (tokens, bool) { return f.statement().selectedExpression() }
+
+// statement returns the function's body as a SELECT, or nil if it is not one SELECT or RETURN.
+func (f helper) statement() tokens {
 	body := f.body
 	for len(body) > 0 && isOneOf(body[0], "begin", "atomic") {
 		body = body[1:]
 	}
 	statements := slices.DeleteFunc(body.split(";"), func(s tokens) bool { return len(s) == 0 || len(s) == 1 && isOneOf(s[0], "end") })
 	if len(statements) != 1 || !isOneOf(statements[0][0], "select", "return") {
-		return nil, false
+		return nil
 	}
-	return slices.Concat(tokens{"select"}, statements[0][1:]).selectedExpression()
+	if only := statements[0]; isOneOf(only[0], "return") && isOneOf(only.at(1), "query") && isOneOf(only.at(2), "select") {
+		return only[2:]
+	}
+	return slices.Concat(tokens{"select"}, statements[0][1:])
 }
 
 var ownSetting = regexp.MustCompile(`(?m)^ SET "?([^ "]+)`)
