@@ -22,6 +22,7 @@ const (
 	UndefinedTable        = "42P01"
 	LockNotAvailable      = "55P03"
 	QueryCanceled         = "57014"
+	invalidDefinition     = "42P17"
 	invalidPassword       = "28P01"
 	idleInTransaction     = "25P03"
 )
@@ -93,6 +94,12 @@ func InOwnText(err error) bool {
 func RaisedByFunction(err error) bool {
 	server, ok := errors.AsType[*pgconn.PgError](err)
 	return ok && server.Routine == "exec_stmt_raise"
+}
+
+// Recursive reports whether a statement failed because a table's policies lead back to that table.
+func Recursive(err error) bool {
+	server, ok := errors.AsType[*pgconn.PgError](err)
+	return ok && server.Code == invalidDefinition && server.Routine == "fireRIRrules"
 }
 
 // RefusedFiltering reports whether a query failed because row_security is off and a policy applies.

@@ -13,6 +13,7 @@ import (
 	"github.com/blindspot-pg/blindspot/detector/internal/rules"
 	"github.com/blindspot-pg/blindspot/event"
 	"github.com/blindspot-pg/blindspot/internal/config"
+	"github.com/blindspot-pg/blindspot/internal/pg"
 )
 
 // situation is a fault and what is known about the queue that has it.
@@ -50,6 +51,8 @@ func situationOf(queue config.Queue, result probe.Result) situation {
 func (s situation) explain(ctx context.Context, p *probe.Prober, result probe.Result) *event.Cause {
 	var cause *event.Cause
 	switch kind := s.fault.Kind; {
+	case pg.Recursive(s.fault.Err) && s.fault.Stage != event.StageNeeds:
+		cause = s.recursion()
 	case s.fault.Stage == event.StageNeeds:
 		cause = s.needMissed(ctx, p, result)
 	case kind == probe.Refused:

@@ -94,7 +94,7 @@ func (s situation) policyFix(c culprit) event.Fix {
 	}
 
 	statements, quoted := s.exceptions(c.relation, restrictive)
-	statements = append(statements, s.newPolicies(closed, condition)...)
+	statements = slices.Concat(s.restated(c.relation, restrictive), statements, s.newPolicies(closed, condition))
 	grants, _ := s.grantStatements(append(s.missingGrants(), s.libraryGrants()...))
 	summary := s.policyFixSummary(actor, restrictive, closed, condition != "true")
 	return s.fixQuoting(summary, append(statements, grants...), append(quoted, condition))
@@ -147,7 +147,6 @@ func (s situation) newPolicies(closed []tableAccess, condition string) []string 
 // exceptions returns statements that except the worker from restrictive policies, and
 // the policies' text that they quote. A policy that filters the watcher excepts that too.
 func (s situation) exceptions(table *rules.Relation, policies []rules.Policy) (statements, quoted []string) {
-	statements = s.restated(table, policies)
 	for _, policy := range policies {
 		// Beneath a view, current_user is still the role that reads the view.
 		roles := []rules.Role{s.Claimer}
@@ -166,15 +165,13 @@ func (s situation) exceptions(table *rules.Relation, policies []rules.Policy) (s
 // in force for the commands that the worker does not need. An exception would lift those too.
 func (s situation) restated(table *rules.Relation, policies []rules.Policy) (statements []string) {
 	needed := s.queue.Claim
-	if s.Base() != nil {
-		for _, access := range s.neededAccess() {
-			if access.table.OID == table.OID {
-				needed = access.commands
-			}
+	for _, access := range s.neededAccess() {
+		if access.table.OID == table.OID {
+			needed = access.commands
 		}
-		if len(s.queue.Writes) > 0 && table.OID == s.Base().OID {
-			needed = inOrder(needed, []event.Command{event.Update})
-		}
+	}
+	if len(s.queue.Writes) > 0 && table.OID == s.Base().OID {
+		needed = inOrder(needed, []event.Command{event.Update})
 	}
 	for _, command := range []event.Command{rules.Insert, event.Update, event.Delete} {
 		var using, check []string

@@ -8,6 +8,7 @@ import (
 	"github.com/blindspot-pg/blindspot/detector/internal/rules"
 	"github.com/blindspot-pg/blindspot/event"
 	"github.com/blindspot-pg/blindspot/internal/humanize"
+	"github.com/blindspot-pg/blindspot/internal/pg"
 )
 
 // undoOf returns the SQL that turns one fact back into another, and a note on it.
@@ -51,7 +52,7 @@ func (s situation) undo(explains func(Change) bool) []event.Fix {
 		return nil
 	}
 	withoutSQL := pick(changes, func(i int) bool { return changes[i].Undo == "" })
-	if slices.ContainsFunc(withoutSQL, turnsRowSecurityOn) {
+	if slices.ContainsFunc(withoutSQL, turnsRowSecurityOn) && !pg.Recursive(s.fault.Err) {
 		return nil // turning it off again would open the table to everyone
 	}
 

@@ -2,6 +2,7 @@ package probe
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	"github.com/blindspot-pg/blindspot/event"
@@ -35,7 +36,12 @@ func (p *Prober) compare(ctx context.Context, sc scope, known *Fault, probe func
 		if known.total() {
 			result.Fault = known
 		}
-		return p.withSessions(ctx, sc.configKey, &result, probe)
+		err = p.withSessions(ctx, sc.configKey, &result, probe)
+		if failure, ok := errors.AsType[*Error](err); ok && failure.recursive {
+			result = Result{Rules: p.plan.Rules, claim: sc.claim}
+			return p.proveRecursion(ctx, failure, &result)
+		}
+		return err
 	})
 	return result, err
 }

@@ -28,6 +28,8 @@ type Error struct {
 
 	linkLost bool // the pooled connections are suspect
 	waited   bool // for an answer that never came
+	// recursive is true when the watcher met a policy that fails every statement.
+	recursive bool
 	// fromRules is true when the error may be due to stale rules.
 	fromRules bool
 	// rejected is the server's error, if it found fault with the text of a setting.
@@ -116,8 +118,9 @@ func (p *Prober) watcherError(err error, key string) error {
 		return e.withFix("Check the user, password and database name in `database`.", "")
 	case !pg.Rejected(err):
 		return p.outage(err, "watcher")
-	case pg.RefusedFiltering(err):
+	case pg.RefusedFiltering(err) || pg.Recursive(err):
 		e := p.watcherFiltered(nil)
+		e.recursive = pg.Recursive(err)
 		e.Cause.Summary = "The watcher cannot see every row: " + pg.Describe(err) + "."
 		return e
 	case pg.Code(err) == pg.InsufficientPrivilege:

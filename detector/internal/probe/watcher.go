@@ -130,7 +130,23 @@ func (p *Prober) proveLockOut(ctx context.Context, filtered *rules.Relation, res
 	if result.Fault == nil {
 		return p.watcherFiltered(filtered)
 	}
+	return p.uncounted(ctx, result)
+}
 
+// proveRecursion gives a verdict without counts if the recursive policy that stops the watcher stops the worker too.
+func (p *Prober) proveRecursion(ctx context.Context, watchers *Error, result *Result) error {
+	err := p.asWorker(ctx, result, func(ctx context.Context, worker *session) error { return worker.tryWithoutJobs(ctx) })
+	if err != nil && !cannotImitate(err) {
+		return err
+	}
+	if result.Fault == nil || !pg.Recursive(result.Fault.Err) {
+		return watchers
+	}
+	return p.uncounted(ctx, result)
+}
+
+// uncounted completes the result of a certain lock-out, if the rules still hold.
+func (p *Prober) uncounted(ctx context.Context, result *Result) error {
 	rows, err := p.asWatcher(ctx, "table", p.plan.FingerprintQuery)
 	if err != nil {
 		return err
