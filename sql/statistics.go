@@ -64,6 +64,8 @@ type PollCount struct {
 	// Narrow is true if the poll has a condition on a column that `pending` does not
 	// read. It may then find nothing because the waiting jobs are not its kind.
 	Narrow bool
+	// Search is the same for polls that lock, and for those that differ only in the columns that they return.
+	Search int
 }
 
 //go:embed statistics.sql

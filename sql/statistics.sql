@@ -24,7 +24,9 @@ candidate AS MATERIALIZED (
 )
 SELECT pg_catalog.json_agg(poll) FROM (
     SELECT pg_catalog.concat(userid, ' ', queryid) AS id, rolname AS role, sum(calls) AS calls, sum(rows) AS rows,
-        pg_catalog.bool_or(condition ~ $3 OR statement ~ E'\\mjoin\\M') AS narrow
+        pg_catalog.bool_or(condition ~ $3 OR statement ~ E'\\mjoin\\M') AS narrow,
+        pg_catalog.dense_rank() OVER (ORDER BY min(
+            CASE WHEN NOT claims THEN pg_catalog.regexp_replace(statement, E'^.*\\mwhere\\M|[\\s\\d$;]', '', 'g') END)) AS search
     FROM candidate JOIN pg_catalog.pg_roles ON pg_roles.oid = userid
     WHERE statement ~ E'^[\\s0(]*(select|with)\\M' AND NOT {writing} AND (claims
         -- A SELECT that locks nothing may be a page that lists jobs. It counts only if it asks

@@ -66,7 +66,27 @@ func (c *Checker) interpret(ctx context.Context, notice sql.Notice, neighbours [
 		!slices.Contains(notice.Unset, tenants.Setting) && !c.shutOut(ctx, poll.Session) {
 		poll.Outcome = observer.OtherTenant
 	}
+	if poll.Outcome == observer.Missed && c.hasOwnJobs(ctx, poll.Session) {
+		poll.Outcome = observer.Doubtful
+	}
 	return poll, true
+}
+
+// hasOwnJobs reports whether the rules seem meant to give a session other jobs than the configured
+// one's, as they would another tenant or pool. One that lacks a setting or a policy is simply at fault.
+func (c *Checker) hasOwnJobs(ctx context.Context, session observer.Session) bool {
+	r := c.rulesFor(ctx, session)
+	if r == nil || c.shutOut(ctx, session) {
+		return false
+	}
+	own, readsSettings := c.Worker(), len(r.ClaimInputs(c.queue.Claim).Settings) > 0
+	if session.Acting == own.Role {
+		// Only the values of its settings can differ.
+		return readsSettings && !session.FromStatistics && own.mayBe(session) && (len(session.Unset) == 0 || len(sql.SettingNames(own.Worker)) > 0)
+	}
+	return !readsSettings && slices.ContainsFunc(r.Base().Deciding(c.queue.Claim), func(p rules.Policy) bool {
+		return !p.Restrictive && !p.ForEndUsers
+	})
 }
 
 // shutOut reports whether no policy lets the session's role obtain any job.
@@ -117,6 +137,11 @@ func (c *Checker) readStatistics(ctx context.Context, sources Sources) {
 		case neighbour:
 		case c.shutOut(ctx, poll.Session) || !count.Narrow && c.queue.Worker.Tenants == nil && c.mayDiffer(ctx, poll.Session):
 			poll.Outcome = observer.Missed
+			// Of two different SELECTs that lock nothing, either may be a page that lists jobs.
+			rival := slices.ContainsFunc(counts, func(other sql.PollCount) bool { return other.Role == c.Role() && other.Search != count.Search })
+			if rival || c.hasOwnJobs(ctx, poll.Session) {
+				poll.Outcome = observer.Doubtful
+			}
 		}
 		w.Poll(time.Now(), w.question.key, poll)
 	}

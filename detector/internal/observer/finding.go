@@ -88,6 +88,13 @@ func (o *Observer) blind(now time.Time) bool {
 	if o.streak.session.FromStatistics {
 		wait += blindAfter
 	}
+	if o.streak.missed < minMisses {
+		// The jobs may have a worker of their own, which is as slow as the config allows.
+		if o.stalledAfter == 0 {
+			return false
+		}
+		wait = max(wait, o.stalledAfter)
+	}
 	// Jobs that were there when a worker last obtained one may simply be its backlog.
 	waited := now.Sub(firstSince(o.jobs, o.servedAt, now))
 	return waited >= wait || o.stalledAfter > 0 && now.Sub(o.streak.first) >= max(o.stalledAfter, blindAfter)

@@ -35,8 +35,8 @@ type pool struct {
 	every       int
 	from, until int // until is 0 for ever
 	// known is true if it can obtain a finished job beside any other, and
-	// perTenant if its polls may be for another tenant.
-	known, perTenant bool
+	// perTenant if its polls may be for another tenant. doubtful is true if it seems meant for some jobs only.
+	known, perTenant, doubtful bool
 }
 
 type job struct {
@@ -79,6 +79,8 @@ func (w *world) poll(p pool) {
 		poll.Outcome = observer.OtherTenant
 	case p.known:
 		poll.Outcome = observer.OtherJobs
+	case p.doubtful:
+		poll.Outcome = observer.Doubtful
 	}
 	w.Poll(w.time(), w.asked, poll)
 }
@@ -133,7 +135,7 @@ func TestNoFalseAlarm(t *testing.T) {
 		// Each kind of job has a pool that keeps up with it, but may be slow or be replaced in a deploy.
 		var pools []pool
 		gaps := map[rune]int{}
-		shape := rapid.SampledFrom([]string{"shared rules", "a pool for each kind", "a worker for each tenant", "a stray instance"}).Draw(t, "shape")
+		shape := rapid.SampledFrom([]string{"shared rules", "a pool for each kind", "a worker for each tenant", "an idle pool", "a stray instance"}).Draw(t, "shape")
 		for _, kind := range "abc"[:ticks(t, "kinds", 1, 3)] {
 			p := pool{name: string(kind), sees: string(kind), takes: string(kind), every: ticks(t, "poll", 1, 45*second)}
 			switch shape {
@@ -143,6 +145,9 @@ func TestNoFalseAlarm(t *testing.T) {
 				p.known = true
 			case "a worker for each tenant":
 				p.perTenant = true
+			case "an idle pool":
+				p.doubtful = true
+				pools = append(pools, pool{name: "idle", doubtful: true, every: ticks(t, "idle poll", 1, 2*second)})
 			default:
 				p.every = ticks(t, "quick poll", 1, 2*second)
 				pools = append(pools, pool{name: "stray", every: ticks(t, "stray poll", 1, 2*second)})
@@ -205,6 +210,8 @@ func TestSlowerFindings(t *testing.T) {
 		"pinned to one of its tenants":     {newWorld(every(3*second, "ab"), tenant), "partial at 60"},
 		"another tenant is idle":           {newWorld(every(3*second, "b"), tenant), " at 200"},
 		"a backlog from before a deploy":   {newWorld(backlog, pool{name: "w", sees: "a", takes: "a", every: second, until: 4 * second}, idle), "blind at 64"},
+		"a wrong tenant":                   {newWorld(backlog, pool{name: "w", doubtful: true, every: second}), "blind at 60"},
+		"blind beside an idle pool":        {newWorld(backlog, idle, pool{name: "p", doubtful: true, every: 1}), "blind at 6"},
 		"one burst of polls":               {newWorld(backlog, pool{name: "w", every: 1, from: 8 * second, until: 9 * second}), " at 200"},
 		"it can obtain a job that waits":   {newWorld(func(now int) string { return map[int]string{0: "a", 20: "b"}[now] }, pool{name: "w", sees: "a", every: 1}), "partial at 65"},
 		"a slow worker beside a stray one": {newWorld(every(second, "a"), pool{name: "g", sees: "a", takes: "a", every: 5 * second}, idle), " at 200"},

@@ -33,6 +33,7 @@ const (
 	Obtained
 	OtherTenant // it missed, and may have been for another tenant
 	OtherJobs   // it missed, and can obtain other jobs
+	Doubtful    // it could obtain nothing, but may be meant for other jobs, of which there are none now
 	Missed      // it could obtain nothing
 )
 
@@ -47,6 +48,7 @@ type Poll struct {
 // misses sums up polls that could not obtain a job.
 type misses struct {
 	count       int
+	missed      int // those whose outcome is Missed
 	first, last time.Time
 	// outcome is the one that says most, and session the latest to have had it.
 	outcome Outcome
@@ -58,6 +60,9 @@ func (m *misses) add(now time.Time, poll Poll) {
 		m.first = now
 	}
 	m.count, m.last = m.count+poll.Count, now
+	if poll.Outcome == Missed {
+		m.missed += poll.Count
+	}
 	if poll.Outcome >= m.outcome {
 		m.outcome, m.session = poll.Outcome, poll.Session
 	}
@@ -75,7 +80,7 @@ type poller struct {
 // Poll takes a poll that was tried on the job with the given key, which was pending before and after it.
 func (o *Observer) Poll(now time.Time, key string, poll Poll) {
 	by, j := o.notePoller(now, poll.Session), o.jobs[key]
-	if poll.Outcome == Missed && (poll.Took || o.jobs[by.obtained] != nil || o.knownPool(poll.Session)) {
+	if poll.Outcome >= Doubtful && (poll.Took || o.jobs[by.obtained] != nil || o.knownPool(poll.Session)) {
 		poll.Outcome = OtherJobs
 	}
 	by.pool = by.pool || poll.Outcome == OtherJobs
@@ -91,7 +96,7 @@ func (o *Observer) Poll(now time.Time, key string, poll Poll) {
 	case Obtained:
 		by.obtained = key
 		o.Skip(now, key)
-	case Missed:
+	case Doubtful, Missed:
 		o.streak.add(now, poll)
 		fallthrough
 	default:

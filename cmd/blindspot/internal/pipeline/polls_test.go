@@ -55,7 +55,7 @@ func blindScene(s scene, says ...string) scene {
 var scenes = map[string]scene{
 	"unset": blindScene(scene{clients: []client{{"worker", "set application_name = 'relay';" + claim}}},
 		`role "worker" (application "relay")`, "app.tenant, read by policy own_jobs, is unset", "expects role worker with app.tenant set"),
-	"wrong_value": blindScene(scene{clients: []client{{"worker", "set app.tenant = '" + secretValue + "';" + claim}}}, "its value of app.tenant"),
+	"wrong_value": blindScene(scene{queue: stallsSoon + tenantA, clients: []client{{"worker", "set app.tenant = '" + secretValue + "';" + claim}}}, "its value of app.tenant"),
 	"beside_requests": blindScene(scene{setup: "insert into @ (tenant, status) values ('b', 'done')", clients: []client{
 		{"worker", claim}, {"worker", asB + "update @ set kind = kind where id = 2"},
 	}}, "is unset"),
@@ -108,9 +108,15 @@ var scenes = map[string]scene{
 			{"worker", asB + "select cancel_@(1)"},
 			{"worker", asB + "select id from @ where status = 'pending' order by id desc limit 20"},
 		}},
-	"per_tenant":   {queue: eachTenant, clients: []client{{"worker", asB + claim}, {"worker", asB + bareSelect + " for update skip locked"}}},
-	"working_pool": {clients: []client{{"worker", asB + feedB + "; delete from @ where id = (select id from @ where status = 'pending' limit 1 for update skip locked)"}}},
-	"idle_pool":    {setup: "insert into @ (tenant, status) values ('b', 'done')", clients: []client{{"worker", asB + claim}}},
+	"per_tenant":       {queue: eachTenant, clients: []client{{"worker", asB + claim}, {"worker", asB + bareSelect + " for update skip locked"}}},
+	"working_pool":     {clients: []client{{"worker", asB + feedB + "; delete from @ where id = (select id from @ where status = 'pending' limit 1 for update skip locked)"}}},
+	"idle_pool":        {setup: "insert into @ (tenant, status) values ('b', 'done')", clients: []client{{"worker", asB + claim}}},
+	"new_pool":         {clients: []client{{"worker", asB + claim}}},
+	"pool_with_a_role": {setup: "create policy y on @ to second using (kind = 'y')", clients: []client{{"second", claim}}},
+	"listing": {
+		setup:   "set role worker;" + bareSelect + "; reset role",
+		clients: []client{{"worker", asB + "select id, kind from @ where status = 'pending' order by kind limit 20"}},
+	},
 	"other_queue": {
 		setup: "create policy y on @ to second using (kind = 'y')", neighbour: `pending: "kind = 'y' and status = 'pending'", worker: {role: second}`,
 		clients: []client{{"second", claim}, {"second", bareSelect + " for update skip locked"}},
