@@ -48,7 +48,15 @@ type Object struct {
 	Name   string     `json:"name"`
 	Table  string     `json:"table,omitempty"` // of a policy; it is in Schema
 	Role   string     `json:"role,omitempty"`  // that holds the grant, membership or default
+	// Groups, if they are known, are all the roles through which Role can hold a grant.
+	Groups []string `json:"-"`
 }
+
+// The kinds of object that are not rules, but can change what a rule means.
+const (
+	KindColumn event.Kind = "column" // of Table
+	KindLabel  event.Kind = "label"  // of the enum that Table names
+)
 
 // Sort puts the worst findings first, and otherwise keeps their order.
 func Sort(findings []Finding) {

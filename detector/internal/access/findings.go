@@ -59,6 +59,18 @@ func (c *comparison) finding(subject string, group []loss, r readings, fixes []e
 		f.Differences, f.Objects = append(f.Differences, change.Difference), append(f.Objects, cause.ObjectOf(change.Kind, change.Object))
 		changed = append(changed, strings.ToLower(change.Summary[:1])+change.Summary[1:])
 	}
+	for _, n := range r.notes() {
+		if !slices.Contains(changed, n.text) {
+			changed, f.Objects = append(changed, n.text), append(f.Objects, n.object)
+		}
+	}
+	for i, object := range f.Objects {
+		if object.Kind == event.KindGrant {
+			for _, group := range c.was.groups(object.Role) {
+				f.Objects[i].Groups = append(f.Objects[i].Groups, raw(group.Name))
+			}
+		}
+	}
 	table := c.is.Config["table"].String()
 	if rel := cmp.Or(l.is, l.was); rel != nil {
 		table = rel.Name
@@ -67,10 +79,14 @@ func (c *comparison) finding(subject string, group []loss, r readings, fixes []e
 		}
 		// A policy that rejects rows says more about where to look than the ENABLE that came with it.
 		slices.SortStableFunc(f.Objects, func(a, b finding.Object) int { return blame(b, l, f.Policies) - blame(a, l, f.Policies) })
-		f.Objects = append(f.Objects, cause.ObjectOf(event.Kind(cmp.Or(when(rel.View != nil, "view"), "row_security")), rel.Name))
+		f.Objects = append(f.Objects, objectOf(rel))
 	}
 	f.Summary = c.is.Worker.Role + " " + headline(l, humanize.List(commands), table) + when(len(changed) > 0, ": "+humanize.ListFirst(3, changed)) + "."
 	return f
+}
+
+func objectOf(rel *Relation) finding.Object {
+	return cause.ObjectOf(event.Kind(cmp.Or(when(rel.View != nil, "view"), "row_security")), rel.Name)
 }
 
 func blame(object finding.Object, l loss, policies []event.Policy) int {

@@ -111,7 +111,7 @@ func (l *loader) readRelations(ctx context.Context, nodes []node) error {
 	if err != nil {
 		return err
 	}
-	owners, err := l.Owners(ctx, oids)
+	details, err := l.ReadDetails(ctx, oids)
 	byNode := map[[2]pg.OID]*rules.Relation{}
 	for i, rel := range found {
 		byNode[[2]pg.OID{rel.OID, rel.Actor}] = &found[i]
@@ -125,13 +125,16 @@ func (l *loader) readRelations(ctx context.Context, nodes []node) error {
 			Name: from.Name, As: l.other(n.actor), User: l.other(n.user), Owner: from.Owner, Owned: from.OwnedByActor,
 			RowSecurity: from.RowSecurity, Forced: from.Forced, Bound: from.Bound, NoUsage: !from.SchemaUsage,
 			Columns: columns[n.oid], Privileges: privileges(from), Options: slices.Sorted(slices.Values(from.Options)), Rewritten: from.Rewritten, live: from,
+			renamed: details[n.oid].Renamed,
 		}
 		if from.IsView() {
-			reader := owners[n.oid]
+			reader := details[n.oid].Owner
 			if slices.ContainsFunc(from.Options, invoker.MatchString) {
 				reader = n.user
 			}
 			rel.View = l.printed(strings.TrimSpace(from.Definition), from.Calls, reader, n.user)
+		} else if d := details[n.oid]; d.Query != "" {
+			rel.View = l.printed(strings.TrimSpace(d.Query), from.Calls, d.Owner, d.Owner)
 		}
 		for _, p := range from.Policies {
 			policy := &Policy{Name: p.Name, Command: p.Command, Restrictive: p.Restrictive, Roles: slices.Sorted(slices.Values(p.Roles)), ForOthers: !p.ForActor}

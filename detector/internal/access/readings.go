@@ -30,7 +30,7 @@ func (c *comparison) readings(was, is []string, losses []loss) readings {
 	r.now = c.asRules(c.is, relationsB, functionsB, relationsB)
 	for i, f := range functionsA {
 		if j := slices.IndexFunc(functionsB, func(now *Function) bool { return now.Signature == f.Signature }); j >= 0 && f.User == functionsB[j].User &&
-			slices.Equal(f.Definition.Uses, functionsB[j].Definition.Uses) && c.sameCode(f, functionsB[j]) {
+			(f.stale || slices.Equal(f.Definition.Uses, functionsB[j].Definition.Uses) && c.sameCode(f, functionsB[j])) {
 			before.Functions[i].Definition = r.now.Functions[j].Definition
 		}
 	}
@@ -41,6 +41,17 @@ func (c *comparison) readings(was, is []string, losses []loss) readings {
 	r.changes = cause.Narrowings(before, r.now, commands, slices.Concat(r.settings, sessionSettings))
 	r.changes = append(r.changes, c.changedOwners(functionsA, functionsB)...)
 	return r
+}
+
+// notes lists the changes that are in no rule's text.
+func (r readings) notes() (notes []note) {
+	for _, rel := range r.relations[0] {
+		notes = append(notes, rel.notes...)
+	}
+	for _, f := range r.functions[0] {
+		notes = append(notes, f.notes...)
+	}
+	return notes
 }
 
 // changedOwners lists the functions that run as another role than they did.

@@ -11,36 +11,40 @@ import (
 
 // renamer gives the things in an earlier snapshot the names that they have now. With no OID
 // to go by, a thing was renamed if its name is gone and exactly one new thing looks like it.
+// A new table may look the same and have none of the rows, so there the catalog must show a rename too.
 type renamer struct {
 	was     *Snapshot
+	earlier map[string]*Relation         // by name
 	names   map[[2]string]string         // an earlier raw schema and name, to the name now
 	columns map[string]map[string]string // by the earlier name of their relation
+	labels  map[[2]string]string         // an enum and a literal, to the literal now
 }
 
 func rename(was, is *Snapshot) {
-	r := renamer{was: was, names: map[[2]string]string{}, columns: map[string]map[string]string{}}
-	earlier, now := map[string]*Relation{}, map[string]*Relation{}
+	r := renamer{was: was, earlier: map[string]*Relation{}, names: map[[2]string]string{}, columns: map[string]map[string]string{}, labels: map[[2]string]string{}}
+	now := map[string]*Relation{}
 	for _, rel := range was.Relations {
-		earlier[rel.Name] = rel
+		r.earlier[rel.Name] = rel
 	}
 	var added []*Relation
 	for _, rel := range is.Relations {
-		if earlier[rel.Name] == nil && now[rel.Name] == nil {
+		if r.earlier[rel.Name] == nil && now[rel.Name] == nil {
 			added = append(added, rel)
 		}
 		now[rel.Name] = rel
 	}
-	taken := map[*Relation]bool{}
+	taken, schemas := map[*Relation]bool{}, map[string]bool{}
+	for name := range is.live.exists {
+		schemas[name[0]] = true
+	}
 	for _, rel := range was.Relations {
 		if now[rel.Name] == nil && !is.live.exists[split(rel.Name)] {
-			if found := successor(rel, added); found != nil && !taken[found] {
+			if found := successor(rel, added, !schemas[split(rel.Name)[0]]); found != nil && !taken[found] {
 				r.names[split(rel.Name)], now[rel.Name], taken[found] = found.Name, found, true
 			}
 		}
 		if found := now[rel.Name]; found != nil {
-			if renamed := renamedColumns(rel.Columns, found.Columns); len(renamed) > 0 {
-				r.columns[rel.Name] = renamed
-			}
+			r.findColumns(rel, found)
 		}
 	}
 	// One renamed function may call another, and so look like its successor only once that has been found.
@@ -52,17 +56,23 @@ func rename(was, is *Snapshot) {
 			}
 		}
 	}
-	if len(r.names)+len(r.columns) > 0 {
-		r.apply()
+	if len(r.names)+len(r.columns)+len(r.labels) > 0 {
+		r.apply(is)
 	}
 }
 
-func successor(rel *Relation, added []*Relation) *Relation {
+func successor(rel *Relation, added []*Relation, schemaGone bool) *Relation {
 	alike := slices.DeleteFunc(slices.Clone(added), func(other *Relation) bool {
-		n := len(rel.Columns)
-		return (rel.View == nil) != (other.View == nil) || len(other.Columns) < n ||
-			!slices.EqualFunc(rel.Columns, other.Columns[:n], func(a, b rules.NumberedColumn) bool { return a.Name == b.Name && a.Type == b.Type })
+		return (rel.View == nil) != (other.View == nil) || rel.View == nil && !other.renamed && (!schemaGone || bare(other.Name) != bare(rel.Name)) ||
+			sharedNames(rel.Columns, other.Columns)*2 <= len(rel.Columns)
 	})
+	if len(alike) > 1 {
+		most := 0
+		for _, other := range alike {
+			most = max(most, sharedNames(rel.Columns, other.Columns))
+		}
+		alike = slices.DeleteFunc(alike, func(other *Relation) bool { return sharedNames(rel.Columns, other.Columns) < most })
+	}
 	if len(alike) > 1 { // a schema may have been renamed
 		alike = slices.DeleteFunc(alike, func(other *Relation) bool { return bare(other.Name) != bare(rel.Name) })
 	}
@@ -70,31 +80,6 @@ func successor(rel *Relation, added []*Relation) *Relation {
 		return nil
 	}
 	return alike[0]
-}
-
-// renamedColumns goes by the columns' numbers. A dump and restore closes the gaps between those,
-// so a name that is still there counts for more, unless it has moved to a later column.
-func renamedColumns(was, is []rules.NumberedColumn) map[string]string {
-	named := func(in []rules.NumberedColumn, name string) rules.NumberedColumn {
-		return first(in, func(c rules.NumberedColumn) bool { return c.Name == name })
-	}
-	at := func(in []rules.NumberedColumn, number int) rules.NumberedColumn {
-		return first(in, func(c rules.NumberedColumn) bool { return c.Number == number })
-	}
-	renamed := map[string]string{}
-	for _, old := range was {
-		sameName, samePlace := named(is, old.Name), at(is, old.Number)
-		switch other := at(was, sameName.Number); {
-		case sameName.Number == old.Number:
-		case samePlace.Type == old.Type && named(was, samePlace.Name).Name == "" && (sameName.Name == "" || sameName.Number > was[len(was)-1].Number):
-			renamed[old.Name] = samePlace.Name
-		case sameName.Number > old.Number && other.Name != "" && samePlace.Name == other.Name:
-			renamed[old.Name], renamed[other.Name] = other.Name, old.Name
-		case sameName.Number > old.Number && other.Name != "" && samePlace.Name == "" && named(is, other.Name).Name == "":
-			renamed[old.Name], renamed[other.Name] = old.Name+" (dropped)", old.Name
-		}
-	}
-	return renamed
 }
 
 // first returns the first item that passes a test, or the zero value.
@@ -116,15 +101,18 @@ func (r *renamer) findFunction(f *Function, is *Snapshot) {
 	}
 }
 
-func (r *renamer) apply() {
+func (r *renamer) apply(is *Snapshot) {
 	rewritten := map[*Text]string{}
 	for _, rel := range r.was.Relations {
 		for _, text := range rel.texts() {
 			rewritten[text] = r.rewrite(text, rel.Name, text == rel.View)
 		}
 	}
-	for _, f := range r.was.Functions {
+	for name, f := range r.was.functions {
 		rewritten[f.Definition] = r.rewrite(f.Definition, "", true)
+		if now := is.functions[name]; now != nil && now.Definition.SQL == f.Definition.SQL && rewritten[f.Definition] != f.Definition.SQL {
+			r.markStale(f)
+		}
 	}
 	for key, text := range r.was.Config {
 		all := &Text{SQL: text.SQL, Uses: append(slices.Clone(text.Uses), r.was.Worker.ClaimFunction)}
@@ -187,6 +175,13 @@ func (r *renamer) rewrite(text *Text, home string, loose bool) string {
 		}
 	}
 
+	var columns []rules.NumberedColumn
+	for _, name := range tables {
+		if rel := r.earlier[name]; rel != nil && len(r.labels) > 0 {
+			columns = append(columns, rel.Columns...)
+		}
+	}
+
 	var replace func(sql string) string
 	replace = func(sql string) string {
 		all := expr.Lex(sql)
@@ -215,6 +210,8 @@ func (r *renamer) rewrite(text *Text, home string, loose bool) string {
 			case t.Kind == expr.Literal && strings.HasPrefix(t.SQL, "$"):
 				tag := t.SQL[:strings.Index(t.SQL[1:], "$")+2]
 				*out = tag + replace(t.Value()) + tag
+			case t.Kind == expr.Literal && len(r.labels) > 0:
+				*out = r.label(words, i, columns, home == "")
 			case !t.IsName() || words.At(i-1).Is("::"):
 			case words.At(i-1).Is(".") && renamed:
 				all[at[i-2]].SQL, all[at[i-1]].SQL, *out = "", "", now

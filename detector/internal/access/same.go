@@ -164,9 +164,8 @@ func (c *comparison) shows(a, b *Relation, query expr.Seq) bool {
 	if b.live != nil && !readable(b, query) && readable(a, query) {
 		return false
 	}
-	gone := func(name string) bool { return b.live != nil && b.columnTypes()[name] == "" && query.Names(name) }
-	for name := range a.columnTypes() {
-		if gone(name) {
+	for name, kind := range a.columnTypes() {
+		if b.live != nil && (b.columnTypes()[name] == "" || kind == replaced) && query.Names(name) {
 			return false
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/blindspot-pg/blindspot/detector/internal/expr"
 	"github.com/blindspot-pg/blindspot/detector/internal/rules"
 	"github.com/blindspot-pg/blindspot/event"
+	"github.com/blindspot-pg/blindspot/internal/finding"
 )
 
 // format is the format of a Snapshot.
@@ -100,6 +101,16 @@ type Relation struct {
 
 	live  *rules.Relation
 	types map[string]string
+	// renamed is true if it once had another name.
+	renamed bool
+	// notes say what has become of an earlier relation's columns, where no rule shows it.
+	notes []note
+}
+
+// note is a change that is in no rule's text.
+type note struct {
+	text   string
+	object finding.Object
 }
 
 const wholeTable = "*"
@@ -128,6 +139,9 @@ type Function struct {
 	Definition *Text  `json:"definition"`
 
 	parsed *functionParts
+	// stale is true if an earlier function is unchanged, though something that it names was renamed. notes say what.
+	stale bool
+	notes []note
 }
 
 // Text is masked SQL, and what its names mean.

@@ -113,7 +113,7 @@ func (c *comparison) follow(was, is *Relation, steps []step) []loss {
 				})
 			})
 		}
-		known = expr.All(append(earlier, known, step.given)...)
+		known = expr.All(expr.All(earlier...).Forget(readsReplaced), known, step.given)
 		for i, command := range step.commands {
 			l := loss{stage: step.stage, command: command, was: was, is: is}
 			switch {

@@ -13,6 +13,8 @@ var (
 	catalogSQL string
 	//go:embed catalog_columns.sql
 	catalogColumnsSQL string
+	//go:embed catalog_details.sql
+	catalogDetailsSQL string
 	//go:embed catalog_functions.sql
 	catalogFunctionsSQL string
 )
@@ -40,6 +42,9 @@ type NumberedColumn struct {
 	Type      string `json:"type"`
 	Number    int    `json:"number"`
 	Generated bool   `json:"generated,omitempty"`
+	// Enum is the raw name of its type, if that is an enum.
+	Enum   string   `json:"enum,omitempty"`
+	Labels []string `json:"labels,omitempty"`
 }
 
 // Call is a function as one role calls it.
@@ -137,8 +142,17 @@ func (c *Catalog) UsableSchemas(ctx context.Context, role pg.OID) (usable map[st
 	return usable, err
 }
 
-// Owners returns the owners of some relations.
-func (c *Catalog) Owners(ctx context.Context, relations []pg.OID) (owners map[pg.OID]pg.OID, err error) {
-	err = query(ctx, c.loader.conn, &owners, pg.SQL("SELECT json_object_agg(oid, relowner::int8) FROM pg_class WHERE oid = ANY ($1::oid[])", pg.OIDs(relations)))
-	return owners, err
+// Details is what a Relation leaves out.
+type Details struct {
+	Owner pg.OID
+	// Renamed is true if the catalog shows that it once had another name or schema.
+	Renamed bool
+	// Query is that of a materialized view.
+	Query string
+}
+
+// ReadDetails reads the details of some relations.
+func (c *Catalog) ReadDetails(ctx context.Context, relations []pg.OID) (details map[pg.OID]Details, err error) {
+	err = query(ctx, c.loader.conn, &details, pg.SQL(catalogDetailsSQL, pg.OIDs(relations)))
+	return details, err
 }

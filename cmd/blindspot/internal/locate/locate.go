@@ -92,7 +92,11 @@ func (m Migrations) last(o object) *statement {
 		return nil
 	}
 	// Many policies share a name, so only the statements with the rarest word are tried.
-	rarest := slices.MinFunc(slices.Concat(o.name, o.table), func(a, b string) int { return len(m.byWord[a]) - len(m.byWord[b]) })
+	words := o.name
+	if len(o.table) > 0 { // a statement can drop a policy or label without naming it
+		words = o.table
+	}
+	rarest := slices.MinFunc(words, func(a, b string) int { return len(m.byWord[a]) - len(m.byWord[b]) })
 	candidates := slices.Concat(m.byWord[rarest], m.byWord[anyObject])
 	slices.Sort(candidates)
 	for _, i := range slices.Backward(candidates) {

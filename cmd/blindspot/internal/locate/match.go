@@ -14,10 +14,11 @@ const callWords = 12
 type object struct {
 	kind                      event.Kind
 	schema, name, table, role []string
+	groups                    []string
 }
 
 func objectOf(o finding.Object) object {
-	return object{o.Kind, wordsOf(o.Schema), wordsOf(o.Name), wordsOf(o.Table), wordsOf(o.Role)}
+	return object{o.Kind, wordsOf(o.Schema), wordsOf(o.Name), wordsOf(o.Table), wordsOf(o.Role), o.Groups}
 }
 
 // touches reports whether the statement makes or changes the object.
@@ -30,9 +31,17 @@ func (s *statement) touches(o object) bool {
 		}
 		rest, named := cutName(s.words, nil, o.name)
 		_, onTable := cutName(rest[min(1, len(rest)):], o.schema, o.table)
-		return s.noun == "policy" && named && onTable
+		cascades := s.has("drop", "column") && s.has("cascade") && !s.has("delete", "cascade") && !s.has("update", "cascade")
+		return s.noun == "policy" && named && onTable || s.noun == "table" && s.isAbout(o.schema, o.table) && cascades
 	case event.KindRowSecurity:
-		return s.noun == "table" && s.isAbout(o.schema, o.name) && (s.has("row", "level", "security") || s.has("levelsecurity"))
+		gone := s.verb == "drop" || s.verb == "rename" || s.has("rename", "to") || s.has("set", "schema")
+		return s.noun == "table" && s.isAbout(o.schema, o.name) && (gone || s.has("row", "level", "security") || s.has("levelsecurity"))
+	case finding.KindColumn:
+		does := func(verb string) bool { return mentions(s.words, nil, append([]string{verb}, o.name...)) }
+		return s.verb == "alter" && s.noun == "table" && s.isAbout(o.schema, o.table) &&
+			(does("drop") || does("rename") || (does("column") || does("exists")) && (s.has("drop") || s.has("rename")))
+	case finding.KindLabel:
+		return s.noun == "type" && s.isAbout(o.schema, o.table) && (s.verb != "alter" || s.has("rename"))
 	case event.KindFunction, event.KindView:
 		return s.noun == string(o.kind) && s.isAbout(o.schema, o.name)
 	case event.KindOwner:
@@ -40,7 +49,7 @@ func (s *statement) touches(o object) bool {
 	case event.KindGrant:
 		// A revoke from a group or from PUBLIC counts too, and so does dropping the object or making it afresh.
 		covers := mentions(s.words, o.schema, o.name) || len(o.schema) > 0 && s.coversSchema() && s.has(o.schema...)
-		return grants && covers && (s.verb == "revoke" || s.has(o.role...)) || (s.verb == "create" || s.verb == "drop") && s.isAbout(o.schema, o.name)
+		return grants && covers && (s.verb == "revoke" && s.reaches(o.groups) || s.has(o.role...)) || (s.verb == "create" || s.verb == "drop") && s.isAbout(o.schema, o.name)
 	case event.KindMembership:
 		return grants && !s.has("on") && s.has(o.name...) && s.has(o.role...)
 	case event.KindRoleAttribute:
@@ -51,6 +60,11 @@ func (s *statement) touches(o object) bool {
 	default:
 		return false
 	}
+}
+
+// reaches reports whether a revoke can be from one of some roles. Any can if they are not known.
+func (s *statement) reaches(roles []string) bool {
+	return len(roles) == 0 || s.has("from", "public") || slices.ContainsFunc(roles, func(role string) bool { return s.has(wordsOf(role)...) })
 }
 
 // isAbout reports whether the name is that of the statement's own object.

@@ -31,7 +31,7 @@ var (
 
 	nouns = map[string]string{
 		"policy": "policy", "table": "table", "view": "view", "function": "function", "procedure": "function", "routine": "function",
-		"role": "role", "user": "role", "schema": "schema", "database": "database", "index": "index", "trigger": "trigger",
+		"role": "role", "user": "role", "schema": "schema", "database": "database", "index": "index", "trigger": "trigger", "type": "type",
 	}
 	// fillers can stand between a verb and its noun, or between the noun and the name.
 	fillers = strings.Fields("or replace unique materialized recursive unlogged if not exists only")
