@@ -280,3 +280,20 @@ func TestARoleDefaultIsOnlyEverRestored(t *testing.T) {
 		}
 	}
 }
+
+func TestARecursivePolicyIsUndoneAndNotOutvoted(t *testing.T) {
+	t.Parallel()
+	s := newServer(t)
+	for change, want := range map[string]string{
+		"create policy loop on jobs to worker using (id in (select id from jobs))": "DROP POLICY loop ON q.jobs;",
+		// Dropping the policy alone would leave the table shut.
+		"alter table teams enable row level security; create policy loop on teams using (name in (select name from teams))": "",
+	} {
+		s.start(t, jobs+rlsOn+`create table teams as select 'a' as name; grant select on teams to worker;
+			create policy known on jobs using (tenant in (select name from teams))`, usualQueue)
+		fixes := s.explain(t, s.change(t, change)).Fixes
+		if len(fixes) != 2 || !strings.HasPrefix(fixes[0].Summary, "Undo") || !strings.Contains(fixes[0].Summary, "policy loop") || fixes[0].SQL != want || fixes[1].SQL != "" {
+			t.Errorf("after %s: %+v", change, fixes)
+		}
+	}
+}
