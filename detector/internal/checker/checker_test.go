@@ -2,6 +2,7 @@ package checker_test
 
 import (
 	"testing"
+	"time"
 
 	"github.com/blindspot-pg/blindspot/detector/internal/cause"
 	"github.com/blindspot-pg/blindspot/detector/internal/checker"
@@ -113,5 +114,17 @@ func TestInstallWaitsForALockedTable(t *testing.T) {
 	}
 	if queue, err := c.Installable(t.Context()); err != nil || queue.Table != "public.jobs" {
 		t.Error(queue, err)
+	}
+}
+
+func TestCostlyStatisticsAreReadPromptlyOnlyAtFirst(t *testing.T) {
+	t.Parallel()
+	const cost, stalledAfter = 200 * time.Millisecond, 10 * time.Minute
+	var open time.Duration
+	for range 3 {
+		open += checker.StatisticsInterval(open, cost, stalledAfter)
+	}
+	if later := checker.StatisticsInterval(time.Minute, cost, stalledAfter); open > 15*time.Second || later < 100*cost {
+		t.Errorf("the fourth reading comes after %s, and later ones every %s", open, later)
 	}
 }

@@ -12,3 +12,5 @@ func (c *Checker) ScanAndConfirm(ctx context.Context, between func()) Observatio
 	c.scanCost = time.Minute
 	return c.confirm(ctx, first)
 }
+
+var StatisticsInterval = statisticsInterval

@@ -98,9 +98,19 @@ func (c *Checker) shutOut(ctx context.Context, session observer.Session) bool {
 const (
 	// pg_stat_statements is read this often at first, and less often as a question stays open.
 	statisticsEvery, statisticsAtLeastEvery = 2 * time.Second, 30 * time.Second
-	// statisticsRest keeps that within 1% of a database core.
-	statisticsRest = 100
+	// statisticsRest keeps that within 1% of a database core. The first readings for a question
+	// decide how soon a blind worker is found, so for statisticsHurryFor they may take 5%.
+	statisticsRest, statisticsHurriedRest = 100, 20
+	statisticsHurryFor                    = 15 * time.Second
 )
+
+// statisticsInterval returns the time between two readings that each take cost, for a question that has been open so long.
+func statisticsInterval(open, cost, stalledAfter time.Duration) time.Duration {
+	if open < statisticsHurryFor {
+		return max(statisticsEvery, statisticsHurriedRest*cost)
+	}
+	return max(statisticsEvery, statisticsRest*cost, min(open/30, statisticsAtLeastEvery, stalledAfter/10))
+}
 
 // statistics is the last reading of pg_stat_statements.
 type statistics struct {
@@ -115,8 +125,7 @@ func (c *Checker) readStatistics(ctx context.Context, sources Sources) {
 		return
 	}
 	counts, err := sources.Statistics.Polls(ctx, c.Watcher(), c.polledTable())
-	rest := min(max(statisticsEvery, start.Sub(w.question.openedAt)/30), statisticsAtLeastEvery, max(c.queue.StalledAfter/10, statisticsEvery))
-	w.statistics.nextAt = start.Add(max(rest, statisticsRest*time.Since(start)))
+	w.statistics.nextAt = start.Add(statisticsInterval(start.Sub(w.question.openedAt), time.Since(start), c.queue.StalledAfter))
 	if err != nil {
 		return
 	}
