@@ -32,6 +32,12 @@ func TestAgainstTellsRenamesFromReplacements(t *testing.T) {
 	)
 	toPeople := strings.NewReplacer("members", "people")
 	bed := testbed.New(t, app)
+	bed.Exec(t, "alter materialized view digest owner to keeper")
+	// Its rows are stored, so the worker reads them though the owner cannot read the table.
+	if got := blindspot(t, append([]string{"audit"}, wholeRole(bed)...)...); !strings.Contains(strings.Join(strings.Fields(got.stdout), " "), "public.digest all") {
+		t.Errorf("a materialized view: %+v", got)
+	}
+	bed.Exec(t, wipe+";"+app)
 	before := saveAudit(t, wholeRole(bed)...)
 	for _, c := range []struct{ sql, says string }{
 		{"alter table members rename to people;" + toPeople.Replace(isAdmin), ""},

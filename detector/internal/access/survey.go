@@ -44,7 +44,7 @@ func (c *comparison) survey(target Target) cause.Report {
 	actor := c.is.live.Acting
 	report := cause.Report{Table: rel.Name, Role: actor.Raw, RLSApplies: rel.Bound, Commands: []cause.CommandReport{}, Findings: []finding.Finding{},
 		Reason: cause.WhyBound(rel.live, actor, actor.Name)}
-	if rel.View != nil {
+	if rel.live.IsView() {
 		relations, _ := c.is.reach(target.Relation)
 		report.RLSApplies = slices.ContainsFunc(relations, func(rel *Relation) bool { return rel.Bound })
 		report.Reason = rel.Name + " is a view, so the tables beneath it decide."
@@ -80,7 +80,7 @@ func (c *comparison) shareOf(rel *Relation, command event.Command) share {
 	if len(rel.Privileges[command]) == 0 {
 		return share{passes: none, code: event.PrivilegeMissing, rel: rel, reason: fmt.Sprintf("%s lacks %s on %s", cmp.Or(rel.As, c.is.Worker.Role), keyword(command), rel.Name)}
 	}
-	if rel.View == nil {
+	if !rel.live.IsView() { // a materialized view has its rows, whatever is beneath it
 		got := c.shareOfPolicies(rel, command, command == rules.Insert)
 		if command == event.Update {
 			got = worse(got, c.shareOfPolicies(rel, command, true))
