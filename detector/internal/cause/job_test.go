@@ -65,6 +65,11 @@ func TestEachFixOfTheWholeJobWorksAndGivesNoMore(t *testing.T) {
 			event.NoPolicy, "Policy owners on q.jobs was dropped", "", 1},
 		{"a needed table is shut", bills, "alter table bills enable row level security", needsBills,
 			event.NoPolicy, "Row-level security on q.bills was turned on", "select from q.bills where id = 3", 1},
+		{"a job could fail the cast in a policy", bills + "insert into jobs values (9, 'x', 'done'); update jobs set tenant = bill where bill > 0;", "alter table bills enable row level security",
+			usualQueue + `, needs: [{table: q.bills, where: "bills.id = jobs.tenant::int"}]`, event.NoPolicy, "Row-level security on q.bills was turned on", "", 0},
+		{"unless it is guarded", bills + "insert into jobs values (9, 'x', 'done'); update jobs set tenant = bill where bill > 0;", "alter table bills enable row level security",
+			usualQueue + `, needs: [{table: q.bills, where: "bills.id = case when jobs.tenant ~ '^[0-9]$' then jobs.tenant::int end"}]`,
+			event.NoPolicy, "Row-level security on q.bills was turned on", "select from q.bills where id = 3", 1},
 		{"and loses its grant", bills + "alter table bills enable row level security; create policy p on bills using (id < 3);", "revoke all on bills from worker", needsBills,
 			event.PrivilegeMissing, "The privileges of worker on q.bills changed", "select from q.bills where id = 3", 1},
 	} {
@@ -94,6 +99,16 @@ func TestEachFixOfTheWholeJobWorksAndGivesNoMore(t *testing.T) {
 				t.Errorf("%d fixes have SQL, want %d", fixes, c.fixes)
 			}
 		})
+	}
+}
+
+func TestAGrantOfANeededTableSaysThatItOpensEveryRow(t *testing.T) {
+	t.Parallel()
+	s := newServer(t)
+	s.start(t, bills, needsBills)
+	fixes := s.explain(t, s.change(t, "revoke all on bills from worker")).Fixes
+	if last := fixes[len(fixes)-1]; !strings.Contains(last.Summary, "may have every row of q.bills") {
+		t.Errorf("got %+v", fixes)
 	}
 }
 

@@ -91,6 +91,9 @@ func (n needSituation) fix(c culprit) event.Fix {
 	}
 	statements, _ := n.grantStatements(n.missingGrants())
 	summary := "Grant what is missing"
+	if !n.Base().Bound && len(statements) > 0 {
+		summary = fmt.Sprintf("Grant what is missing, provided that %s may have every row of %s: no policy limits it to those that its jobs refer to", n.Acting.Name, n.Table.Name)
+	}
 	closed := n.closedAccess(c)
 	if c.command != event.Select && c.code != event.PrivilegeMissing {
 		closed = withoutSelect(closed, c.relation)
@@ -100,6 +103,12 @@ func (n needSituation) fix(c culprit) event.Fix {
 	if restrictive || len(closed) > 0 && condition == "" || c.code == event.PolicyError {
 		return event.Fix{Summary: fmt.Sprintf("Make the policies of %s pass, for %s, the rows that its jobs refer to. "+
 			"No SQL is given, because an exception for all rows would give it more than it needs.", n.Table.Name, n.Acting.Name)}
+	}
+	// The policy would read finished jobs too, and any that is added later.
+	if len(closed) > 0 && n.need.CastMayFail() {
+		return event.Fix{Summary: fmt.Sprintf("Make the policies of %s pass, for %s, the rows that its jobs refer to. "+
+			"No SQL is given, because with the cast in `where` one malformed job would make its queries of that table fail. "+
+			"To get SQL, guard the cast, as in %s.", n.Table.Name, n.Acting.Name, rules.GuardedCast)}
 	}
 	if len(closed) > 0 {
 		for _, command := range closed[0].commands {

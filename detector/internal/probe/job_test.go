@@ -64,6 +64,8 @@ func TestTheWholeJob(t *testing.T) {
 		{"another policy can prove it", definer + "create policy p on jobs using (pg_has_role('keeper', 'member')); create policy q on jobs using (tenant < 'c')", "", viaFunction, "working 0/3."},
 		{"an owner's policy reads an open table", definer + "grant select on invoices to keeper; create policy p on jobs using (invoice in (select id from invoices where tenant = 'a'))", "", viaFunction, "partial 1/3 :select."},
 		{"or one that filters the owner", definer + byTenant + "grant select on invoices to keeper; create policy p on jobs using (invoice in (select id from invoices))", "", viaFunction, ": blindspot cannot tell"},
+		{"or one that the stand-in may not read", definer + "grant select on invoices to keeper; revoke all on invoices from watcher, worker; create policy p on jobs using (invoice in (select id from invoices))", "", viaFunction,
+			": blindspot cannot tell which jobs public.take() obtains: it runs as keeper, and evaluating policy p fails: permission denied for table invoices. Let the"},
 		{"a superuser owns the function", definer + "alter function take() owner to postgres", "", viaFunction + "," + twoWrites, "working 0/3."},
 		{"the worker may not use the table's schema", definer + "create schema private; alter function take() set schema private; grant usage on schema private to worker; revoke usage on schema public from public; grant usage on schema public to keeper, watcher; create policy p on jobs using (tenant = 'a')", "", "claim_function: private.take()", "partial 1/3 :select."},
 		{"a function's body sets a constant", definer + "create or replace function take() returns void language plpgsql security definer as $$ begin perform set_config('app.tenant', 'a', true); end $$; create policy p on jobs using (tenant = current_setting('app.tenant', true))", "", viaFunction, "partial 1/3 :select."},
@@ -86,6 +88,11 @@ func TestTheWholeJob(t *testing.T) {
 		{"a trigger may mend the row", check("attempts = 7") + `create function mend() returns trigger language plpgsql as $$ begin new.attempts := 7; return new; end $$;
 			create trigger mend before update on jobs for each row execute function mend()`, "", twoWrites, "working 0/3 untested [update]."},
 		{"a claim may fill in a column", check("locked_by = current_user"), "", "", "working 0/3 untested [update]."},
+		{"or count an attempt", check("attempts > 0"), "", "", "working 0/3 untested [update]."},
+		{"or take over an old lock", check("locked_by = current_user") + "update jobs set locked_by = 'gone'", "", "", "working 0/3 untested [update]."},
+		{"or set a time", "alter table jobs add seen timestamptz default '2020-01-01';" + check("seen > now() - interval '1 hour'"), "", "", "working 0/3 untested [update]."},
+		{"which excuses no other part", check("attempts > 0 and tenant = 'a'"), "", "", "partial 1/3 write:update"},
+		{"USING is the check too", "create policy p on jobs using (status <> 'running')", "", "", "working 0/3 untested [update]."},
 		{"the worker reads only some columns", "revoke select on jobs from worker; grant select (id, status) on jobs to worker;" + check("tenant = 'a'"), "", "", "partial 1/3 write:update."},
 		{"so does the watcher", "revoke select on jobs from watcher; grant select (id, status) on jobs to watcher;" + check("tenant = 'a'"), "", "", "working 0/3 untested [update]."},
 		{"which the config's writes need", "revoke select on jobs from watcher; grant select (id, status) on jobs to watcher;" + check("tenant = 'a'"), "", twoWrites, "database: The watcher may not read tenant"},
@@ -97,7 +104,7 @@ func TestTheWholeJob(t *testing.T) {
 		{"a need's setting does not reach the next claim", "create policy p on jobs using (current_setting('app.tenant', true) is null);" + byTenant, "", setsTenant, "working 0/3."},
 		{"rows refer to the job", openJobs + `create table lines (job bigint references jobs, kind text); insert into lines values (1, 'x'), (1, 'y'), (2, 'x');
 			grant select on lines to worker, watcher; alter table lines enable row level security; create policy p on lines using (kind = 'x')`, "", "needs: [lines]", "partial 1/3 needs:select."},
-		{"a job needs its parent", "alter table jobs add parent bigint references jobs; update jobs set parent = 3, status = case id when 3 then 'done' else status end; create policy p on jobs using (status <> 'done')", "", "needs: [jobs]", "blind 2/2 needs:select."},
+		{"a job needs its parent", "alter table jobs add parent bigint references jobs; update jobs set parent = 3, status = case id when 3 then 'done' else status end; create policy p on jobs using (status <> 'done')", "", "needs: [jobs]", "blind 2/2 needs:select untested [update]."},
 		{"a policy raises for one needed row", openJobs + "alter table invoices enable row level security; create policy p on invoices using (1 / (id - 3) < 9)", "", "needs: [invoices]", "partial 1/3 needs:select."},
 		{"a policy's schema is private", openJobs + `create schema private; create function private.mine(t text) returns bool language sql as $$ select t = 'a' $$;
 			alter table invoices enable row level security; create policy p on invoices using (private.mine(tenant))`, "", "needs: [invoices]", "partial 1/3 needs:select."},
@@ -107,6 +114,7 @@ func TestTheWholeJob(t *testing.T) {
 		{"a policy reads no column", openJobs + "alter table invoices enable row level security; create policy p on invoices using (current_user = 'x'); update jobs set invoice = null where id = 1", "", "needs: [invoices]", "partial 2/3 needs:select."},
 		{"the watcher may not read the rows", openJobs + byTenant + "revoke all on invoices from watcher", "", "needs: [invoices]", "needs[0]: The watcher cannot find the rows"},
 		{"which hides no other fault", byTenant + "revoke all on invoices from watcher", "", "needs: [invoices]", "blind 3/3 :select."},
+		{"a job fails the condition's cast", openJobs + byTenant, "", `needs: [{table: invoices, where: "invoices.id = jobs.tenant::int"}]`, "needs[0].where: The condition for public.invoices raises an error on some pending job"},
 		{"no such table", openJobs, "", "needs: [bills]", "needs[0].table: There is no table bills"},
 		{"no foreign key", openJobs + "create table bills (id int)", "", "needs: [bills]", "needs[0]: There is no foreign key"},
 		{"a wrong condition", openJobs, "", "needs: [{table: invoices, where: invoices.no = jobs.invoice}]", "needs[0].where: PostgreSQL rejects the condition"},

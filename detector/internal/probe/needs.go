@@ -146,6 +146,9 @@ func (p *Prober) needError(n *need, err error) error {
 		}
 		return misconfigured(n.Config.Key, "The watcher cannot find the rows of %s that the jobs need: %s.", n.Table.Name, pg.Describe(err)).
 			withFix("Let it read the columns that lead from a job to its rows.", strings.Join(grants, "\n"))
+	case strings.HasPrefix(pg.Code(err), "22") && !pg.InOwnText(err): // a data exception
+		return misconfigured(n.Config.Key+".where", "The condition for %s raises an error on some pending job: %s.", n.Table.Name, pg.Describe(err)).
+			withFix("Have it pass over such jobs, as in "+rules.GuardedCast+".", "")
 	default:
 		return misconfigured(n.Config.Key+".where", "PostgreSQL rejects the condition for %s: %s.", n.Table.Name, pg.Describe(err)).
 			withFix(fmt.Sprintf("Correct it so that it works for every job in SELECT FROM %s JOIN %s ON ...", p.plan.Table.Name, n.Table.Name), "")

@@ -166,7 +166,15 @@ func (pl *plan) ownerUntestable(st *step) *Error {
 	if st.untestable != nil {
 		why = fmt.Sprintf("evaluating policy %s fails: %s", strings.Join(names, " or "), pg.Describe(st.untestable))
 	}
-	return pl.cannotActAsOwner(why).
+	e := pl.cannotActAsOwner(why)
+	if pg.Code(st.untestable) == pg.InsufficientPrivilege && !pg.RefusedFiltering(st.untestable) && pl.standsIn {
+		advice := "Let the watcher read what the policy reads, since it evaluates the policy in the owner's place."
+		if pl.evaluator == "" {
+			advice = "Let the watcher read what the policy reads, and use worker.role, so that it evaluates the policy in the owner's place."
+		}
+		e = e.withFix(advice, "")
+	}
+	return e.
 		withFix("If the function is meant to see every job, give it an owner of its own with USING (true) policies, which the catalog can prove.", "").
 		withFix("Otherwise move what the policy looks up into a SECURITY DEFINER function that the watcher may execute, and use worker.role.", "")
 }

@@ -80,7 +80,7 @@ func (p *Prober) planSteps(pl *plan, known func(rules.Column) bool) ([]*step, *c
 	// A worker that deletes its jobs may need UPDATE only to lock them.
 	onlyLocks := slices.Contains(claim, event.Delete) && (len(p.queue.Library.Commands) > 0 || base.CheckSet().Shut())
 	if len(p.queue.Writes) == 0 && slices.Contains(claim, event.Update) && !onlyLocks {
-		s.rows.applyUnknown(pl.columnsIn(tokenize(p.queue.Pending)))
+		s.rows.applyUnknown(pl.likelyWritten(p.queue.Pending))
 		s.require(base.CheckSet(), Fault{Stage: event.StageWrite, Command: event.Update, NewRow: true})
 	}
 	return s.steps, s.rows
@@ -102,6 +102,10 @@ func (s *stepPlanner) requireAny(policies []rules.Policy, fault Fault) {
 	fault.Policies = policies
 	if earlier, met := s.met[whole]; met && !s.rows.changedSince(earlier.version, s.columnsIn(tokenize(whole))) {
 		earlier.step.fault.Further = append(earlier.step.fault.Further, fault)
+		if s.rows.writeUnknown && !s.withoutJobs && s.readsStatus(whole, s.prober.queue.Pending) {
+			// A claim takes the job out of `pending`, and so perhaps out of this condition.
+			s.add("false", &step{fault: fault, inconclusive: true})
+		}
 		return
 	}
 	certain := &step{fault: fault}
