@@ -12,7 +12,7 @@ import (
 const firstBatch = 1024
 
 // find starts from the time in the incident's ID. That is only a hint, so it goes
-// on to the rest of the stream if the incident is not there.
+// on to the rest of the stream if the incident does not open there.
 func (s *Store) find(ctx context.Context, id string) (Record, error) {
 	if id == "" {
 		return s.findLatest(ctx)
@@ -30,8 +30,8 @@ func (s *Store) find(ctx context.Context, id string) (Record, error) {
 		found = r
 		return errStop
 	}
-	err = s.scan(ctx, nil, start, s.last, ofIncident(id), visit)
-	if err == nil {
+	err = ignoreStop(s.scan(ctx, nil, start, s.last, ofIncident(id), visit))
+	if err == nil && (found.State == nil || found.State.Phase != event.Opened) {
 		err = s.scan(ctx, nil, s.first, start-1, ofIncident(id), visit)
 	}
 	return found, ignoreStop(err)
