@@ -11,6 +11,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/blindspot-pg/blindspot/event"
+	_ "github.com/blindspot-pg/blindspot/internal/testutil/seeded"
 	"github.com/blindspot-pg/blindspot/internal/testutil/testbed"
 )
 

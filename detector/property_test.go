@@ -16,10 +16,7 @@ import (
 )
 
 func init() {
-	// Seeded, so that a failure is the code's; -rapid.seed tries others.
-	_ = flag.Set("rapid.seed", "1")
 	_ = flag.Set("rapid.checks", "150")
-	_ = flag.Set("rapid.nofailfile", "true")
 }
 
 // world is a generated set of roles, memberships, policies and rows.

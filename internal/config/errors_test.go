@@ -9,6 +9,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/blindspot-pg/blindspot/internal/config"
+	_ "github.com/blindspot-pg/blindspot/internal/testutil/seeded"
 )
 
 func TestErrorsGiveTheLineAndTheFix(t *testing.T) {

@@ -12,6 +12,7 @@ import (
 	"github.com/blindspot-pg/blindspot/internal/config"
 	"github.com/blindspot-pg/blindspot/internal/pg"
 	"github.com/blindspot-pg/blindspot/internal/testutil/pgtest"
+	_ "github.com/blindspot-pg/blindspot/internal/testutil/seeded"
 )
 
 func TestMain(m *testing.M) { pgtest.Main(m) }

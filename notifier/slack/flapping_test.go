@@ -12,6 +12,7 @@ import (
 
 	"github.com/blindspot-pg/blindspot/event"
 	"github.com/blindspot-pg/blindspot/internal/config"
+	_ "github.com/blindspot-pg/blindspot/internal/testutil/seeded"
 	"github.com/blindspot-pg/blindspot/notifier/internal/ledger"
 )
 

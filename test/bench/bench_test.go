@@ -7,6 +7,8 @@ import (
 	"testing"
 
 	"pgregory.net/rapid"
+
+	_ "github.com/blindspot-pg/blindspot/internal/testutil/seeded"
 )
 
 func TestMedianAndP99(t *testing.T) {

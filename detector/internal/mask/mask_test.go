@@ -8,12 +8,12 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/blindspot-pg/blindspot/detector/internal/mask"
+	_ "github.com/blindspot-pg/blindspot/internal/testutil/seeded"
 )
 
 const key = "sk_live_4f9a1c77e2"
 
 func TestMain(m *testing.M) {
-	_ = flag.Set("rapid.seed", "1") // -rapid.seed tries others
 	_ = flag.Set("rapid.checks", "2000")
 	m.Run()
 }

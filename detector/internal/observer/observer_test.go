@@ -12,12 +12,11 @@ import (
 
 	"github.com/blindspot-pg/blindspot/detector/internal/observer"
 	"github.com/blindspot-pg/blindspot/event"
+	_ "github.com/blindspot-pg/blindspot/internal/testutil/seeded"
 )
 
 func init() {
-	_ = flag.Set("rapid.seed", "1")
 	_ = flag.Set("rapid.checks", "300")
-	_ = flag.Set("rapid.nofailfile", "true")
 }
 
 const (

@@ -26,8 +26,6 @@ import (
 func TestMain(m *testing.M) {
 	// These tests spend their time waiting for renewals and reconnections.
 	_ = flag.Set("test.parallel", "16")
-	_ = flag.Set("rapid.seed", "1")
-	_ = flag.Set("rapid.nofailfile", "true")
 	goleak.VerifyTestMain(m)
 }
 

@@ -16,6 +16,7 @@ import (
 	"github.com/blindspot-pg/blindspot/event"
 	"github.com/blindspot-pg/blindspot/internal/finding"
 	"github.com/blindspot-pg/blindspot/internal/humanize"
+	_ "github.com/blindspot-pg/blindspot/internal/testutil/seeded"
 )
 
 var (

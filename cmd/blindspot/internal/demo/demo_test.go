@@ -14,6 +14,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	_ "github.com/blindspot-pg/blindspot/internal/testutil/seeded"
 	"github.com/blindspot-pg/blindspot/internal/testutil/wait"
 )
 

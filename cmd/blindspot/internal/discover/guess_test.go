@@ -11,6 +11,7 @@ import (
 	"github.com/blindspot-pg/blindspot/internal/pg"
 	"github.com/blindspot-pg/blindspot/internal/sandbox/pgserver"
 	"github.com/blindspot-pg/blindspot/internal/testutil/pgtest"
+	_ "github.com/blindspot-pg/blindspot/internal/testutil/seeded"
 )
 
 func TestHomeMadeTables(t *testing.T) {

@@ -15,6 +15,7 @@ import (
 	"github.com/blindspot-pg/blindspot/event"
 	"github.com/blindspot-pg/blindspot/internal/humanize"
 	"github.com/blindspot-pg/blindspot/internal/testutil/eventtest"
+	_ "github.com/blindspot-pg/blindspot/internal/testutil/seeded"
 	"github.com/blindspot-pg/blindspot/internal/testutil/streamtest"
 )
 

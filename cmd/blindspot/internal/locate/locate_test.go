@@ -11,6 +11,7 @@ import (
 
 	"github.com/blindspot-pg/blindspot/event"
 	"github.com/blindspot-pg/blindspot/internal/finding"
+	_ "github.com/blindspot-pg/blindspot/internal/testutil/seeded"
 )
 
 type files map[string]string

@@ -17,6 +17,7 @@ import (
 	"github.com/blindspot-pg/blindspot/cmd/blindspot/internal/postmortem"
 	"github.com/blindspot-pg/blindspot/event"
 	"github.com/blindspot-pg/blindspot/internal/testutil/eventtest"
+	_ "github.com/blindspot-pg/blindspot/internal/testutil/seeded"
 )
 
 var update = flag.Bool("update", false, "rewrite the files in testdata")

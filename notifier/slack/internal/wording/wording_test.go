@@ -16,6 +16,7 @@ import (
 
 	"github.com/blindspot-pg/blindspot/event"
 	"github.com/blindspot-pg/blindspot/internal/sandbox/slackfake"
+	_ "github.com/blindspot-pg/blindspot/internal/testutil/seeded"
 )
 
 const runbook = "https://wiki.example.com/jobs?a=1&b=2"
