@@ -13,6 +13,7 @@ import (
 	"github.com/blindspot-pg/blindspot/internal/config"
 	"github.com/blindspot-pg/blindspot/internal/finding"
 	"github.com/blindspot-pg/blindspot/internal/humanize"
+	"github.com/blindspot-pg/blindspot/internal/pg"
 )
 
 // Finding is one thing that locks the worker out, or could.
@@ -85,6 +86,10 @@ func Audit(ctx context.Context, p *probe.Prober, queue config.Queue) (*Report, e
 	}
 	a.report.RLSApplies, a.report.Reason = a.s.Base().Bound, a.reason()
 	a.auditCommands()
+	if result.Fault != nil && pg.Recursive(result.Fault.Err) {
+		// The warnings suggest new policies, and none cures a recursion.
+		a.report.Findings = slices.DeleteFunc(a.report.Findings, func(f Finding) bool { return f.Severity == Warning })
+	}
 	a.auditJob(ctx, p, result)
 	a.auditOtherRelations()
 	a.auditExemption()
