@@ -76,6 +76,9 @@ func (c *comparison) remedy(losses []loss, rel *Relation, r readings) cause.Reme
 
 // addPolicies adds to a remedy what restores the rows of one command. It reports false if no policy can.
 func (c *comparison) addPolicies(m *cause.Remedy, l loss) bool {
+	if c.is.recurses(l.is, []event.Command{l.command}, nil) {
+		return false
+	}
 	earlier := l.was.policies(l.command)
 	for _, p := range earlier {
 		if conditionSQL(l.was, l.command, false)+conditionSQL(l.was, l.command, true) != "truetrue" && (!c.stillMeans(p.Using, l) || !c.stillMeans(p.Check, l)) {
