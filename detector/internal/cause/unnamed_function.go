@@ -74,7 +74,8 @@ func (s situation) withholdTable(ctx context.Context, p *probe.Prober, causes ..
 	causes = slices.DeleteFunc(causes, func(c *event.Cause) bool {
 		return cmp.Or(c.Stage, event.StageClaim) != event.StageClaim || !slices.ContainsFunc(c.Fixes, opens)
 	})
-	if len(causes) == 0 {
+	// An alert may be waiting, so the search is made only if it can find something.
+	if len(causes) == 0 || !writers.AnyDefiner(ctx, writers.OnPool(p.Watcher())) {
 		return
 	}
 	function := s.unnamedFunction(ctx, p)

@@ -83,6 +83,16 @@ func ClaimFunctions(ctx context.Context, query Querier, tables []pg.OID) (map[pg
 	return found, nil
 }
 
+const anyDefinerSQL = `SELECT to_json(EXISTS (SELECT FROM pg_proc WHERE oid >= 16384 AND prosecdef AND provolatile = 'v'
+	AND pronamespace IS DISTINCT FROM to_regnamespace('blindspot')))`
+
+// AnyDefiner reports whether the database may have a claim function that is SECURITY DEFINER.
+// It takes a small part of the time of ClaimFunctions.
+func AnyDefiner(ctx context.Context, query Querier) bool {
+	found, err := read[bool](ctx, query, anyDefinerSQL)
+	return found || err != nil
+}
+
 // schemaOf says in which of the schemas that have such a table the function finds it.
 // Without a search path of its own it has the caller's, which is not known.
 func (f function) schemaOf(u use, schemas []string) string {
