@@ -33,6 +33,12 @@ func (k *key) set(value []byte, revision uint64) {
 	k.value, k.revision = value, revision
 }
 
+func (k *key) countWrites() uint64 {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return k.writes
+}
+
 // process is a contender with a link of its own to the key.
 type process struct {
 	*lease.Lease[string]
@@ -140,8 +146,8 @@ func withPair(t *testing.T, test func(t *testing.T, leader, standby *process)) {
 		leader := newProcess(k, "first").start(t)
 		standby := newProcess(k, "second").start(t)
 		pass(t, 10*timing.Renew, leader, standby)
-		if !leader.leads() || k.writes != 11 {
-			t.Fatalf("the first process leads: %t, after %d writes", leader.leads(), k.writes)
+		if !leader.leads() || k.countWrites() != 11 {
+			t.Fatalf("the first process leads: %t, after %d writes", leader.leads(), k.countWrites())
 		}
 		test(t, leader, standby)
 		leader.kill()

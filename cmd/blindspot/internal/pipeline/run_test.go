@@ -256,12 +256,17 @@ func TestHugeRulesStillFitInAnEvent(t *testing.T) {
 	t.Parallel()
 	bed, run := startInstalled(t, "insert into jobs default values", brisk, queue)
 	run.AwaitState(t, event.Working)
+	// Each value is too short to be masked, so the policies stay huge.
 	bed.Exec(t, `alter table jobs enable row level security;
 		do $$ begin for n in 1..70 loop
-			execute format('create policy p%s on jobs using (tenant = %L)', n, repeat('é', 20000));
+			execute format('create policy p%s on jobs using (tenant = any (%L))', n, array_fill(repeat('é', 11), '{200}'));
 		end loop; end $$`)
-	if change := run.AwaitChange(t); len(change.Changes) != 50 || !strings.Contains(change.Summary, "70 other changes") {
-		t.Errorf("%d changes: %s", len(change.Changes), change.Summary)
+	change := run.AwaitChange(t)
+	if len(change.Changes) != 50 || !strings.Contains(change.Summary, "70 other changes") {
+		t.Fatalf("%d changes: %s", len(change.Changes), change.Summary)
+	}
+	if size := len(change.Changes[49].After); size < 3900 || size > 4100 {
+		t.Errorf("a definition of over 4,600 bytes has %d in the event, and should be cut at 4,000", size)
 	}
 	if cause := run.AwaitState(t, event.Blind).Cause; len(cause.Policies) != 20 || !strings.Contains(cause.Summary, "and 67 others") {
 		t.Errorf("%d policies: %s", len(cause.Policies), cause.Summary)
