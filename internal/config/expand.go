@@ -7,6 +7,8 @@ import (
 	"os"
 	"regexp"
 	"strings"
+
+	"github.com/blindspot-pg/blindspot/internal/sqltoken"
 )
 
 // syntax is the kind of a value, which decides how a variable is escaped in it.
@@ -26,7 +28,7 @@ const referencePattern = `\\\$\{|\$\{(?:([A-Za-z_]\w*)\})?`
 var (
 	reference = regexp.MustCompile(referencePattern)
 	// In SQL the $ of `$${"a": 1}$$` belongs to the dollar quote.
-	referenceInSQL = regexp.MustCompile(dollarTagPattern + `|` + referencePattern)
+	referenceInSQL = regexp.MustCompile(sqltoken.DollarTagPattern + `|` + referencePattern)
 	unbraced       = regexp.MustCompile(`^\$(?:[A-Z_][A-Z\d_]*|\([A-Z_][A-Z\d_]*\))$`)
 )
 

@@ -6,6 +6,8 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/blindspot-pg/blindspot/internal/sqltoken"
 )
 
 // PostgreSQL's lexical rules, with standard_conforming_strings on. It treats
@@ -14,7 +16,6 @@ const (
 	bareNamePattern     = `[A-Za-z_[:^ascii:]][\w$[:^ascii:]]*`
 	quotedNamePattern   = `"(?:[^"\x00]|"")+"`
 	namePattern         = `(?:` + bareNamePattern + `|` + quotedNamePattern + `)`
-	dollarTagPattern    = `\$(?:[A-Za-z_[:^ascii:]][\w[:^ascii:]]*)?\$`
 	maxNameBytes        = 63
 	lookalikeCharacters = curlyQuotes + "\u00A0"
 )
@@ -22,11 +23,7 @@ const (
 var (
 	relationName = regexp.MustCompile(`^(?:(` + namePattern + `)\.)?(` + namePattern + `)$`)
 	quotedName   = regexp.MustCompile(`^` + quotedNamePattern + `$`)
-	leadingName  = regexp.MustCompile(`^` + bareNamePattern)
-	leadingTag   = regexp.MustCompile(`^` + dollarTagPattern)
 	leadingWhere = regexp.MustCompile(`(?i)^where\s+`)
-	// A string continues in the next one if only a line break and comments separate them.
-	continuation = regexp.MustCompile(`^[ \t\f\v]*(?:--[^\n\r]*)?[\n\r](?:[\s\v]|--[^\n\r]*[\n\r])*'`)
 )
 
 // relation is a table's name as written in SQL.
@@ -43,15 +40,10 @@ func (r relation) qualifier() string {
 
 // catalogName is the table's own name as PostgreSQL stores it.
 func (r relation) catalogName() string {
-	if quotedName.MatchString(r.name) {
-		return unquote(r.name)
+	if r.name == "" {
+		return ""
 	}
-	return strings.Map(func(c rune) rune {
-		if 'A' <= c && c <= 'Z' {
-			return c + 'a' - 'A'
-		}
-		return c
-	}, r.name)
+	return sqltoken.Split(r.name)[0].Value
 }
 
 func parseRelation(text string) (relation, bool) {
@@ -127,32 +119,30 @@ func scanFragment(text string) (fragment, error) {
 	if strings.ContainsRune(text, 0) {
 		return found, errors.New("holds a NUL character; remove it")
 	}
+	tokens, err := splitFragment(text)
+	if err != nil {
+		return found, err
+	}
 	depth, empty, ended := 0, true, false
-	for rest := text; rest != ""; {
-		token, err := nextToken(rest)
-		if err != nil {
-			return found, err
-		}
+	for i, token := range tokens {
 		switch {
-		case strings.HasPrefix(token, "--"):
-			if found.lineComment == "" {
-				found.lineComment = token
+		case token.IsBlank():
+			if found.lineComment == "" && strings.HasPrefix(token.Text, "--") {
+				found.lineComment = token.Text
 			}
-		case strings.HasPrefix(token, "/*") || strings.TrimSpace(token) == "":
-		case token == ";":
+		case token.Is(";"):
 			if !ended {
-				found.sql, ended = strings.TrimSpace(text[:len(text)-len(rest)]), true
+				found.sql, ended = strings.TrimSpace(sqltoken.Join(tokens[:i])), true
 			}
 		case ended:
 			return found, errors.New("has a semicolon in the middle; write one condition or query")
 		default:
 			empty = false
-			depth += nesting[token]
+			depth += nesting[token.Text]
 			if depth < 0 {
 				return found, errors.New("has a ) that closes nothing; balance the parentheses")
 			}
 		}
-		rest = rest[len(token):]
 	}
 	switch {
 	case depth > 0:
@@ -167,73 +157,20 @@ var errOpenParenthesis = errors.New("has a ( that is never closed; balance the p
 
 var nesting = map[string]int{"(": 1, ")": -1}
 
-// nextToken returns the comment, quoted text or name that text starts with, or else its first byte.
-func nextToken(text string) (string, error) {
-	switch {
-	case strings.HasPrefix(text, "--"):
-		if end := strings.IndexAny(text, "\r\n"); end >= 0 {
-			return text[:end], nil
-		}
-		return text, nil
-	case strings.HasPrefix(text, "/*"):
-		return blockComment(text)
-	case text[0] == '\'' || text[0] == '"':
-		return delimited(text, text[:1])
-	case strings.HasPrefix(text, "e'") || strings.HasPrefix(text, "E'"):
-		return escapeString(text)
-	case len(text) > 1 && text[0] == '$' && '0' <= text[1] && text[1] <= '9':
-		return "", errors.New("has a parameter such as $1, and nothing supplies one; write the value in its place")
-	}
-	if tag := leadingTag.FindString(text); tag != "" {
-		return delimited(text, tag)
-	}
-	name := leadingName.FindString(text)
-	if strings.ContainsAny(name, lookalikeCharacters) {
-		return "", errors.New(`has a curly quote or a no-break space; use ', " or an ordinary space`)
-	}
-	return text[:max(len(name), 1)], nil
-}
-
-var errOpenQuote = errors.New("has a quote that is never closed; close it, and if the SQL holds a #, write it on its own line after `|`")
-
-// delimited returns the quoted text at the start. A doubled quote reads as two adjacent tokens.
-func delimited(text, quote string) (string, error) {
-	length := strings.Index(text[len(quote):], quote)
-	if length < 0 {
-		return "", errOpenQuote
-	}
-	return text[:length+2*len(quote)], nil
-}
-
-func escapeString(text string) (string, error) {
-	for i := len("e'"); i < len(text); i++ {
+// splitFragment returns the tokens of some SQL, or what is wrong with one of them.
+func splitFragment(text string) ([]sqltoken.Token, error) {
+	tokens := sqltoken.Split(text)
+	for _, token := range tokens {
 		switch {
-		case text[i] == '\\' || strings.HasPrefix(text[i:], "''"):
-			i++
-		case text[i] == '\'':
-			gap := continuation.FindString(text[i+1:])
-			if gap == "" {
-				return text[:i+1], nil
-			}
-			i += len(gap)
+		case token.Unclosed && token.Kind == sqltoken.Comment:
+			return nil, errors.New("has a /* comment that is never closed; end it with */")
+		case token.Unclosed:
+			return nil, errors.New("has a quote that is never closed; close it, and if the SQL holds a #, write it on its own line after `|`")
+		case token.Kind == sqltoken.Parameter:
+			return nil, errors.New("has a parameter such as $1, and nothing supplies one; write the value in its place")
+		case (token.Kind == sqltoken.Word || token.Kind == sqltoken.Number) && strings.ContainsAny(token.Text, lookalikeCharacters):
+			return nil, errors.New(`has a curly quote or a no-break space; use ', " or an ordinary space`)
 		}
 	}
-	return "", errOpenQuote
-}
-
-func blockComment(text string) (string, error) {
-	for i, depth := 0, 0; i+1 < len(text); i++ {
-		switch text[i : i+2] {
-		case "/*":
-			depth++
-			i++
-		case "*/":
-			depth--
-			if depth == 0 {
-				return text[:i+2], nil
-			}
-			i++
-		}
-	}
-	return "", errors.New("has a /* comment that is never closed; end it with */")
+	return tokens, nil
 }

@@ -9,6 +9,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/blindspot-pg/blindspot/internal/humanize"
+	"github.com/blindspot-pg/blindspot/internal/sqltoken"
 )
 
 const (
@@ -110,25 +111,25 @@ func parseSet(set string) ([]Assignment, error) {
 
 // splitSet cuts a SET clause at the commas between its assignments, and drops comments.
 func splitSet(set string) ([]string, error) {
+	tokens, err := splitFragment(set)
+	if err != nil {
+		return nil, err
+	}
 	var parts []string
 	var part strings.Builder
-	for depth := 0; set != ""; {
-		token, err := nextToken(set)
-		if err != nil {
-			return nil, err
-		}
-		set = set[len(token):]
-		depth += brackets[token]
+	depth := 0
+	for _, token := range tokens {
+		depth += brackets[token.Text]
 		switch {
-		case strings.HasPrefix(token, "--") || strings.HasPrefix(token, "/*"):
+		case token.Kind == sqltoken.Comment:
 			part.WriteByte(' ')
-		case depth == 0 && token == ",":
+		case depth == 0 && token.Is(","):
 			parts = append(parts, part.String())
 			part.Reset()
-		case depth == 0 && (strings.EqualFold(token, "where") || strings.EqualFold(token, "returning")):
+		case depth == 0 && token.Is("where", "returning"):
 			return nil, errors.New("goes on past the SET clause; leave out WHERE and RETURNING")
 		default:
-			part.WriteString(token)
+			part.WriteString(token.Text)
 		}
 	}
 	return append(parts, part.String()), nil

@@ -7,6 +7,7 @@ import (
 	"github.com/blindspot-pg/blindspot/detector/internal/expr"
 	"github.com/blindspot-pg/blindspot/event"
 	"github.com/blindspot-pg/blindspot/internal/pg"
+	"github.com/blindspot-pg/blindspot/internal/sqltoken"
 )
 
 // This file finds out what needs no row: the value of an expression in the worker's
@@ -22,7 +23,7 @@ var (
 	// sessionFunctions give the same throughout a session, but can raise an error.
 	sessionFunctions = strings.Fields(`current_setting pg_has_role current_database split_part regexp_split_to_array jsonb_array_elements_text cast`)
 	clock            = strings.Fields(`now statement_timestamp transaction_timestamp clock_timestamp current_timestamp current_date current_time localtime localtimestamp`)
-	totalOperators   = strings.Fields(`= <> != < <= > >= -> ->> #> #>> ? ?| ?& @> <@ && || + - , ; :`)
+	totalOperators   = strings.Fields(`= <> != < <= > >= -> ->> #> #>> ? ?| ?& @> <@ && || + - , ; : :=`)
 )
 
 // result is the value of an expression in the worker's session.
@@ -92,7 +93,7 @@ func (c *comparison) constant(seq expr.Seq, scope *expr.Scope, depth int) (read 
 	relations, functions := c.named(seq, scope)
 	other := seq.Any(func(s expr.Seq, i int) bool {
 		t := s[i]
-		if t.Is(clock...) || t.Is("execute", "session_user", "system_user", "information_schema") || t.Kind == expr.Word && strings.HasPrefix(t.Text, "pg_") && !t.Is("pg_has_role", "pg_catalog") {
+		if t.Is(clock...) || t.Is("execute", "session_user", "system_user", "information_schema") || t.Kind == sqltoken.Word && strings.HasPrefix(t.Text, "pg_") && !t.Is("pg_has_role", "pg_catalog") {
 			return true
 		}
 		known := t.Is(keywords...) || t.Is(totalFunctions...) || t.Is(sessionFunctions...) || called(functions, t)
@@ -184,7 +185,7 @@ func (c *comparison) safeTerm(term expr.Seq, before expr.Token, scope *expr.Scop
 	if term.Has("raise", "assert", "strict", "execute", "into", "insert", "update", "delete") {
 		return false
 	}
-	if term[0].Kind == expr.Literal && slices.IndexFunc(term[min(2, len(term)):], func(t expr.Token) bool { return t.Is("::") }) < 0 && term.Index("/", "%", "~") < 0 {
+	if term[0].Kind == sqltoken.Literal && slices.IndexFunc(term[min(2, len(term)):], func(t expr.Token) bool { return t.Is("::") }) < 0 && term.Index("/", "%", "~") < 0 {
 		return true // the server parsed this constant when the policy was made
 	}
 	_, functions := c.named(term, scope)
@@ -204,7 +205,7 @@ func (c *comparison) safeTerm(term expr.Seq, before expr.Token, scope *expr.Scop
 		switch next := term.At(i + 1); {
 		case t.Is("::") && !next.Is("text", "character", "varchar"):
 			return false
-		case t.Kind == expr.Symbol && !t.Is("::", ".", "$") && (!t.Is("*") || i < len(term)-1):
+		case t.Kind == sqltoken.Symbol && !t.Is("::", ".") && (!t.Is("*") || i < len(term)-1):
 			return false
 		case t.Is("current_setting") && next.Opens("("):
 			if arguments := next.Inner.Split(","); len(arguments) != 2 || !arguments[1].At(0).Is("true") {

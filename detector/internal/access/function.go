@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/blindspot-pg/blindspot/detector/internal/expr"
+	"github.com/blindspot-pg/blindspot/internal/sqltoken"
 )
 
 // functionParts is a function's definition, without what cannot change its result.
@@ -67,7 +68,7 @@ func bodyWords(definition string, quoted bool) expr.Seq {
 	words = expr.Words(words.At(len(words) - 1).Value())
 	if words.Index("execute") >= 0 {
 		for _, t := range words {
-			if t.Kind == expr.Literal {
+			if t.Kind == sqltoken.Literal {
 				words = append(words, expr.Words(t.Value())...)
 			}
 		}

@@ -2,11 +2,11 @@ package access
 
 import (
 	"slices"
-	"strings"
 
 	"github.com/blindspot-pg/blindspot/detector/internal/expr"
 	"github.com/blindspot-pg/blindspot/detector/internal/rules"
 	"github.com/blindspot-pg/blindspot/internal/pg"
+	"github.com/blindspot-pg/blindspot/internal/sqltoken"
 )
 
 // renamer gives the things in an earlier snapshot the names that they have now. With no OID
@@ -184,12 +184,11 @@ func (r *renamer) rewrite(text *Text, home string, loose bool) string {
 
 	var replace func(sql string) string
 	replace = func(sql string) string {
-		all := expr.Lex(sql)
-		var words expr.Seq
-		var at []int
-		for i, t := range all {
-			if t.Kind != expr.Space {
-				words, at = append(words, t), append(at, i)
+		all, words := sqltoken.Split(sql), expr.Words(sql)
+		var written []*sqltoken.Token // for each word
+		for i := range all {
+			if !all[i].IsBlank() {
+				written = append(written, &all[i])
 			}
 		}
 		aliases := map[string]string{}
@@ -205,16 +204,16 @@ func (r *renamer) rewrite(text *Text, home string, loose bool) string {
 			}
 		}
 		for i, t := range words {
-			qualifier, out := words.At(i-2).Text, &all[at[i]].SQL
+			qualifier, out := words.At(i-2).Text, &written[i].Text
 			switch now, renamed := r.names[[2]string{qualifier, t.Text}]; {
-			case t.Kind == expr.Literal && strings.HasPrefix(t.SQL, "$"):
-				tag := t.SQL[:strings.Index(t.SQL[1:], "$")+2]
+			case written[i].DollarTag() != "":
+				tag := written[i].DollarTag()
 				*out = tag + replace(t.Value()) + tag
-			case t.Kind == expr.Literal && len(r.labels) > 0:
+			case t.Kind == sqltoken.Literal && len(r.labels) > 0:
 				*out = r.label(words, i, columns, home == "")
 			case !t.IsName() || words.At(i-1).Is("::"):
 			case words.At(i-1).Is(".") && renamed:
-				all[at[i-2]].SQL, all[at[i-1]].SQL, *out = "", "", now
+				written[i-2].Text, written[i-1].Text, *out = "", "", now
 			case words.At(i - 1).Is("."):
 				*out = r.column(t, aliases[qualifier])
 			case short[t.Text] != "" && (words.At(i+1).Is(".", "(") || loose && !r.hasColumn(unqualified, t.Text)):
@@ -223,11 +222,7 @@ func (r *renamer) rewrite(text *Text, home string, loose bool) string {
 				*out = r.column(t, unqualified...)
 			}
 		}
-		var out strings.Builder
-		for _, t := range all {
-			out.WriteString(t.SQL)
-		}
-		return out.String()
+		return sqltoken.Join(all)
 	}
 	return replace(text.SQL)
 }

@@ -3,6 +3,8 @@ package expr
 import (
 	"slices"
 	"strings"
+
+	"github.com/blindspot-pg/blindspot/internal/sqltoken"
 )
 
 // Op is the kind of a condition.
@@ -127,7 +129,7 @@ func (scope *Scope) exempts(branches Seq) bool {
 		if test.Operator != "=" || len(test.Left) != 1 || !test.Left[0].Is("current_user") || len(test.Right) != 1 {
 			return false
 		}
-		if test.Right[0].Kind == Literal && unquote(test.Right[0].Unmasked) == scope.User {
+		if test.Right[0].Kind == sqltoken.Literal && unquote(test.Right[0].Unmasked) == scope.User {
 			return true
 		}
 	}
@@ -184,7 +186,7 @@ const (
 
 func (scope *Scope) atom(s Seq) *Cond {
 	c := &Cond{Op: Atom, Seq: s, Scope: scope}
-	truth := func(text string) Seq { return Seq{{Kind: Word, Text: text, SQL: text, Unmasked: text}} }
+	truth := func(text string) Seq { return Seq{{Kind: sqltoken.Word, Text: text, SQL: text, Unmasked: text}} }
 	n, at := len(s), s.Index("=", "<>", "!=", "<", "<=", ">", ">=")
 	switch is := s.Index("is"); {
 	case scope.Column(s) != "":
@@ -247,12 +249,12 @@ func uncast(s Seq) Seq {
 	if !s.At(1).Is("::") || slices.ContainsFunc(s[2:], func(t Token) bool { return !t.IsName() && !t.Is(".") || t.Is("collate", "at") }) {
 		return s
 	}
-	if inner := uncast(s[:1]); s[0].Kind == Literal || isConstant(inner) && slices.Contains(exactCasts, s[2:].Key()) && !strings.Contains(inner[0].Text, ".") {
+	if inner := uncast(s[:1]); s[0].Kind == sqltoken.Literal || isConstant(inner) && slices.Contains(exactCasts, s[2:].Key()) && !strings.Contains(inner[0].Text, ".") {
 		return inner
 	}
 	return s
 }
 
 func isConstant(s Seq) bool {
-	return len(s) == 1 && (s[0].Kind == Number || s[0].Kind == Literal && s[0].Text[0] == '\'' || s[0].Is("true", "false"))
+	return len(s) == 1 && (s[0].Kind == sqltoken.Number || s[0].Kind == sqltoken.Literal && s[0].Text[0] == '\'' || s[0].Is("true", "false"))
 }

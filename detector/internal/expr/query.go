@@ -1,6 +1,10 @@
 package expr
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/blindspot-pg/blindspot/internal/sqltoken"
+)
 
 // Query is a SELECT whose rows only grow in number when its tables' do, or when its WHERE is widened.
 type Query struct {
@@ -24,7 +28,7 @@ func AsQuery(s Seq) (Query, bool) {
 	if !s.At(0).Is("select") || from < 0 || where >= 0 && where < from || s.Index(notMonotone...) >= 0 {
 		return Query{}, false
 	}
-	q := Query{From: s[from+1:], Where: Seq{{Kind: Word, Text: "true"}}}
+	q := Query{From: s[from+1:], Where: Seq{{Kind: sqltoken.Word, Text: "true"}}}
 	if where >= 0 {
 		q.From, q.Where = s[from+1:where], s[where+1:]
 	}

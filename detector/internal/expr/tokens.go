@@ -8,26 +8,12 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/blindspot-pg/blindspot/detector/internal/mask"
-)
-
-// Kind is the kind of a token.
-type Kind int
-
-// The kinds.
-const (
-	Symbol Kind = iota
-	Space
-	Word   // a keyword or an unquoted name
-	Quoted // a name in double quotes
-	Literal
-	Number
-	Group // what is in parentheses or brackets, or between CASE and END
+	"github.com/blindspot-pg/blindspot/internal/sqltoken"
 )
 
 // Token is a token, or a group of them.
 type Token struct {
-	Kind Kind
+	Kind sqltoken.Kind
 	// Text is a name as the catalog has it, a group's opening, and otherwise SQL.
 	Text string
 	// SQL is the token as written, and Unmasked the same with its secrets, where those are known.
@@ -38,44 +24,22 @@ type Token struct {
 // Seq is a run of tokens.
 type Seq []Token
 
-var (
-	literalStart = regexp.MustCompile(`^(?:(?:[EeBbXxNn]|[Uu]&)?'|\$[^$]*\$)`)
-	plainName    = regexp.MustCompile(`^[a-z_][a-z0-9_]*$`)
-)
+// Group is the kind of what is in parentheses or brackets, or between CASE and END.
+const Group sqltoken.Kind = -1
 
-// Lex returns the tokens of some SQL with its spaces, and makes no groups.
-func Lex(sql string) Seq {
-	parts := mask.Split(sql)
-	tokens := make(Seq, len(parts))
-	for i, part := range parts {
-		t := Token{Text: part, SQL: part}
-		switch first := part[0]; {
-		case first <= ' ':
-			t.Kind = Space
-		case first == '"':
-			t.Kind, t.Text = Quoted, strings.ReplaceAll(strings.TrimSuffix(part[1:], `"`), `""`, `"`)
-		case strings.ContainsAny(part, "'$") && literalStart.MatchString(part):
-			t.Kind = Literal
-		case first >= '0' && first <= '9':
-			t.Kind = Number
-		case first == '_' || first >= 0x80 || first|0x20 >= 'a' && first|0x20 <= 'z':
-			t.Kind, t.Text = Word, strings.Map(lowerASCII, part)
-		}
-		tokens[i] = t
-	}
-	return tokens
-}
+var plainName = regexp.MustCompile(`^[a-z_][a-z0-9_]*$`)
 
-func lowerASCII(r rune) rune {
-	if r >= 'A' && r <= 'Z' {
-		return r + 'a' - 'A'
-	}
-	return r
-}
-
-// Words returns the tokens of some SQL without its spaces, and makes no groups.
+// Words returns the tokens of some SQL without its spaces and comments, and makes no groups.
 func Words(sql string) Seq {
-	return slices.DeleteFunc(Lex(sql), func(t Token) bool { return t.Kind == Space })
+	var words Seq
+	for _, t := range sqltoken.Code(sql) {
+		word := Token{Kind: t.Kind, Text: t.Text, SQL: t.Text}
+		if t.IsName() {
+			word.Text = t.Value
+		}
+		words = append(words, word)
+	}
+	return words
 }
 
 // Parse groups the tokens of masked SQL, and evens out what has no meaning. unmasked may be empty.
@@ -117,34 +81,30 @@ func group(tokens Seq, until string) (seq, rest Seq) {
 
 // Is reports whether the token is one of the given keywords or symbols.
 func (t Token) Is(texts ...string) bool {
-	return (t.Kind == Word || t.Kind == Symbol) && slices.Contains(texts, t.Text)
+	return (t.Kind == sqltoken.Word || t.Kind == sqltoken.Symbol) && slices.Contains(texts, t.Text)
 }
 
 // IsName reports whether the token can be a name.
-func (t Token) IsName() bool { return t.Kind == Word || t.Kind == Quoted }
+func (t Token) IsName() bool { return t.Kind == sqltoken.Word || t.Kind == sqltoken.Quoted }
 
 // Opens reports whether the token is a group with the given opening.
 func (t Token) Opens(text string) bool { return t.Kind == Group && t.Text == text }
 
-// Value returns the content of a literal. It does not undo backslash escapes.
-func (t Token) Value() string {
-	if tag := literalStart.FindString(t.Text); strings.HasPrefix(tag, "$") {
-		return strings.TrimSuffix(t.Text[len(tag):], tag)
-	}
-	return unquote(t.Text)
-}
+// Value returns the content of a literal.
+func (t Token) Value() string { return unquote(t.Text) }
 
+// unquote leaves a literal with a prefix, such as E'\n', as it is, so that it equals only itself.
 func unquote(text string) string {
-	if len(text) < 2 || text[0] != '\'' {
+	if !strings.HasPrefix(text, "'") && !strings.HasPrefix(text, "$") {
 		return text
 	}
-	return strings.ReplaceAll(text[1:len(text)-1], "''", "'")
+	return sqltoken.Split(text)[0].Value
 }
 
 // At returns the token at an index, or one that matches nothing.
 func (s Seq) At(i int) Token {
 	if i < 0 || i >= len(s) {
-		return Token{Kind: Space}
+		return Token{Kind: sqltoken.Space}
 	}
 	return s[i]
 }
@@ -226,7 +186,7 @@ func (s Seq) writeKey(key *strings.Builder) {
 			key.WriteString(t.Text + " ")
 			t.Inner.writeKey(key)
 			key.WriteString(closing[t.Text])
-		case t.Kind == Quoted && (!plainName.MatchString(t.Text) || slices.Contains(valueWords, t.Text)):
+		case t.Kind == sqltoken.Quoted && (!plainName.MatchString(t.Text) || slices.Contains(valueWords, t.Text)):
 			key.WriteString(t.SQL)
 		default:
 			key.WriteString(t.Text)
@@ -243,15 +203,11 @@ func isCall(s Seq) bool {
 // Runnable returns the run as SQL, or false if a part of it is known only in masked form.
 func (s Seq) Runnable() (string, bool) {
 	var sql strings.Builder
-	for i, t := range s {
+	for _, t := range s {
 		if t.Unmasked == "" {
 			return "", false
 		}
-		// The parts of a decimal number must touch.
-		if !t.Is(".") && !s.At(i-1).Is(".") {
-			sql.WriteByte(' ')
-		}
-		sql.WriteString(t.Unmasked)
+		sql.WriteString(" " + t.Unmasked)
 		if t.Kind == Group {
 			inner, ok := t.Inner.Runnable()
 			if !ok {
@@ -269,7 +225,7 @@ func (s Seq) Settings() []string {
 	s.Any(func(s Seq, i int) bool {
 		if s[i].Is("current_setting") && s.At(i+1).Opens("(") {
 			name := "*"
-			if argument := uncast(s[i+1].Inner.Split(",")[0]); len(argument) == 1 && argument[0].Kind == Literal {
+			if argument := uncast(s[i+1].Inner.Split(",")[0]); len(argument) == 1 && argument[0].Kind == sqltoken.Literal {
 				name = strings.ToLower(argument[0].Value())
 			}
 			names = append(names, name)

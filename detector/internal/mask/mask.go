@@ -12,6 +12,8 @@ import (
 	"slices"
 	"strings"
 	"unicode/utf8"
+
+	"github.com/blindspot-pg/blindspot/internal/sqltoken"
 )
 
 const (
@@ -36,7 +38,7 @@ type Text struct {
 // The text may be cut short.
 func SQL(text string, names Names) Text {
 	m := masker{names: names}
-	shown := m.tokens(lex(text))
+	shown := m.tokens(sqltoken.Split(text))
 	return Text{Shown: shown, Hidden: m.hidden}
 }
 
@@ -58,7 +60,7 @@ func (m *masker) mayBeSecret(value string) bool {
 }
 
 // tokens returns the masked text of some tokens.
-func (m *masker) tokens(tokens []token) string {
+func (m *masker) tokens(tokens []sqltoken.Token) string {
 	var shown strings.Builder
 	var at position
 	for i := 0; i < len(tokens); i++ {
@@ -68,44 +70,36 @@ func (m *masker) tokens(tokens []token) string {
 			values := tokens[i : i+setValueLength(tokens[i:])]
 			shown.WriteString(m.setValues(setting, values))
 			i += len(values) - 1
-		case t.kind == comment && m.mayBeSecret(t.value):
-			shown.WriteString("/* " + m.hide(t.text) + " */")
+		case t.Kind == sqltoken.Comment && m.mayBeSecret(t.Value):
+			shown.WriteString("/* " + m.hide(t.Text) + " */")
 		case at.startsBody(t):
 			shown.WriteString(m.body(t, at.language()))
-		case t.unclosed:
-			shown.WriteString("'" + m.hide(t.text) + "'")
-		case t.kind == literal:
+		case t.Unclosed:
+			shown.WriteString("'" + m.hide(t.Text) + "'")
+		case t.Kind == sqltoken.Literal:
 			shown.WriteString(m.literal(t, &at, castAfter(tokens[i+1:])))
 		default:
-			shown.WriteString(t.text)
+			shown.WriteString(t.Text)
 		}
 		at.advance(t)
 	}
 	return shown.String()
 }
 
-func join(tokens []token) string {
-	var text strings.Builder
-	for _, t := range tokens {
-		text.WriteString(t.text)
-	}
-	return text.String()
-}
-
-func (m *masker) setValues(setting string, values []token) string {
+func (m *masker) setValues(setting string, values []sqltoken.Token) string {
 	if setting == "search_path" {
-		return join(values)
+		return sqltoken.Join(values)
 	}
-	return "'" + m.hide(join(values)) + "'"
+	return "'" + m.hide(sqltoken.Join(values)) + "'"
 }
 
 // setValueLength counts the tokens of a SET clause's list of values.
-func setValueLength(tokens []token) int {
+func setValueLength(tokens []sqltoken.Token) int {
 	last := 0
 	for i, t := range tokens {
 		switch {
-		case t.kind == space || t.kind == comment:
-		case t.is(";"), i > last+1 && !t.is(",") && !tokens[last].is(","):
+		case t.IsBlank():
+		case t.Is(";"), i > last+1 && !t.Is(",") && !tokens[last].Is(","):
 			return last + 1
 		default:
 			last = i
@@ -115,17 +109,17 @@ func setValueLength(tokens []token) int {
 }
 
 // body masks a function's body. One that cannot be read as SQL is masked whole.
-func (m *masker) body(t token, language string) string {
-	tag := leadingTag.FindString(t.text)
-	tokens := lex(t.value)
+func (m *masker) body(t sqltoken.Token, language string) string {
+	tag := t.DollarTag()
+	tokens := sqltoken.Split(t.Value)
 	if language != "sql" && language != "plpgsql" {
-		return tag + m.hide(t.value) + tag
+		return tag + m.hide(t.Value) + tag
 	}
-	if t.unclosed {
+	if t.Unclosed {
 		return tag + m.tokens(tokens)
 	}
-	if slices.ContainsFunc(tokens, func(t token) bool { return t.unclosed }) {
-		return tag + m.hide(t.value) + tag
+	if slices.ContainsFunc(tokens, func(t sqltoken.Token) bool { return t.Unclosed }) {
+		return tag + m.hide(t.Value) + tag
 	}
 	return tag + m.tokens(tokens) + tag
 }
@@ -133,27 +127,27 @@ func (m *masker) body(t token, language string) string {
 var leadingCast = regexp.MustCompile(`^::(?:[\w.]|"[^"]*"| varying| precision| with(?:out)? time zone|\(\d+\))+(?:\[\])?`)
 
 // castAfter returns the cast, such as ::text[], that the tokens start with.
-func castAfter(tokens []token) string {
+func castAfter(tokens []sqltoken.Token) string {
 	const longestCast = 12
-	return leadingCast.FindString(join(tokens[:min(len(tokens), longestCast)]))
+	return leadingCast.FindString(sqltoken.Join(tokens[:min(len(tokens), longestCast)]))
 }
 
-func (m *masker) literal(t token, at *position, cast string) string {
-	if !m.mayBeSecret(t.value) || at.takesName() || cast == "::regclass" || cast == "::regrole" {
-		return t.text
+func (m *masker) literal(t sqltoken.Token, at *position, cast string) string {
+	if !m.mayBeSecret(t.Value) || at.takesName() || cast == "::regclass" || cast == "::regrole" {
+		return t.Text
 	}
 	var element *regexp.Regexp
 	switch {
-	case arrayLiteral.MatchString(t.value) && (strings.HasSuffix(cast, "[]") || at.takesArray()):
+	case arrayLiteral.MatchString(t.Value) && (strings.HasSuffix(cast, "[]") || at.takesArray()):
 		element = arrayElement
-	case isJSON(t.value):
+	case isJSON(t.Value):
 		element = jsonElement
 	default:
-		return "'" + m.hide(t.text) + "'"
+		return "'" + m.hide(t.Text) + "'"
 	}
-	masked := m.elements(t.value, element)
-	if masked == t.value {
-		return t.text
+	masked := m.elements(t.Value, element)
+	if masked == t.Value {
+		return t.Text
 	}
 	return "'" + strings.ReplaceAll(masked, "'", "''") + "'"
 }

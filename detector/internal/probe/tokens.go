@@ -1,20 +1,26 @@
 package probe
 
 import (
-	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/blindspot-pg/blindspot/internal/pg"
+	"github.com/blindspot-pg/blindspot/internal/sqltoken"
 )
 
 // tokens is SQL text without its comments and white space. It is no parser: its
 // users recognize a few simple shapes and treat everything else as unknown.
 type tokens []string
 
-var token = regexp.MustCompile(`(?s)--[^\n]*|/\*.*?\*/|[eE]'(?:[^'\\]|\\.|'')*'|[bBxX]?'(?:[^']|'')*'|"(?:[^"]|"")*"|` +
-	`\$\d+|[\pL_][\pL\pN_$]*|\d[\w.]*|::|:=|[-+*/<>=~!@#%^&|?]+|\S`)
-
 func tokenize(sql string) tokens {
-	return slices.DeleteFunc(token.FindAllString(sql, -1), func(t string) bool { return strings.HasPrefix(t, "--") || strings.HasPrefix(t, "/*") })
+	var all tokens
+	for _, t := range sqltoken.Code(sql) {
+		if t.DollarTag() != "" {
+			t.Text = pg.Literal(t.Value) // so that every literal ends in a quote
+		}
+		all = append(all, t.Text)
+	}
+	return all
 }
 
 func (t tokens) String() string { return strings.Join(t, " ") }
@@ -47,18 +53,12 @@ func isOneOf(token string, words ...string) bool {
 	return slices.Contains(words, strings.ToLower(token))
 }
 
-var namePattern = regexp.MustCompile(`^(".*"|[\pL_][\pL\pN_$]*)$`)
-
 // identifier returns the name that a token spells, or "" if it is not a name or a keyword.
 func identifier(token string) string {
-	switch {
-	case !namePattern.MatchString(token):
-		return ""
-	case token[0] == '"':
-		return strings.ReplaceAll(token[1:len(token)-1], `""`, `"`)
-	default:
-		return strings.ToLower(token)
+	if t := sqltoken.Split(token); len(t) == 1 && t[0].IsName() {
+		return t[0].Value
 	}
+	return ""
 }
 
 func parenthesize(t tokens) tokens { return slices.Concat(tokens{"("}, t, tokens{")"}) }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/blindspot-pg/blindspot/event"
 	"github.com/blindspot-pg/blindspot/internal/pg"
+	"github.com/blindspot-pg/blindspot/internal/sqltoken"
 )
 
 // Insert is the one command that writes a table and is no part of a claim.
@@ -20,7 +21,6 @@ const Insert event.Command = "insert"
 const namePattern = `(?:"(?:[^"]|"")+"|[\pL_][\pL\pN_$]*)`
 
 var (
-	commentOrString = regexp.MustCompile(`(?s)--[^\n]*|/\*.*?\*/|'(?:[^']|'')*'|"(?:[^"]|"")*"`)
 	// The first alternative takes the uses of "update" that are not followed by a table.
 	tableUse = regexp.MustCompile(`(?i)\b(?:(?:for|key|do|then|on)\s+update\s+(?:set|of|skip|nowait|limit)\b|for\s+(?:no\s+key\s+)?update\b|` +
 		`(insert\s+into|update|delete\s+from|from|join)\s+(?:only\s+)?(?:(` + namePattern + `)\s*\.\s*)?(` + namePattern + `))`)
@@ -37,13 +37,7 @@ type use struct {
 // uses lists what a function's source locks or writes. SQL in strings is left
 // out, since a message can read like it.
 func uses(source string) (found []use) {
-	code := commentOrString.ReplaceAllStringFunc(source, func(text string) string {
-		if text[0] == '"' {
-			return text
-		}
-		return " ? "
-	})
-	for statement := range strings.SplitSeq(code, ";") {
+	for statement := range strings.SplitSeq(withoutStrings(source), ";") {
 		locks := lockClause.MatchString(statement)
 		for _, match := range tableUse.FindAllStringSubmatch(statement, -1) {
 			u := use{schema: unquote(match[2]), table: unquote(match[3]), statement: statement}
@@ -61,11 +55,22 @@ func uses(source string) (found []use) {
 	return found
 }
 
-func unquote(name string) string {
-	if !strings.HasPrefix(name, `"`) {
-		return strings.ToLower(name)
+// withoutStrings drops comments and strings, but keeps what is in dollar quotes, which is usually SQL for EXECUTE.
+func withoutStrings(source string) string {
+	tokens := sqltoken.Split(source)
+	for i, t := range tokens {
+		if t.Kind == sqltoken.Comment || t.Kind == sqltoken.Literal && t.DollarTag() == "" {
+			tokens[i].Text = " ? "
+		}
 	}
-	return strings.ReplaceAll(name[1:len(name)-1], `""`, `"`)
+	return sqltoken.Join(tokens)
+}
+
+func unquote(name string) string {
+	if name == "" {
+		return ""
+	}
+	return sqltoken.Split(name)[0].Value
 }
 
 // Querier returns the first row of the last statement. The statements share a transaction.
