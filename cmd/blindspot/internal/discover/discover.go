@@ -17,7 +17,6 @@ import (
 	"github.com/blindspot-pg/blindspot/detector"
 	"github.com/blindspot-pg/blindspot/internal/config"
 	"github.com/blindspot-pg/blindspot/internal/humanize"
-	"github.com/blindspot-pg/blindspot/internal/migration"
 	"github.com/blindspot-pg/blindspot/internal/pg"
 )
 
@@ -32,7 +31,8 @@ type Options struct {
 	URL        config.Secret // what it leaves out comes from the PG* variables
 	Tables     []string      // if any, take just these, whatever they look like
 	WorkerRole string
-	Progress   func(step string) // may be nil; called concurrently
+	Existing
+	Progress func(step string) // may be nil; called concurrently
 
 	planTimeout time.Duration // for each queue's advice on an index; zero means 5 s
 }
@@ -46,7 +46,7 @@ type Survey struct {
 	// nearMisses are tables that resemble a queue, but too little to be taken for one.
 	nearMisses []string
 	access     map[pg.OID]access
-	histories  []migration.Table
+	setup
 }
 
 type queue struct {
@@ -94,7 +94,13 @@ func Run(ctx context.Context, options Options) (*Survey, error) {
 	if err := s.findQueues(ctx, conn, options.Tables); err != nil {
 		return nil, err
 	}
+	if len(s.queues) == 0 && options.File == nil {
+		return nil, s.nothingFound()
+	}
 	s.nameQueues()
+	if err := s.takeExisting(ctx, conn, options.Existing); err != nil {
+		return nil, err
+	}
 
 	progress("looking for the workers of " + humanize.Count(int64(len(s.queues)), "queue"))
 	var oids []pg.OID
@@ -107,11 +113,11 @@ func Run(ctx context.Context, options Options) (*Survey, error) {
 	if err := s.findClaimFunctions(ctx, conn); err != nil {
 		return nil, err
 	}
-	if s.histories, err = s.findHistories(ctx, conn); err != nil {
-		return nil, err
-	}
 	if err := s.chooseWorkers(options.WorkerRole); err != nil {
 		return nil, err
+	}
+	if err := s.planGrants(ctx, conn); err != nil || len(s.queues) == 0 {
+		return s, err
 	}
 	return s, s.adviseIndexes(ctx, cmp.Or(options.planTimeout, 5*time.Second), progress)
 }
@@ -169,10 +175,7 @@ func (s *Survey) findQueues(ctx context.Context, conn *pg.Conn, named []string) 
 			s.nearMisses = append(s.nearMisses, sh.Name)
 		}
 	}
-	switch {
-	case len(s.queues) == 0:
-		return s.nothingFound()
-	case len(s.queues) > config.MaxQueues:
+	if len(s.queues) > config.MaxQueues {
 		return fmt.Errorf("found more than %s, which is more than one configuration holds; choose some with --table", humanize.Count(config.MaxQueues, "queue"))
 	}
 	return nil

@@ -11,7 +11,7 @@ import (
 func (s *Survey) Config() string {
 	var p page
 	p.line("# blindspot, for database %s. Check each line marked GUESS.", s.Database.Name)
-	p.line("database: ${DATABASE_URL} # the login of %s", Watcher)
+	p.line("database: ${DATABASE_URL} # the login of %s", s.watcher.Name)
 	if s.pooled {
 		p.line("# listen_url: ${LISTEN_URL} # the same login without the pooler, so that inserts are noticed at once")
 	}
