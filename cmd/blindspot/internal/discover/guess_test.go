@@ -103,7 +103,7 @@ func TestWorkerGuesses(t *testing.T) {
 			contains(t, survey(t, db, "postgres", Options{Tables: []string{c.table + "_jobs"}}).Config(), c.want)
 		})
 	}
-	contains(t, survey(t, db, "postgres", Options{WorkerRole: "reports"}).SQL(), "GRANT reports TO "+Watcher)
+	contains(t, survey(t, db, "postgres", Options{WorkerRole: "reports"}).Config(), "role: reports")
 }
 
 func TestAnyNameSurvivesTheFileAndTheSQL(t *testing.T) {
