@@ -30,6 +30,7 @@ const (
 type Options struct {
 	URL        config.Secret // what it leaves out comes from the PG* variables
 	Tables     []string      // if any, take just these, whatever they look like
+	Pending    string        // the condition of the one table in Tables
 	WorkerRole string
 	Existing
 	Progress func(step string) // may be nil; called concurrently
@@ -61,11 +62,25 @@ type queue struct {
 	index     string // the CREATE INDEX that it lacks
 }
 
+// pending is empty if the user has to decide it.
 func (q *queue) pending() string {
-	if q.preset == nil {
-		return q.guess.pending
+	switch {
+	case q.preset != nil:
+		return q.preset.For(q.Name, q.columnNames()).Pending
+	case q.guess.doubt != "":
+		return ""
 	}
-	return q.preset.For(q.Name, q.columnNames()).Pending
+	return q.guess.pending
+}
+
+func (q *queue) isUndecided() bool { return q.pending() == "" }
+
+func (s *Survey) decided() []*queue {
+	return slices.DeleteFunc(slices.Clone(s.queues), (*queue).isUndecided)
+}
+
+func (s *Survey) undecided() []*queue {
+	return slices.DeleteFunc(slices.Clone(s.queues), func(q *queue) bool { return !q.isUndecided() })
 }
 
 // Run surveys a database. Finding no queue is an error, which says what to try next.
@@ -91,7 +106,7 @@ func Run(ctx context.Context, options Options) (*Survey, error) {
 		return nil, err
 	}
 	progress("looking for queues among " + humanize.Count(int64(len(s.Tables)), "table"))
-	if err := s.findQueues(ctx, conn, options.Tables); err != nil {
+	if err := s.findQueues(ctx, conn, options); err != nil {
 		return nil, err
 	}
 	if len(s.queues) == 0 && options.File == nil {
@@ -136,70 +151,6 @@ func connect(ctx context.Context, url config.Secret) (*pg.Conn, error) {
 		return nil, fmt.Errorf("cannot connect to database %s as %s: %s; %s", login.Database, login.User, pg.Describe(err), fix)
 	}
 	return conn, nil
-}
-
-func (s *Survey) findQueues(ctx context.Context, conn *pg.Conn, named []string) error {
-	libraries, others := s.recogniseLibraries()
-	if len(named) > 0 {
-		var err error
-		if others, err = s.resolve(named); err != nil {
-			return err
-		}
-		libraries = slices.DeleteFunc(libraries, func(q *queue) bool { return !slices.Contains(others, q.table) })
-		for _, q := range libraries {
-			others = slices.DeleteFunc(others, func(t *table) bool { return t == q.table })
-		}
-	}
-	s.queues = libraries
-
-	var shapes []shape
-	var oids []pg.OID
-	var columns []string
-	for _, t := range others {
-		if sh := shapeOf(t); len(named) > 0 || sh.evidence() > 0 {
-			shapes = append(shapes, sh)
-			if sh.status != nil {
-				oids, columns = append(oids, t.OID), append(columns, sh.status.Raw)
-			}
-		}
-	}
-	values, err := read[map[pg.OID]states](ctx, conn, statesSQL, pg.OIDs(oids), pg.Array(columns))
-	if err != nil {
-		return err
-	}
-	for _, sh := range shapes {
-		switch g := sh.guess(values[sh.OID]); {
-		case g.likely || len(named) > 0:
-			s.queues = append(s.queues, &queue{table: sh.table, guess: g})
-		case g.possible:
-			s.nearMisses = append(s.nearMisses, sh.Name)
-		}
-	}
-	if len(s.queues) > config.MaxQueues {
-		return fmt.Errorf("found more than %s, which is more than one configuration holds; choose some with --table", humanize.Count(config.MaxQueues, "queue"))
-	}
-	return nil
-}
-
-// resolve takes a name as written in SQL or as stored. Without a schema it
-// stands for the tables of that name in all.
-func (s *Survey) resolve(names []string) (tables []*table, err error) {
-	for _, name := range names {
-		found := false
-		for _, t := range s.Tables {
-			bare := strings.TrimPrefix(t.Name, s.Schemas[t.Schema].Name+".")
-			if slices.Contains([]string{t.Name, bare, t.Raw, t.Schema + "." + t.Raw}, name) {
-				found = true
-				if !slices.Contains(tables, t) {
-					tables = append(tables, t)
-				}
-			}
-		}
-		if !found {
-			return nil, fmt.Errorf(`--table: database %s has no table %s; write it as psql's \dt *.* lists it`, s.Database.Name, name)
-		}
-	}
-	return tables, nil
 }
 
 func (s *Survey) nothingFound() error {
@@ -266,15 +217,16 @@ func (s *Survey) watched() (tables []*table) {
 // table there is no advice until the first `check`.
 func (s *Survey) adviseIndexes(ctx context.Context, timeout time.Duration, progress func(string)) error {
 	cfg := &config.Config{ProbeTimeout: timeout}
-	for _, q := range s.queues {
+	queues := s.decided()
+	for _, q := range queues {
 		cfg.Queues = append(cfg.Queues, config.Queue{Name: q.name, Database: s.url, Table: q.Name, Pending: q.pending(), Worker: config.Worker{Role: s.Me}})
 	}
 	var done atomic.Int64
 	indexes, err := detector.MissingIndexes(ctx, cfg, func() {
-		progress(fmt.Sprintf("checking indexes: %d of %d queues", done.Add(1), len(s.queues)))
+		progress(fmt.Sprintf("checking indexes: %d of %d queues", done.Add(1), len(queues)))
 	})
 	for i, index := range indexes {
-		s.queues[i].index = index
+		queues[i].index = index
 	}
 	return err
 }

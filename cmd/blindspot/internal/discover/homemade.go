@@ -123,7 +123,8 @@ type guess struct {
 	likely, possible bool
 	signs            string // why it looks like a queue
 	pending, basis   string
-	deleted          bool // a job's row goes when it is done
+	doubt            string // why pending is only a suggestion
+	deleted          bool   // a job's row goes when it is done
 }
 
 func (s shape) guess(values states) guess {

@@ -7,8 +7,14 @@ import (
 	"github.com/blindspot-pg/blindspot/internal/pg"
 )
 
-// Config returns the text of a configuration file. It holds no secret.
-func (s *Survey) Config() string {
+// File returns the text of a configuration file. It holds no secret. It does not
+// load until the user has filled in each `pending` that init could not tell.
+func (s *Survey) File() string { return s.config(s.queues) }
+
+// Config is File without the undecided queues, so it always parses.
+func (s *Survey) Config() string { return s.config(s.decided()) }
+
+func (s *Survey) config(queues []*queue) string {
 	var p page
 	p.line("# blindspot, for database %s. Check each line marked GUESS.", s.Database.Name)
 	p.line("database: ${DATABASE_URL} # the login of %s", s.watcher.Name)
@@ -18,7 +24,7 @@ func (s *Survey) Config() string {
 	p.line("# data_dir: ~/.local/state/blindspot-%s # each config on one machine needs its own", notInName.ReplaceAllString(s.Database.Raw, "_"))
 	p.line("")
 	p.line("queues:")
-	for _, q := range s.queues {
+	for _, q := range queues {
 		p.value("  - name", q.name)
 		if q.preset != nil {
 			p.library(q)
@@ -57,7 +63,9 @@ func (p *page) homeMade(q *queue) {
 		p.line("    # GUESS: a job table, going by %s.", q.guess.signs)
 	}
 	p.value("    table", q.Name)
-	p.line("    # GUESS, from %s. It should match the worker's own WHERE.", q.guess.basis)
+	if q.guess.basis != "" {
+		p.line("    # GUESS, from %s. It should match the worker's own WHERE.", q.guess.basis)
+	}
 	p.value("    pending", q.guess.pending)
 	switch {
 	case q.worker.deletes:
