@@ -1,13 +1,20 @@
 -- Queue {{.Name}}. PL/pgSQL bodies do not depend on the job table, so its
 -- columns can still be renamed or dropped.
-
+DECLARE
+    resolved text;
+    literal text;
+BEGIN
 -- A view resolves the condition's names once, now. The function then needs no
 -- search path that others can write to.
-PERFORM set_config('search_path', {{literal .SearchPath}}, true);
-CREATE VIEW blindspot.resolving AS SELECT EXISTS (SELECT FROM {{.Table}} WHERE {{.Condition}});
-PERFORM pg_catalog.set_config('search_path', 'pg_catalog, pg_temp', true);
-resolved := rtrim(pg_get_viewdef('blindspot.resolving'), ';');
-DROP VIEW blindspot.resolving;
+BEGIN
+    PERFORM set_config('search_path', {{literal .SearchPath}}, true);
+    CREATE VIEW blindspot.resolving AS SELECT EXISTS (SELECT FROM {{.Table}} WHERE {{.Condition}});
+    PERFORM pg_catalog.set_config('search_path', 'pg_catalog, pg_temp', true);
+    resolved := rtrim(pg_get_viewdef('blindspot.resolving'), ';');
+    RAISE SQLSTATE 'BS001'; -- Unlike DROP, this also frees the view's locks, of which the server has few.
+EXCEPTION WHEN SQLSTATE 'BS001' THEN
+    NULL;
+END;
 -- The view has also fixed each time literal in this session's time zone. Put back
 -- the text as it was written, to be read in the worker's time zone.
 FOR literal IN SELECT match[1] FROM regexp_matches({{literal .Config.Pending}}, {{literal `'((?:[^']|'')*)'`}}, 'g') match WHERE match[1] ~ '^ *[0-9]' LOOP
@@ -161,3 +168,4 @@ BEGIN
     END IF;
     RETURN true;
 END {{.Body}};
+END

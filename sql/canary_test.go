@@ -64,6 +64,24 @@ func TestAMissNotifiesWithTheSessionsRole(t *testing.T) {
 	}
 }
 
+func TestAnOpenSessionFindsTheCanaryOfEachQueueThatIsAdded(t *testing.T) {
+	t.Parallel()
+	bed := installed(t, jobs+testbed.Hide+"insert into jobs (status) values ('a_b'), ('b'), ('a')", queue)
+	worker := bed.Connect(t, "worker")
+	const idleQueues = "select coalesce(string_agg(queue, ' ' order by queue collate \"C\"), '') from blindspot.canary"
+	if idle := value[string](t, worker, idleQueues); idle != "jobs" {
+		t.Errorf("idle: %s", idle)
+	}
+	var queues []string
+	for _, name := range []string{"b", "a_b", "a-c", "ab", "a", "a0", "c"} {
+		queues = append(queues, `{name: `+name+`, table: jobs, pending: "status = '`+name+`'", worker: {role: worker}}`)
+	}
+	bed.Install(t, bed.Config(t, "probe_timeout: 20s", queues...))
+	if idle := value[string](t, worker, idleQueues); idle != "a-c a0 ab c" {
+		t.Errorf("idle: %s", idle)
+	}
+}
+
 func TestPollHasThreeOutcomes(t *testing.T) {
 	t.Parallel()
 	bed := installed(t, jobs, queue)

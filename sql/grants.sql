@@ -22,24 +22,28 @@ GRANT EXECUTE ON FUNCTION blindspot.listen(), blindspot.send_test(text), blindsp
     blindspot.canary_error(text) TO {{.Watchers}};
 GRANT SELECT ON blindspot.canary TO {{.Readers}};
 GRANT EXECUTE ON FUNCTION blindspot.canary(text), blindspot.queues(), blindspot.stop_at_first_job() TO {{.Readers}};
-{{- range .PollTriggers}}
-GRANT EXECUTE ON FUNCTION blindspot.ask_{{.ID}} TO {{$.Watchers}};
-GRANT EXECUTE ON FUNCTION blindspot.questions_{{.ID}}, blindspot.answer_{{.ID}}, blindspot.stop_at_first_job() TO PUBLIC;
+{{- with .PollTriggers}}
+GRANT EXECUTE ON FUNCTION {{range $i, $t := .}}{{if $i}}, {{end}}blindspot.ask_{{.ID}}{{end}} TO {{$.Watchers}};
+GRANT EXECUTE ON FUNCTION {{range .}}blindspot.questions_{{.ID}}, blindspot.answer_{{.ID}}, {{end}}blindspot.stop_at_first_job() TO PUBLIC;
 {{- end}}
 
 -- Where possible the watcher owns the function that asks whether jobs are pending.
 -- It is known to see every job, and it has fewer rights than the installer.
 GRANT CREATE ON SCHEMA blindspot TO {{.Watchers}};
-{{- range .Queues}}
-GRANT EXECUTE ON FUNCTION blindspot.canary_{{.ID}}(), blindspot.pending_{{.ID}}(boolean), blindspot.miss_{{.ID}}() TO {{.ReaderList}};
-GRANT EXECUTE ON FUNCTION blindspot.pending_{{.ID}}(boolean) TO {{ident .Watcher}};
-IF pg_has_role({{literal .Watcher}}, CASE WHEN current_setting('server_version_num')::int < 160000 THEN 'MEMBER' ELSE 'SET' END) THEN
-    ALTER FUNCTION blindspot.pending_{{.ID}}(boolean) OWNER TO {{ident .Watcher}};
-ELSIF row_security_active({{literal .Table}}) OR NOT has_any_column_privilege({{literal .Table}}, 'SELECT') THEN
-    RAISE WARNING 'the canary of queue {{.Name}} can miss hidden jobs, because % cannot see them all; run GRANT % TO %, install again, and revoke it',
-        quote_ident(current_user), quote_ident({{literal .Watcher}}), quote_ident(current_user);
-END IF;
-{{- end}}
+FOR item IN SELECT * FROM (VALUES
+    {{- range $i, $_ := .Queues}}{{if $i}},{{end}}
+    ('{{.Name}}', '{{.ID}}', {{literal .Table}}, {{literal .Watcher}}::name, {{literal .ReaderList}})
+    {{- end}}) queues (name, id, job_table, watcher, readers)
+LOOP
+    EXECUTE format('GRANT EXECUTE ON FUNCTION blindspot.canary_%s, blindspot.pending_%1$s, blindspot.miss_%1$s TO %s', item.id, item.readers);
+    EXECUTE format('GRANT EXECUTE ON FUNCTION blindspot.pending_%s TO %I', item.id, item.watcher);
+    IF pg_has_role(item.watcher, CASE WHEN current_setting('server_version_num')::int < 160000 THEN 'MEMBER' ELSE 'SET' END) THEN
+        EXECUTE format('ALTER FUNCTION blindspot.pending_%s OWNER TO %I', item.id, item.watcher);
+    ELSIF row_security_active(item.job_table) OR NOT has_any_column_privilege(item.job_table, 'SELECT') THEN
+        RAISE WARNING 'the canary of queue % can miss hidden jobs, because % cannot see them all; run GRANT % TO %, install again, and revoke it',
+            item.name, quote_ident(current_user), quote_ident(item.watcher), quote_ident(current_user);
+    END IF;
+END LOOP;
 FOR item IN SELECT rolname FROM pg_roles, pg_namespace n
             WHERE rolname = ANY ({{.WatcherNames}}) AND n.nspname = 'blindspot' AND n.nspowner <> pg_roles.oid LOOP
     EXECUTE format('REVOKE CREATE ON SCHEMA blindspot FROM %I', item.rolname);

@@ -7,8 +7,7 @@ DECLARE
     own_lock_timeout text := pg_catalog.current_setting('lock_timeout');
     installed record;
     item record;
-    resolved text;
-    literal text;
+    block text;
 BEGIN
 {{template "begin.sql" .}}
 
@@ -34,7 +33,8 @@ IF installed.version IS NOT NULL THEN
     END LOOP;
 END IF;
 CREATE OR REPLACE FUNCTION blindspot.version() RETURNS integer LANGUAGE sql AS 'SELECT {{.Version}}';
-CREATE OR REPLACE FUNCTION blindspot.queues() RETURNS jsonb LANGUAGE plpgsql STABLE AS {{.Body}}
+-- IMMUTABLE, so that a plan holds the value and no call copies it. Replacing the function discards those plans.
+CREATE OR REPLACE FUNCTION blindspot.queues() RETURNS jsonb LANGUAGE plpgsql IMMUTABLE AS {{.Body}}
 BEGIN
     RETURN {{literal .QueuesJSON}}::pg_catalog.jsonb;
 END {{.Body}};
@@ -51,15 +51,24 @@ IF has_function_privilege('public', 'blindspot.listen()', 'EXECUTE') OR (
     FROM pg_class WHERE oid = to_regclass('blindspot.channel')) THEN
     REFRESH MATERIALIZED VIEW blindspot.channel;
 END IF;
-{{range .Queues}}
-{{template "canary.sql" .}}
-{{end}}
+
+-- Each queue and table has a block of its own. In one block, the time to parse the
+-- statements and to keep their plans valid would grow with the square of their number.
+FOREACH block IN ARRAY ARRAY[
+{{- range .Queues}}{{.Block}}
+{{template "canary.sql" .}}{{.Block}}, {{end}}
+{{- range .Triggers}}{{.Block}}
+{{template "trigger.sql" .}}{{.Block}}, {{end}}
+{{- range .PollTriggers}}{{.Block}}
+{{template "polls.sql" .}}{{.Block}}, {{end}}'BEGIN END'] LOOP
+    EXECUTE 'DO ' || quote_literal(block);
+END LOOP;
+
 CREATE OR REPLACE FUNCTION blindspot.canary(queue text) RETURNS boolean
 LANGUAGE plpgsql VOLATILE COST 10000 AS {{.Body}}
 BEGIN
-{{- range .Queues}}
-    IF queue = '{{.Name}}' THEN RETURN blindspot.canary_{{.ID}}(); END IF;
-{{- end}}
+    -- A binary search, because each test that is reached costs every transaction some time.
+    {{.CanarySearch}}
     RAISE invalid_parameter_value USING MESSAGE = pg_catalog.format('blindspot watches no queue named %L', queue),
         HINT = 'Use the name in blindspot.yaml, and run "blindspot install" after adding a queue.';
 END {{.Body}};
@@ -70,12 +79,7 @@ IF to_regclass('blindspot.canary') IS NULL THEN
         SELECT queue FROM jsonb_object_keys(blindspot.queues()) queue
         WHERE CASE WHEN has_function_privilege(blindspot.queues() #>> ARRAY[queue, 'canary'], 'EXECUTE') THEN blindspot.canary(queue) END;
 END IF;
-{{range .Triggers}}
-{{template "trigger.sql" .}}
-{{end}}
-{{- range .PollTriggers}}
-{{template "polls.sql" .}}
-{{end}}
+
 {{template "grants.sql" .}}
 
 -- The job tables are locked last, and only where a trigger has to change.
@@ -84,28 +88,25 @@ END IF;
 IF current_setting('max_prepared_transactions') <> '0' THEN
     RAISE WARNING 'left the triggers out, because max_prepared_transactions is above 0 and a transaction that has notified cannot be prepared; blindspot will find hidden jobs by its periodic sweeps';
 ELSE
-{{- range .Triggers}}
-    IF NOT EXISTS (SELECT FROM pg_trigger WHERE tgfoid = 'blindspot.inserted_{{.ID}}'::regproc AND tgrelid = {{literal .Table}}::regclass
-                   AND tgnewtable IS NULL) THEN -- Version 1's trigger has a transition table, and is replaced.
-        {{- if .Partitioned}}
-        -- For each row, since a statement trigger misses inserts aimed at a partition.
-        LOCK TABLE {{.Table}} IN SHARE ROW EXCLUSIVE MODE;
-        CREATE OR REPLACE TRIGGER blindspot_notice AFTER INSERT ON {{.Table}}
-            FOR EACH ROW EXECUTE FUNCTION blindspot.inserted_{{.ID}}();
-        {{- else}}
-        CREATE OR REPLACE TRIGGER blindspot_notice AFTER INSERT ON {{.Table}}
-            FOR EACH STATEMENT EXECUTE FUNCTION blindspot.inserted_{{.ID}}();
-        {{- end}}
-    END IF;
-{{- end}}
-{{- range .PollTriggers}}
-    FOR item IN SELECT relation FROM blindspot.family({{literal .Table}}) relation
-                WHERE NOT EXISTS (SELECT FROM pg_trigger WHERE tgfoid = 'blindspot.polled_{{.ID}}'::regproc AND tgrelid = relation) LOOP
-        -- A partition that is itself a queue's table has two of these, so the name has the ID.
-        EXECUTE format('CREATE TRIGGER blindspot_poll_{{.ID}} AFTER UPDATE OR DELETE ON %s '
-            'FOR EACH STATEMENT EXECUTE FUNCTION blindspot.polled_{{.ID}}()', item.relation);
+    FOR item IN
+        SELECT function, relation, relkind = 'p' AS partitioned FROM ({{.WantedTriggers}}) wanted JOIN pg_class c ON c.oid = relation
+        WHERE (to_regproc('blindspot.' || function), relation) NOT IN (
+            SELECT tgfoid, tgrelid FROM pg_trigger WHERE tgnewtable IS NULL) -- Version 1's trigger has a transition table, and is replaced.
+        ORDER BY function LIKE 'polled%', relation
+    LOOP
+        IF item.function LIKE 'polled%' THEN
+            -- A partition that is itself a queue's table has two of these, so the name has the ID.
+            EXECUTE format('CREATE TRIGGER %I AFTER UPDATE OR DELETE ON %s FOR EACH STATEMENT EXECUTE FUNCTION blindspot.%I()',
+                replace(item.function, 'polled', 'blindspot_poll'), item.relation, item.function);
+        ELSE
+            -- A statement trigger on a partitioned table would miss inserts aimed at a partition.
+            IF item.partitioned THEN
+                EXECUTE format('LOCK TABLE %s IN SHARE ROW EXCLUSIVE MODE', item.relation);
+            END IF;
+            EXECUTE format('CREATE OR REPLACE TRIGGER blindspot_notice AFTER INSERT ON %s FOR EACH %s EXECUTE FUNCTION blindspot.%I()',
+                item.relation, CASE WHEN item.partitioned THEN 'ROW' ELSE 'STATEMENT' END, item.function);
+        END IF;
     END LOOP;
-{{- end}}
     FOR item IN SELECT tgrelid::regclass AS job_table, tgname FROM pg_trigger t JOIN pg_proc p ON p.oid = tgfoid
                 WHERE p.pronamespace = 'blindspot'::regnamespace AND tgenabled NOT IN ('O', 'A') LOOP
         EXECUTE format('ALTER TABLE %s ENABLE TRIGGER %I', item.job_table, item.tgname);

@@ -1,8 +1,11 @@
 -- Observes the polls of one table. The detector asks about one waiting job of a
 -- queue by storing its place on disk, which is none of the job's values.
-FOREACH literal IN ARRAY {{.Sequences}} LOOP
-    IF to_regclass('blindspot.' || literal) IS NULL THEN
-        EXECUTE format('CREATE SEQUENCE blindspot.%I MINVALUE 0', literal);
+DECLARE
+    sequence text;
+BEGIN
+FOREACH sequence IN ARRAY {{.Sequences}} LOOP
+    IF to_regclass('blindspot.' || sequence) IS NULL THEN
+        EXECUTE format('CREATE SEQUENCE blindspot.%I MINVALUE 0', sequence);
     END IF;
 END LOOP;
 
@@ -167,3 +170,4 @@ BEGIN
 EXCEPTION WHEN OTHERS THEN
     RETURN NULL; -- No error here may fail the UPDATE or DELETE.
 END {{.Body}};
+END

@@ -1,7 +1,7 @@
 FOR item IN
     SELECT tgrelid::regclass AS job_table, tgname FROM pg_trigger t JOIN pg_proc p ON p.oid = tgfoid
     WHERE p.pronamespace = 'blindspot'::regnamespace AND tgparentid = 0
-      AND (current_setting('max_prepared_transactions') <> '0' OR p.proname || ' ' || tgrelid::regclass <> ALL ({{.WantedTriggers}}))
+      AND (current_setting('max_prepared_transactions') <> '0' OR (p.proname, tgrelid) NOT IN ({{.WantedTriggers}}))
     ORDER BY tgrelid
 LOOP
     -- Without this, dropping a partitioned table's trigger deadlocks with inserts.

@@ -102,15 +102,15 @@ func id(text string) string {
 	return fmt.Sprintf("%x", sum[:8])
 }
 
-// quotes are the dollar quotes around the script and around each function's body.
-type quotes struct{ Quote, Body string }
+// quotes are the dollar quotes around the script, around each of its blocks, and around each function's body.
+type quotes struct{ Quote, Block, Body string }
 
 func quotesAbsentFrom(text string) quotes {
 	tail := ""
-	for strings.Contains(text, "$blindspot"+tail) || strings.Contains(text, "$body"+tail) {
+	for strings.Contains(text, "$blindspot"+tail) || strings.Contains(text, "$block"+tail) || strings.Contains(text, "$body"+tail) {
 		tail += "_"
 	}
-	return quotes{Quote: "$blindspot" + tail + "$", Body: "$body" + tail + "$"}
+	return quotes{Quote: "$blindspot" + tail + "$", Block: "$block" + tail + "$", Body: "$body" + tail + "$"}
 }
 
 type script struct {
@@ -135,6 +135,20 @@ func (s script) QueueNames() string {
 	return textArray(each(s.Queues, func(c canary) string { return c.Name }))
 }
 
+// CanarySearch is PL/pgSQL that returns the result of the canary named by the variable queue, if there is one.
+func (s script) CanarySearch() string {
+	return canarySearch(slices.Sorted(slices.Values(each(s.Queues, func(c canary) string { return c.Name }))))
+}
+
+func canarySearch(names []string) string {
+	middle := len(names) / 2
+	if middle == 0 {
+		return fmt.Sprintf("IF queue = '%s' THEN RETURN blindspot.canary_%s(); END IF;", names[0], queueID(names[0]))
+	}
+	return fmt.Sprintf(`IF queue < '%s' COLLATE pg_catalog."C" THEN %s`+"\n    ELSE %s END IF;",
+		names[middle], canarySearch(names[:middle]), canarySearch(names[middle:]))
+}
+
 // QueuesJSON is what the installation records of each queue.
 func (s script) QueuesJSON() (string, error) {
 	queues := map[string]map[string]string{}
@@ -148,14 +162,18 @@ func (s script) QueuesJSON() (string, error) {
 	return string(text), err
 }
 
-// WantedTriggers is an array of each trigger's function and table. A partition does
+// WantedTriggers is a query for each trigger's function and relation. A partition does
 // not inherit a statement trigger, and a poll may name it, so each gets its own.
 func (s script) WantedTriggers() string {
-	wanted := []string{textArray(each(s.Triggers, func(t trigger) string { return "inserted_" + t.ID + " " + t.Table }))}
-	for _, t := range s.PollTriggers {
-		wanted = append(wanted, fmt.Sprintf("ARRAY(SELECT 'polled_%s ' || relation FROM blindspot.family(%s) relation)", t.ID, pg.Literal(t.Table)))
+	query := fmt.Sprintf("SELECT function, job_table::regclass AS relation FROM unnest(%s, %s) inserts (function, job_table)",
+		textArray(each(s.Triggers, func(t trigger) string { return "inserted_" + t.ID })),
+		textArray(each(s.Triggers, func(t trigger) string { return t.Table })))
+	if len(s.PollTriggers) == 0 {
+		return query // an uninstall may find no blindspot.family()
 	}
-	return strings.Join(wanted, " || ")
+	return query + fmt.Sprintf(" UNION ALL SELECT function, blindspot.family(job_table) FROM unnest(%s, %s) polls (function, job_table)",
+		textArray(each(s.PollTriggers, func(t pollTrigger) string { return "polled_" + t.ID })),
+		textArray(each(s.PollTriggers, func(t pollTrigger) string { return t.Table })))
 }
 
 func (s script) WantedIDs() string {

@@ -1,3 +1,4 @@
+BEGIN
 IF to_regclass('blindspot.gate_{{.ID}}') IS NULL THEN
     -- The throttle: when the last notice was sent. Unlike a row, a sequence is
     -- shared between transactions at once, and writing it blocks nobody.
@@ -65,3 +66,4 @@ BEGIN
 EXCEPTION WHEN OTHERS THEN
     RETURN NULL; -- No error here may fail the INSERT.
 END {{.Body}};
+END

@@ -3,6 +3,8 @@ package main
 import (
 	"context"
 	"fmt"
+
+	"github.com/jackc/pgx/v5"
 )
 
 func workerCanary(ctx context.Context, l *lab) error {
@@ -10,41 +12,51 @@ func workerCanary(ctx context.Context, l *lab) error {
 	if err != nil {
 		return err
 	}
-	if err := d.createQueues(ctx, shape{}, "jobs"); err != nil {
+	all := queueNames(l.size(1000, 20))
+	if err := d.createQueues(ctx, shape{}, all...); err != nil {
 		return err
 	}
-	h, err := d.configure("", "jobs")
-	if err != nil {
-		return err
-	}
-	if _, err := d.install(ctx, h); err != nil {
-		return err
-	}
-	worker, err := d.connect(ctx, "worker")
-	if err != nil {
-		return err
-	}
-
-	querying := func(query string, wantRows int64) contender {
-		return func() (samples, error) {
-			return repeat(200, func(int) (float64, error) {
-				return timed(func() error {
-					rows, _ := worker.Query(ctx, query) // its error is also the rows'
-					rows.Close()
-					if got := rows.CommandTag().RowsAffected(); rows.Err() == nil && got != wantRows {
-						return fmt.Errorf("%s: %d rows, not %d", query, got, wantRows)
-					}
-					return rows.Err()
-				})
-			})
+	last := all[len(all)-1]
+	for _, queues := range [][]string{{last}, all} {
+		h, err := d.configure("", queues...)
+		if err != nil {
+			return err
 		}
+		took, err := d.install(ctx, h)
+		if err != nil {
+			return err
+		}
+		installed := count(len(queues), "queue")
+		l.atMost("`install`, "+installed, took.time(), 5000)
+
+		worker, err := d.connect(ctx, "worker")
+		if err != nil {
+			return err
+		}
+		times, err := alternate(l.size(50, 6),
+			querying(ctx, worker, pollSQL(last, ""), 0),
+			querying(ctx, worker, "SELECT WHERE blindspot.canary('"+last+"')", 1),
+			querying(ctx, worker, "SELECT 1 FROM blindspot.canary WHERE queue = '"+last+"'", 1))
+		if err != nil {
+			return err
+		}
+		l.atMost("the canary's function against an empty poll, both prepared, "+installed, ratio(times[1], times[0], ms), 3)
+		l.atMost("the canary's view against an empty poll, both prepared, "+installed, ratio(times[2], times[0], ms), 3)
 	}
-	all, err := alternate(l.size(100, 6),
-		querying("SELECT 1 FROM blindspot.canary WHERE queue = 'jobs'", 1),
-		querying("SELECT id FROM jobs WHERE "+pending+" ORDER BY id LIMIT 1 FOR UPDATE SKIP LOCKED", 0))
-	if err != nil {
-		return err
-	}
-	l.atMost("the worker's canary on an empty queue against its poll, both prepared", ratio(all[0], all[1], ms), 3)
 	return nil
+}
+
+func querying(ctx context.Context, conn *pgx.Conn, query string, wantRows int64) contender {
+	return func() (samples, error) {
+		return repeat(200, func(int) (float64, error) {
+			return timed(func() error {
+				rows, _ := conn.Query(ctx, query) // its error is also the rows'
+				rows.Close()
+				if got := rows.CommandTag().RowsAffected(); rows.Err() == nil && got != wantRows {
+					return fmt.Errorf("%s: %d rows, not %d", query, got, wantRows)
+				}
+				return rows.Err()
+			})
+		})
+	}
 }

@@ -40,7 +40,7 @@ var scenarios = []scenario{
 	{"finished", "run on 10M finished rows with no index", runOnFinishedRows},
 	{"quiet", "memory and CPU with one quiet queue, and the baseline's", quietQueue},
 	{"many", "500 queues in one database", manyQueues},
-	{"canary", "the worker's canary against its poll", workerCanary},
+	{"canary", "install, and the worker's canary against its poll, with 1 queue and with 1,000", workerCanary},
 	{"history", "replay and postmortem of 1M events", storedEvents},
 	{"commands", "init, audit, install and status among 5,000 tables", otherCommands},
 }
