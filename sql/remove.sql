@@ -1,5 +1,6 @@
 FOR item IN
-    SELECT tgrelid::regclass AS job_table, tgname FROM pg_trigger t JOIN pg_proc p ON p.oid = tgfoid
+    -- OFFSET 0 keeps this an index lookup. The catalog's statistics know nothing of the new functions.
+    SELECT tgrelid::regclass AS job_table, tgname FROM pg_trigger, LATERAL (SELECT proname, pronamespace FROM pg_proc WHERE oid = tgfoid OFFSET 0) p
     WHERE p.pronamespace = 'blindspot'::regnamespace AND tgparentid = 0
       AND (current_setting('max_prepared_transactions') <> '0' OR (p.proname, tgrelid) NOT IN ({{.WantedTriggers}}))
     ORDER BY tgrelid

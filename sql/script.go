@@ -13,7 +13,6 @@ import (
 	"slices"
 	"strings"
 	"text/template"
-	"time"
 
 	"github.com/blindspot-pg/blindspot/event"
 	"github.com/blindspot-pg/blindspot/internal/config"
@@ -22,12 +21,6 @@ import (
 
 // Version is the version of the installed objects, which blindspot.version() returns.
 const Version = 2
-
-// Throttle is the least time between two notices from one table.
-const Throttle = 50 * time.Millisecond
-
-// maxNoticeKeys is the most jobs that a notice names.
-const maxNoticeKeys = 20
 
 //go:embed *.sql
 var files embed.FS
@@ -162,20 +155,6 @@ func (s script) QueuesJSON() (string, error) {
 	return string(text), err
 }
 
-// WantedTriggers is a query for each trigger's function and relation. A partition does
-// not inherit a statement trigger, and a poll may name it, so each gets its own.
-func (s script) WantedTriggers() string {
-	query := fmt.Sprintf("SELECT function, job_table::regclass AS relation FROM unnest(%s, %s) inserts (function, job_table)",
-		textArray(each(s.Triggers, func(t trigger) string { return "inserted_" + t.ID })),
-		textArray(each(s.Triggers, func(t trigger) string { return t.Table })))
-	if len(s.PollTriggers) == 0 {
-		return query // an uninstall may find no blindspot.family()
-	}
-	return query + fmt.Sprintf(" UNION ALL SELECT function, blindspot.family(job_table) FROM unnest(%s, %s) polls (function, job_table)",
-		textArray(each(s.PollTriggers, func(t pollTrigger) string { return "polled_" + t.ID })),
-		textArray(each(s.PollTriggers, func(t pollTrigger) string { return t.Table })))
-}
-
 func (s script) WantedIDs() string {
 	ids := slices.Concat(each(s.Queues, func(c canary) string { return c.ID }), each(s.Triggers, func(t trigger) string { return t.ID }))
 	for _, t := range s.PollTriggers {
@@ -227,21 +206,6 @@ func (c canary) LockFreeClaim() string { return lockFreeClaim(c.From(), c.Condit
 func lockFreeClaim(from, condition string) string {
 	return "SELECT FROM (SELECT FROM " + from + " WHERE " + condition + ") blindspot_job " +
 		"JOIN (SELECT OFFSET 0) blindspot_once ON blindspot.stop_at_first_job() FOR UPDATE OF blindspot_job SKIP LOCKED"
-}
-
-type trigger struct {
-	quotes
-	ID, Table   string
-	Partitioned bool
-	Columns     []string
-}
-
-func (trigger) ThrottleMillis() int64 { return Throttle.Milliseconds() }
-func (trigger) MaxKeys() int          { return maxNoticeKeys }
-func (t trigger) ColumnNames() string { return textArray(t.Columns) }
-
-func (t trigger) NewKeyTexts() string {
-	return strings.Join(each(t.Columns, func(column string) string { return "pg_catalog.concat(NEW." + pg.Ident(column) + ")" }), ", ")
 }
 
 func each[From, To any](items []From, convert func(From) To) []To {

@@ -16,6 +16,9 @@ func workerCanary(ctx context.Context, l *lab) error {
 	if err := d.createQueues(ctx, shape{}, all...); err != nil {
 		return err
 	}
+	if err := d.exec(ctx, "ANALYZE"); err != nil {
+		return err
+	}
 	last := all[len(all)-1]
 	for _, queues := range [][]string{{last}, all} {
 		h, err := d.configure("", queues...)
