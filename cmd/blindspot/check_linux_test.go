@@ -12,14 +12,14 @@ import (
 	"github.com/blindspot-pg/blindspot/internal/testutil/testbed"
 )
 
-// onPseudoTerminal runs a command with a terminal as its standard output, and returns what it printed there.
-func onPseudoTerminal(t *testing.T, args ...string) string {
+// pseudoTerminal returns a terminal, and the end at which its user reads and types.
+func pseudoTerminal(t *testing.T) (screen, terminal *os.File) {
 	t.Helper()
 	screen, err := os.OpenFile("/dev/ptmx", os.O_RDWR|unix.O_NOCTTY, 0)
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer screen.Close()
+	t.Cleanup(func() { _ = screen.Close() })
 	if err := unix.IoctlSetPointerInt(int(screen.Fd()), unix.TIOCSPTLCK, 0); err != nil {
 		t.Fatal(err)
 	}
@@ -27,10 +27,17 @@ func onPseudoTerminal(t *testing.T, args ...string) string {
 	if err != nil {
 		t.Fatal(err)
 	}
-	terminal, err := os.OpenFile(fmt.Sprint("/dev/pts/", number), os.O_WRONLY|unix.O_NOCTTY, 0)
+	terminal, err = os.OpenFile(fmt.Sprint("/dev/pts/", number), os.O_RDWR|unix.O_NOCTTY, 0)
 	if err != nil {
 		t.Fatal(err)
 	}
+	return screen, terminal
+}
+
+// onPseudoTerminal runs a command with a terminal as its standard output, and returns what it printed there.
+func onPseudoTerminal(t *testing.T, args ...string) string {
+	t.Helper()
+	screen, terminal := pseudoTerminal(t)
 	go func() {
 		defer terminal.Close()
 		root := newRootCommand()

@@ -35,14 +35,15 @@ func LoadFor(path string, use Use) (*Config, error) {
 	if err != nil {
 		return nil, err
 	}
-	return parse(path, data, use)
+	return ParseFor(path, data, use)
 }
 
 // Parse checks the contents of the configuration file called name. Relative
 // paths in it start from name's directory.
-func Parse(name string, data []byte) (*Config, error) { return parse(name, data, Everything) }
+func Parse(name string, data []byte) (*Config, error) { return ParseFor(name, data, Everything) }
 
-func parse(name string, data []byte, use Use) (*Config, error) {
+// ParseFor is Parse for a command that reads only some of the settings.
+func ParseFor(name string, data []byte, use Use) (*Config, error) {
 	root, lines, err := parseYAML(name, data)
 	if err != nil {
 		return nil, err

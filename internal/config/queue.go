@@ -211,7 +211,11 @@ func (v value) workerBlock() block {
 
 func readWorker(b block) Worker {
 	url, role := b.get("url"), b.get("role")
-	w := Worker{URL: url.login()}
+	url.use = WorkerLogin
+	var w Worker
+	if !url.skipped() {
+		w.URL = url.login()
+	}
 	if role.set() {
 		w.Role = word{value: role, text: role.text()}.name()
 	}

@@ -10,8 +10,10 @@ const (
 	QueueNames Use = 1 << iota
 	// Database is the watcher's login. Without it, a Queue's Database is right or else empty.
 	Database
-	// Probes is what it takes to probe a queue: its table, conditions and worker.
-	Probes
+	// Definition is a queue's table, conditions and worker, apart from worker.url.
+	Definition
+	// WorkerLogin is worker.url. Without it, a Worker's URL is right or else empty.
+	WorkerLogin
 	// Triggers is what decides the SQL that `install` writes, besides Probes.
 	Triggers
 	// Detector is what only a running detector reads, such as listen_url.
@@ -23,6 +25,8 @@ const (
 	// Health is http and ping_url.
 	Health
 
+	// Probes is what it takes to probe a queue.
+	Probes = Definition | WorkerLogin
 	// Everything is every setting.
 	Everything = ^Use(0)
 )
@@ -58,3 +62,8 @@ func (v value) alsoFor(use Use) value {
 
 // needed reports whether the command reads v.
 func (v value) needed() bool { return v.use == 0 || v.use&v.reader.use != 0 }
+
+// SameDatabaseKey reports whether two queues take the watcher's login from the same line.
+func (q Queue) SameDatabaseKey(other Queue) bool {
+	return q.places["database"] == other.places["database"]
+}

@@ -53,7 +53,7 @@ var everyKey = []struct {
 	{"  notify: %s", "no", config.Triggers},
 	{"  stalled_after: %s", "1h", config.Detector},
 	{"  slack: {runbook: %s}", "https://wiki.example", config.Alerts},
-	{"  worker:\n    url: %s", "postgres://worker@db/app", config.Probes},
+	{"  worker:\n    url: %s", "postgres://worker@db/app", config.WorkerLogin},
 	{"    settings: {app.tenant: %s}", "a", config.Probes},
 	{"- table: %s", "jobs", config.Everything}, // it names the queue
 	{"  pending: %s", "true", config.Probes},

@@ -1,6 +1,6 @@
 // Package discover finds the job queues in a database, and works out a first
-// configuration and a least-privilege watcher for them. It reads the catalog
-// only, and changes nothing.
+// configuration and a least-privilege watcher for them. Only Apply changes
+// the database.
 package discover
 
 import (
@@ -131,7 +131,7 @@ func Run(ctx context.Context, options Options) (*Survey, error) {
 	if err := s.chooseWorkers(options.WorkerRole); err != nil {
 		return nil, err
 	}
-	if err := s.planGrants(ctx, conn); err != nil || len(s.queues) == 0 {
+	if err := s.planGrants(ctx, conn); err != nil || len(s.decided()) == 0 {
 		return s, err
 	}
 	return s, s.adviseIndexes(ctx, cmp.Or(options.planTimeout, 5*time.Second), progress)

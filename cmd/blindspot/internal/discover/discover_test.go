@@ -6,7 +6,6 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -161,54 +160,6 @@ func TestThePrintedStepsLeadToAVerdict(t *testing.T) {
 	}
 }
 
-func TestEveryLibraryIsRecognisedAndWatched(t *testing.T) {
-	db := pgtest.NewCluster(t, pgserver.Options{})
-	db.Exec(t, "create role admin login createrole; grant create on database postgres to admin; set role admin; create role worker login")
-	files, _ := filepath.Glob("../../../../internal/config/testdata/presets/*.sql")
-	for _, file := range files {
-		tables, err := os.ReadFile(file)
-		if err != nil {
-			t.Fatal(err)
-		}
-		run(t, db, "admin", fmt.Sprintf(`create schema %[1]s; set search_path = %[1]s; %s
-			grant usage on schema %[1]s to worker; grant all on all tables in schema %[1]s to worker`,
-			pg.Ident(strings.TrimSuffix(filepath.Base(file), ".sql")), tables))
-	}
-	run(t, db, "admin", `
-		create table pgmq.q_parts (like pgmq.q_emails) partition by range (msg_id);
-		create table pgmq.q_parts_p0 partition of pgmq.q_parts default;
-		insert into pgmq.q_parts select * from pgmq.q_emails;
-		grant all on pgmq.q_parts to worker;
-		alter table "pg-boss-12".job drop column blocked;
-		alter table "graphile-worker"._private_jobs enable row level security;
-		alter table "graphile-worker"._private_tasks enable row level security;
-		alter table "graphile-worker"._private_job_queues enable row level security;
-		create policy works on "graphile-worker"._private_jobs to worker using (true);
-		create policy works on "graphile-worker"._private_tasks to worker using (true);
-		create policy works on "graphile-worker"._private_job_queues to worker using (true);
-		alter table solid_queue.solid_queue_jobs add finished_at timestamp, add arguments text`)
-
-	s := survey(t, db, "admin", Options{}) // who cannot give BYPASSRLS
-	for _, table := range []string{"_private_jobs", "_private_tasks", "_private_job_queues"} {
-		contains(t, s.SQL(), `CREATE POLICY blindspot_watches ON "graphile-worker".`+table+" FOR SELECT")
-	}
-	cfg := follow(t, db, "admin", s)
-	check(t, cfg, event.Working)
-	var got []string
-	for _, q := range cfg.Queues {
-		got = append(got, q.Table)
-	}
-	want := []string{
-		"delayed_job.delayed_jobs", "good_job.good_jobs", `"graphile-worker"._private_jobs`, "oban.oban_jobs",
-		`"pg-boss-10".job`, `"pg-boss-12".job_common`, `"pg-boss-12-unpartitioned".job`, "pgmq.q_emails", "pgmq.q_parts",
-		"procrastinate.procrastinate_jobs", "que.que_jobs", "river.river_job",
-		"solid_queue.solid_queue_ready_executions", "solid_queue.solid_queue_scheduled_executions",
-	}
-	if !slices.Equal(got, want) {
-		t.Errorf("got %q", got)
-	}
-}
-
 func TestNamesStayText(t *testing.T) {
 	db := pgtest.NewCluster(t, pgserver.Options{})
 	const odd = "a\"b'\n- c: ${HOME} #\x1b[2J\\\u202e;--"
@@ -219,7 +170,7 @@ func TestNamesStayText(t *testing.T) {
 		grant usage on schema %[1]s to %[2]s; grant all on %[3]s to %[2]s`, schema, role, table))
 
 	s := survey(t, db, "postgres", Options{})
-	if all := s.Steps("x", true) + s.Config(); strings.ContainsAny(all, "\x1b\u202e") || strings.Contains(all, "\n- c") {
+	if all := s.Findings("x") + s.Steps("x", true) + s.Config(); strings.ContainsAny(all, "\x1b\u202e") || strings.Contains(all, "\n- c") {
 		t.Errorf("a name got out of its quotes:\n%q", all)
 	}
 	cfg := follow(t, db, "postgres", s)
@@ -263,7 +214,6 @@ func TestErrorsSayWhatToDoAndHoldNoPassword(t *testing.T) {
 	if err := os.WriteFile(path, []byte("mine"), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	contains(t, fmt.Sprint(CheckFree(path)), "never overwrites")
 	contains(t, fmt.Sprint(s.Write(path)), "never overwrites")
 	if text, _ := os.ReadFile(path); string(text) != "mine" {
 		t.Errorf("the file now holds %q", text)

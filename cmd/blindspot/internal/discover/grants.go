@@ -1,6 +1,7 @@
 package discover
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -17,15 +18,10 @@ type Script struct {
 const administrator = "an administrator"
 
 // bypassesRLS reports whether the watcher has or gets BYPASSRLS. Otherwise it needs policies.
-func (s *Survey) bypassesRLS() bool {
-	if existing := s.Roles[Watcher]; existing != nil {
-		return existing.BypassRLS || existing.Superuser
-	}
-	return s.mayGrantBypassRLS()
-}
+func (s *Survey) bypassesRLS() bool { return s.watcher.BypassRLS }
 
-// Scripts returns, in order, the SQL that makes the watcher. There is one script
-// unless the login lacks the right to some of it.
+// Scripts returns, in order, the SQL that gives the watcher what it lacks. There is
+// at most one script, unless the login lacks the right to some of it.
 func (s *Survey) Scripts() []Script {
 	var scripts []Script
 	add := func(runAs string, statements ...string) {
@@ -59,8 +55,8 @@ func (s *Survey) Scripts() []Script {
 }
 
 func (s *Survey) roleStatements() (statements []string) {
-	if s.Roles[Watcher] == nil {
-		create := "CREATE ROLE " + Watcher + " LOGIN NOINHERIT"
+	if !s.watcher.exists {
+		create := "CREATE ROLE " + s.watcher.Name + " LOGIN NOINHERIT"
 		if s.bypassesRLS() {
 			create += " BYPASSRLS"
 		}
@@ -71,10 +67,11 @@ func (s *Survey) roleStatements() (statements []string) {
 		options = " WITH INHERIT FALSE, SET TRUE"
 	}
 	granted := map[*role]bool{}
-	for _, q := range s.queues {
-		if w := q.worker; w.variable == "" && !w.HasWatcher && !granted[w.role] {
-			granted[w.role] = true
-			statements = append(statements, fmt.Sprintf("GRANT %s TO %s%s;", w.Name, Watcher, options))
+	for _, q := range s.cfg.Queues {
+		w := s.Roles[cmp.Or(q.Worker.Settings["role"], q.Worker.Role)]
+		if q.Worker.Role != "" && w != nil && w != s.watcher.role && !w.HasWatcher && !w.Powerful && w.NoPasswordVia == "" && !granted[w] {
+			granted[w] = true
+			statements = append(statements, fmt.Sprintf("GRANT %s TO %s%s;", w.Name, s.watcher.Name, options))
 		}
 	}
 	return statements
@@ -89,22 +86,27 @@ func (s *Survey) ownerStatements() (owners []string, statements map[string][]str
 		}
 		statements[owner] = append(statements[owner], fmt.Sprintf(format, args...))
 	}
-	if !s.Database.Open {
-		add(s.Database.Owner, "GRANT CONNECT ON DATABASE %s TO %s;", s.Database.Name, Watcher)
+	w := s.watcher
+	if !s.Database.Open && !w.Connects {
+		add(s.Database.Owner, "GRANT CONNECT ON DATABASE %s TO %s;", s.Database.Name, w.Name)
 	}
-	entered := map[string]bool{}
-	for _, t := range s.watched() {
-		if schema := s.Schemas[t.Schema]; !schema.Open && !entered[t.Schema] {
-			entered[t.Schema] = true
-			add(schema.Owner, "GRANT USAGE ON SCHEMA %s TO %s;", schema.Name, Watcher)
+	entered := slices.Clone(w.Schemas)
+	for _, g := range s.grants {
+		if schema := s.Schemas[g.Schema]; !schema.Open && !slices.Contains(entered, g.Schema) {
+			entered = append(entered, g.Schema)
+			add(schema.Owner, "GRANT USAGE ON SCHEMA %s TO %s;", schema.Name, w.Name)
 		}
-		add(t.Owner, "GRANT SELECT ON %s TO %s;", t.Name, Watcher)
+		missing := slices.DeleteFunc(slices.Clone(g.columns), func(column string) bool { return slices.Contains(g.has.Columns, column) })
+		if len(missing) > 0 {
+			add(g.Owner, "GRANT SELECT (%s) ON %s TO %s;", strings.Join(missing, ", "), g.Name, w.Name)
+		} else if g.columns == nil && len(g.has.Columns) == 0 {
+			add(g.Owner, "GRANT SELECT ON %s TO %s;", g.Name, w.Name)
+		}
 		// The policy is made even while row-level security is off, so that it is there when that is turned on.
-		if !s.bypassesRLS() && !s.access[t.OID].HasWatcherPolicy {
-			add(t.Owner, "CREATE POLICY %s ON %s FOR SELECT TO %s USING (true);", watcherPolicy, t.Name, Watcher)
+		if !s.bypassesRLS() && !g.history && !g.has.Policy {
+			add(g.Owner, "CREATE POLICY %s ON %s FOR SELECT TO %s USING (true);", g.has.FreeName, g.Name, w.Name)
 		}
 	}
-	s.grantHistories(s.histories, entered, add)
 	return owners, statements
 }
 
@@ -120,7 +122,7 @@ func (s *Survey) Indexes() (statements []string) {
 
 // SQL returns the scripts for a migration, which must not hold the password.
 func (s *Survey) SQL() string {
-	if s.Roles[Watcher] != nil {
+	if s.watcher.exists {
 		return s.joinedScripts()
 	}
 	return "-- The new role has no password. Set one afterwards, outside this file. In psql:\n--   " +
@@ -130,9 +132,9 @@ func (s *Survey) SQL() string {
 // passwordCommands returns the psql commands that ask for the watcher's password and set it.
 func (s *Survey) passwordCommands() []string {
 	if s.onNeon() {
-		return []string{`\prompt 'Password for the watcher: ' password`, "ALTER ROLE " + Watcher + " PASSWORD :'password';"}
+		return []string{`\prompt 'Password for the watcher: ' password`, "ALTER ROLE " + s.watcher.Name + " PASSWORD :'password';"}
 	}
-	return []string{`\password ` + Watcher}
+	return []string{`\password ` + s.watcher.Name}
 }
 
 // joinedScripts returns the scripts as one, with a comment where another role must take over.

@@ -1,77 +1,136 @@
 package discover
 
 import (
+	"cmp"
 	"fmt"
-	"net"
-	"net/url"
-	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 	"text/tabwriter"
 
-	"github.com/jackc/pgx/v5/pgconn"
-
+	"github.com/blindspot-pg/blindspot/internal/config"
 	"github.com/blindspot-pg/blindspot/internal/humanize"
+	"github.com/blindspot-pg/blindspot/internal/pg"
 )
 
 // maxListed is how many queues are listed on the terminal.
 const maxListed = 30
 
-// Steps returns what to tell the user: what was found, and what to do next.
-// path is where the configuration was written, and flagged whether commands must name it.
-func (s *Survey) Steps(path string, flagged bool) string {
+// Findings says which queues were found, and what became of the configuration at path.
+func (s *Survey) Findings(path string) string {
 	var p page
-	s.findings(&p)
 	file := shellWord(path)
-	p.WriteString("\nWrote " + file + ".")
-	if strings.Contains(s.Config(), "# GUESS") {
-		p.WriteString(" Check the lines marked GUESS: blindspot tests only the worker that the file names.")
+	if s.existing.File == nil {
+		s.listQueues(&p)
+		p.WriteString("\nWrote " + file + ".")
+		if strings.Contains(s.File(), "# GUESS") {
+			p.WriteString(" Check the lines marked GUESS: blindspot tests only the worker that the file names.")
+		}
+		p.line("")
+		for _, q := range s.undecided() {
+			p.line("\ninit cannot tell which rows of %s are ready: %s.", q.Name, q.guess.doubt)
+			p.WriteString("Fill in its `pending` in " + file + ", or remove the queue, and run this again.\n")
+		}
+		return p.String()
 	}
 
+	p.WriteString("Left " + file + " as it is. ")
+	p.line("It has %s of database %s.", humanize.Count(int64(len(s.configured)), "queue"), s.Database.Name)
+	if len(s.elsewhere) > 0 {
+		p.line("The file's `database` leads elsewhere for %s, which this run leaves out.", some(s.elsewhere))
+	}
+	if s.otherLogin != "" {
+		p.line("The file logs in as %s, but init sets up %s. If the former is blindspot's own role, name it with --watcher-role.",
+			pg.Ident(s.otherLogin), s.watcher.Name)
+	}
+	if len(s.queues) == 0 {
+		p.line("There is no queue to add.")
+		return p.String()
+	}
+	_, blocks, _ := strings.Cut(s.File(), "\nqueues:\n")
+	blocks, _, _ = strings.Cut(blocks, "\n# slack:")
+	p.line("\nIt lacks %s. Add those that you want under `queues`:\n", humanize.Count(int64(len(s.queues)), "queue"))
+	return p.String() + blocks
+}
+
+// Steps says what is left to do by hand. path is the configuration's, and flagged says whether commands must name it.
+func (s *Survey) Steps(path string, flagged bool) string {
+	if len(s.cfg.Queues) == 0 {
+		return ""
+	}
+	var p page
+	p.line("\nRun this again with --apply to have the watcher set up and the triggers installed. Or do it by hand:")
 	steps := 0
 	step := func(format string, args ...any) {
 		steps++
 		p.line("\n%d. %s\n", steps, fmt.Sprintf(format, args...))
 	}
-	p.line("")
-	if s.Roles[Watcher] == nil {
-		step("Create the watcher, which reads the job tables. In psql:")
-		p.WriteString(s.joinedScripts())
-		p.WriteString(strings.Join(s.passwordCommands(), "\n") + "\n")
-	} else {
-		step("Let the watcher, which exists already, read the job tables. In psql:")
-		p.WriteString(s.joinedScripts())
+	switch statements := s.joinedScripts(); {
+	case !s.watcher.exists:
+		step("Create the watcher, the role that blindspot logs in as. In psql:")
+		p.WriteString(statements + strings.Join(s.passwordCommands(), "\n") + "\n")
+	case statements != "":
+		step("Give the watcher what it lacks for all these queues. In psql:")
+		p.WriteString(statements)
+	default:
+		p.line("\nThe watcher, %s, lacks no grant.", s.watcher.Name)
 	}
-	for _, t := range s.watched() {
-		if !s.bypassesRLS() && s.access[t.OID].RestrictsAll {
-			p.line("-- A restrictive policy on %s applies to every role, including the watcher. Until that", t.Name)
-			p.line("-- policy names its roles, or the watcher has BYPASSRLS, the watcher cannot count hidden jobs.")
-		}
+	step("Install, and start watching. ADMIN_URL is a login with the rights of %s.", some(s.owners()))
+	if s.login == "" {
+		p.line("export DATABASE_URL=%s", shellWord(s.urlFor(s.watcher.Raw, blank)))
 	}
-	if indexes := s.Indexes(); len(indexes) > 0 {
-		step("Index the pending jobs, or each scan reads the whole table. Run this outside a transaction:")
-		p.WriteString(strings.Join(indexes, "\n") + "\n")
-	}
-
-	command := "blindspot"
-	if flagged {
-		command += " --config " + file
-	}
-	step("See whether the workers can obtain their jobs:")
-	p.line("export DATABASE_URL=%s", shellWord(s.urlFor(Watcher)))
 	s.workerVariables(&p)
-	p.WriteString(command + " check\n")
-
-	step("Add the triggers and keep watching. ADMIN_URL is a login with the rights of %s.", some(s.owners()))
-	p.WriteString(command + ` install --admin "$ADMIN_URL"` + "\n" + command + " run\n")
-
-	step("For alerts, fill in the slack block of the file, start `run` again, and try it:")
-	p.WriteString(command + " drill\n")
+	p.WriteString(command(path, flagged) + ` install --admin "$ADMIN_URL"` + "\n" + command(path, flagged) + " run\n")
+	s.advise(&p)
 	return p.String()
 }
 
-func (s *Survey) findings(p *page) {
+// LastStep says what is left to do after Apply.
+func (s *Survey) LastStep(path string, flagged bool) string {
+	var p page
+	s.advise(&p)
+	p.line("\nStart watching. For alerts, first fill in the slack block of the file.\n")
+	return p.String() + command(path, flagged) + " run\n"
+}
+
+func command(path string, flagged bool) string {
+	if flagged {
+		return "blindspot --config " + shellWord(path)
+	}
+	return "blindspot"
+}
+
+// advise adds what init never does by itself.
+func (s *Survey) advise(p *page) {
+	for _, g := range s.grants {
+		if !s.bypassesRLS() && !g.history && g.has.RestrictsAll {
+			p.line("\nA restrictive policy on %s applies to every role, including the watcher. Until that", g.Name)
+			p.line("policy names its roles, or the watcher has BYPASSRLS, the watcher cannot count hidden jobs.")
+		}
+	}
+	if indexes := s.Indexes(); len(indexes) > 0 {
+		p.line("\nWithout an index on the pending jobs, each scan reads the whole table. Run this outside a transaction:\n")
+		p.WriteString(strings.Join(indexes, "\n") + "\n")
+	}
+}
+
+// loginAdvice gives the watcher's login, once the role exists. password is empty unless init has just set it.
+func (s *Survey) loginAdvice(password config.Secret) string {
+	var p page
+	switch commands := strings.Join(s.passwordCommands(), "\n"); {
+	case s.login != "":
+		return ""
+	case password != "":
+		p.line("\nCreated %s. This is the only time that its password is shown:\n", s.watcher.Name)
+	case s.watcher.exists:
+		p.line("\n%s keeps its password. If that is lost, set another in psql:\n\n%s", s.watcher.Name, commands)
+	default:
+		p.line("\nCreated %s. Neon takes a password only in clear text, so set one yourself, in psql:\n\n%s", s.watcher.Name, commands)
+	}
+	p.line("export DATABASE_URL=%s", shellWord(s.urlFor(s.watcher.Raw, cmp.Or(password.Reveal(), blank))))
+	return p.String()
+}
+
+func (s *Survey) listQueues(p *page) {
 	p.line("Found %s among the %s of database %s:\n", humanize.Count(int64(len(s.queues)), "queue"), humanize.Count(int64(len(s.Tables)), "table"), s.Database.Name)
 	columns := tabwriter.NewWriter(p, 0, 0, 2, ' ', 0)
 	row := func(cells ...string) { _, _ = fmt.Fprintln(columns, "  "+strings.Join(cells, "\t")) } // to memory
@@ -114,42 +173,15 @@ func (s *Survey) workerVariables(p *page) {
 			p.line("# %s is in %s, so it has no password login, and blindspot cannot renew tokens. Move its", w.Name, w.NoPasswordVia)
 			p.line("# grants and policies to a role that is not, make it a member of that role, and name that role in worker.role.")
 		}
-		p.line("export %s=%s", w.variable, shellWord(s.urlFor(user)))
+		p.line("export %s=%s", w.variable, shellWord(s.urlFor(user, blank)))
 	}
 }
 
 func (s *Survey) owners() (names []string) {
-	for _, q := range s.queues {
-		if name := s.Roles[q.Owner].Name; !slices.Contains(names, name) {
-			names = append(names, name)
+	for _, q := range s.cfg.Queues {
+		if t, err := s.tableNamed(q.Table); err == nil && !slices.Contains(names, s.Roles[t.Owner].Name) {
+			names = append(names, s.Roles[t.Owner].Name)
 		}
 	}
 	return names
-}
-
-// tlsOption matches the options that another login needs too, and that hold no secret.
-var tlsOption = regexp.MustCompile(`[?&\s](sslmode=[a-z-]+|sslrootcert=[\w./%~-]+|channel_binding=[a-z]+)`)
-
-// urlFor is the survey's own URL for another role, with a blank for its password.
-func (s *Survey) urlFor(user string) string {
-	given, err := pgconn.ParseConfig(s.url.Reveal())
-	if err != nil {
-		return "postgres://USER:PASSWORD@HOST:5432/DATABASE"
-	}
-	// Some poolers route by a suffix of the user's name.
-	if suffix, ok := strings.CutPrefix(given.User, s.Login); ok {
-		user += suffix
-	}
-	u := url.URL{Scheme: "postgres", User: url.UserPassword(user, "PASSWORD"), Path: "/" + s.Database.Raw}
-	var options []string
-	if port := strconv.Itoa(int(given.Port)); strings.HasPrefix(given.Host, "/") {
-		options = []string{"host=" + (&url.URL{Path: given.Host}).EscapedPath(), "port=" + port}
-	} else {
-		u.Host = net.JoinHostPort(given.Host, port)
-	}
-	for _, match := range tlsOption.FindAllStringSubmatch(" "+s.url.Reveal(), -1) {
-		options = append(options, match[1])
-	}
-	u.RawQuery = strings.Join(options, "&")
-	return u.String()
 }

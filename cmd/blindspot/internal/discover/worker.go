@@ -61,7 +61,7 @@ func (s *Survey) guessWorker(q *queue) worker {
 	var candidates []candidate
 	for _, u := range s.candidates(q) {
 		r := s.Roles[u.Role]
-		if r == nil || r.Raw == Watcher || r.sharedWithEndUsers() {
+		if r == nil || r.Raw == Watcher || r == s.watcher.role || r.sharedWithEndUsers() {
 			continue
 		}
 		named, owns, writes := workerName.MatchString(snake(r.Raw)), r.Raw == q.Owner, u.Updates || u.Deletes
@@ -115,7 +115,6 @@ func (r *role) sharedWithEndUsers() bool {
 
 // needsLogin says why the watcher cannot, or should not, be a member of the worker's role.
 func (s *Survey) needsLogin(q *queue, r *role) string {
-	existing := s.Roles[Watcher]
 	switch {
 	case r == nil:
 		return "no role stands out as the worker"
@@ -129,7 +128,7 @@ func (s *Survey) needsLogin(q *queue, r *role) string {
 		return "that role is in " + r.NoPasswordVia + ", which would turn off the watcher's password login"
 	case !s.mayGrant(r):
 		return s.me().Name + " may not grant that role to the watcher"
-	case existing != nil && existing.Inherit && !s.hasRoleOptions():
+	case s.watcher.Inherit && !s.hasRoleOptions():
 		return "the watcher would inherit that role's rights"
 	}
 	return ""

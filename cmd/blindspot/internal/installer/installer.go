@@ -2,6 +2,7 @@
 package installer
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -29,9 +30,17 @@ type Script struct {
 
 // Install returns the scripts that add the triggers and canaries.
 func Install(ctx context.Context, cfg *config.Config) ([]*Script, error) {
+	return InstallFor(ctx, cfg, "")
+}
+
+// InstallFor is Install where the configuration's login stands in for the named watcher's.
+func InstallFor(ctx context.Context, cfg *config.Config, watcher string) ([]*Script, error) {
 	queues, err := detector.Installable(ctx, cfg)
 	if err != nil {
 		return nil, err
+	}
+	for i := range queues {
+		queues[i].Watcher = cmp.Or(watcher, queues[i].Watcher)
 	}
 	return byDatabase(ctx, queues, sql.InstallScript)
 }
