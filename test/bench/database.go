@@ -15,10 +15,7 @@ import (
 	"github.com/blindspot-pg/blindspot/internal/sandbox/pgserver"
 )
 
-const (
-	pending    = "status = 'pending'"
-	maxWriters = 32
-)
+const pending = "status = 'pending'"
 
 //go:embed queue.sql
 var queueSQL string
@@ -36,13 +33,13 @@ type database struct {
 func (l *lab) startDatabase(ctx context.Context, settings map[string]string) (*database, error) {
 	all := map[string]string{"shared_buffers": "512MB", "max_wal_size": "4GB", "autovacuum": "off", "wal_level": "minimal", "max_wal_senders": "0"}
 	maps.Copy(all, settings)
-	server, err := pgserver.StartPostgres(ctx, pgserver.Options{Settings: all})
+	server, err := pgserver.StartPostgres(ctx, pgserver.Options{Settings: all, TCP: true})
 	if err != nil {
 		return nil, err
 	}
 	l.cleanUp(func() { _ = server.Close() })
 	d := &database{lab: l, server: server}
-	if d.admin, err = pgxpool.New(ctx, fmt.Sprintf("%s&pool_max_conns=%d", d.url(pgserver.Superuser), maxWriters)); err != nil {
+	if d.admin, err = pgxpool.New(ctx, d.url(pgserver.Superuser)); err != nil {
 		return nil, err
 	}
 	l.cleanUp(d.admin.Close)
