@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	_ "embed"
 	"maps"
 	"regexp"
@@ -60,7 +61,9 @@ type Conditions struct {
 type Signature struct {
 	Table    string   `yaml:"table"`    // a regular expression for the whole name, without the schema
 	Columns  []string `yaml:"columns"`  // some of its columns
+	Integers []string `yaml:"integers"` // those of them that must be integers
 	Siblings []string `yaml:"siblings"` // tables in the same schema
+	Family   string   `yaml:"family"`   // a regular expression for more of the library's tables; see Owns
 
 	// A library with a partitioned Parent names that alone, unless the schema has
 	// the table PartitionsNamedWith: then it names only the partitions.
@@ -87,15 +90,30 @@ var presets = sync.OnceValue(func() (all []Preset) {
 func Presets() []Preset { return slices.Clone(presets()) }
 
 // Recognises reports whether a table is one that the library takes jobs from,
-// given its name without the schema, its columns and the tables in its schema,
-// all unquoted and partitions included.
-func (p Preset) Recognises(table string, columns, siblings []string) bool {
+// given its name without the schema, its columns, those of them that are integers,
+// and the tables in its schema, all unquoted and partitions included.
+func (p Preset) Recognises(table string, columns, integers, siblings []string) bool {
 	s := p.Signature
+	if !containsAll(columns, s.Columns) || !containsAll(integers, s.Integers) {
+		return false
+	}
 	if s.Parent != "" && (table == s.Parent) == slices.Contains(siblings, s.PartitionsNamedWith) {
 		return false
 	}
-	return containsAll(columns, s.Columns) && containsAll(siblings, s.Siblings) &&
-		regexp.MustCompile(`^(?:`+s.Table+`)$`).MatchString(table)
+	return containsAll(siblings, s.Siblings) && matchesWhole(s.Table, table)
+}
+
+// Owns reports whether a table in the schema of the library's job table is one of
+// the library's own, such as its archive. Both names are unquoted.
+func (p Preset) Owns(schema, table string) bool {
+	usualSchema, _, qualified := strings.Cut(cmp.Or(p.Table, p.TableExample), ".")
+	hasOwnSchema := qualified && usualSchema != "public" && schema != "public"
+	return hasOwnSchema || p.Access[table] != nil || strings.HasPrefix(table, p.Name+"_") ||
+		p.Signature.Family != "" && matchesWhole(p.Signature.Family, table)
+}
+
+func matchesWhole(pattern, name string) bool {
+	return regexp.MustCompile(`^(?:` + pattern + `)$`).MatchString(name)
 }
 
 func containsAll(have, want []string) bool {

@@ -13,6 +13,8 @@
 #   access    every command that a worker needs to start and to take, finish, retry and clear
 #             away jobs, by table. A suggested fix gives these and no others.
 #
+# No condition may read a payload, even as part of a whole row: the watcher has no privilege on it.
+#
 # A Rails application may store times with or without a zone. Comparing epochs is right
 # for both under any TimeZone, and the loose bound before it lets the query use an index.
 
@@ -92,7 +94,8 @@
       pending: state < 'active' and start_after <= now()
       paused: >-
         {table}.name in (select q.name from {schema}queue q where to_jsonb(q) ->> 'paused_on' is not null)
-        or (select (select blocked from (select {table}.*) as own) from (select false as blocked) as fallback)
+        or (select exists (select from {schema}{table} o where blocked and o.name = {table}.name and o.id = {table}.id)
+        from (select false as blocked) as fallback)
       consults: [queue]
     - lacks: blocked
       pending: state < 'active' and start_after <= now()
@@ -239,3 +242,192 @@
   signature:
     table: .*delayed_jobs
     columns: [handler, run_at, locked_at, locked_by, failed_at]
+
+- name: laravel
+  table: jobs
+  claim: [update, delete]
+  writes:
+    - reserved_at = extract(epoch from now()), attempts = attempts + 1
+  pending: >-
+    available_at <= extract(epoch from now())::bigint
+    and (reserved_at is null or reserved_at <= extract(epoch from now())::bigint - 90)
+  # An application with long jobs raises retry_after from 90 s, so a reserved job may still be running.
+  paused: "{table}.reserved_at is not null"
+  access:
+    "{table}": [select, insert, update, delete] # a retry deletes the job and inserts it again
+    failed_jobs: [select, insert] # it reads back the new ID
+  signature:
+    table: .+
+    columns: [queue, payload, attempts, created_at, available_at, reserved_at]
+    integers: [created_at, available_at, reserved_at]
+    family: .*(?:failed_jobs|job_batches)
+
+- name: symfony-messenger
+  table: messenger_messages
+  claim: [update, delete]
+  writes:
+    - delivered_at = now() at time zone 'utc'
+  pending: >-
+    available_at <= (now() at time zone 'utc')
+    and (delivered_at is null or delivered_at < (now() at time zone 'utc') - interval '1 hour')
+  # Failed messages wait for a person. A delivered one may still be running, if redeliver_timeout was raised.
+  paused: "{table}.queue_name like 'fail%' or {table}.delivered_at is not null"
+  access:
+    "{table}": [select, insert, update, delete] # a retry is a new message
+  signature:
+    table: .+
+    columns: [body, headers, queue_name, available_at, delivered_at]
+
+- name: hangfire
+  table: hangfire.jobqueue
+  claim: [update, delete]
+  writes:
+    - fetchedat = now()
+  # A row holds only the ID of its job, with no foreign key. Times had no zone before schema 19.
+  pending: >-
+    (fetchedat is null
+    or (fetchedat <= now() + interval '24 hours' and extract(epoch from fetchedat) < extract(epoch from now()) - 30 * 60))
+    and exists (select from {schema}job j where j.id = jobid)
+  # A fetched job may still be running, if InvisibilityTimeout was raised.
+  paused: "{table}.fetchedat is not null"
+  consults: [job]
+  access:
+    "{table}": [select, insert, update, delete] # a retry is queued again
+    job: [select, update, delete]
+    jobparameter: [select, insert, update]
+    state: [select, insert]
+    set: [select, insert, update, delete]
+    counter: [select, insert, delete]
+    aggregatedcounter: [select, insert, update, delete]
+    hash: [select, delete]
+    list: [select, delete]
+    lock: [select, insert, delete]
+    server: [select, insert, update, delete]
+    schema: [select]
+  signature:
+    table: jobqueue
+    columns: [jobid, queue, fetchedat]
+    siblings: [job, jobparameter]
+
+- name: quartz
+  table: qrtz_triggers
+  claim: [update]
+  # A trigger that has fired waits again, is blocked or is complete.
+  writes:
+    - trigger_state = 'ACQUIRED'
+    - trigger_state = ?, prev_fire_time = next_fire_time, next_fire_time = ?
+  pending: trigger_state = 'WAITING' and next_fire_time <= (extract(epoch from now()) * 1000)::bigint
+  access:
+    "{table}": [select, update, delete]
+    qrtz_job_details: [select, update, delete]
+    qrtz_simple_triggers: [select, update, delete]
+    qrtz_cron_triggers: [select, update, delete]
+    qrtz_simprop_triggers: [select, update, delete]
+    qrtz_blob_triggers: [select, update, delete]
+    qrtz_fired_triggers: [select, insert, update, delete]
+    qrtz_scheduler_state: [select, insert, update, delete]
+    qrtz_locks: [select, insert, update]
+    qrtz_calendars: [select]
+    qrtz_paused_trigger_grps: [select]
+  signature:
+    table: .*triggers
+    columns: [sched_name, trigger_name, trigger_state, next_fire_time]
+    family: .*(?:_triggers|job_details|scheduler_state|paused_trigger_grps)
+
+- name: dbos
+  table: dbos.workflow_status
+  claim: [update]
+  writes:
+    - >-
+      status = 'PENDING', executor_id = ?, application_version = ?, owner_xid = ?, rate_limited = ?,
+      recovery_attempts = recovery_attempts + 1,
+      started_at_epoch_ms = extract(epoch from now()) * 1000, updated_at = extract(epoch from now()) * 1000
+    - >-
+      status = 'SUCCESS', deduplication_id = null, owner_xid = null,
+      completed_at = extract(epoch from now()) * 1000, updated_at = extract(epoch from now()) * 1000
+  # The worker enqueues delayed workflows when they are due, unless it is blind.
+  pending: &dbos-pending >-
+    queue_name is not null and (status = 'ENQUEUED'
+    or (status = 'DELAYED' and delay_until_epoch_ms <= (extract(epoch from now()) * 1000)::bigint - 60000))
+  # A workflow waits while its queue, or its partition of the queue, is at a limit.
+  # PENDING means running. Only the newest versions have the columns in `fallback`.
+  paused: >-
+    (select {table}.queue_name in (select q.name from {schema}queues q
+    where q.concurrency <= (select count(*) from {schema}{table} o where o.queue_name = q.name and o.status = 'PENDING')
+    or q.rate_limit_max <= (select count(*) from {schema}{table} o where o.queue_name = q.name and o.rate_limited
+    and o.started_at_epoch_ms > ((extract(epoch from now()) - q.rate_limit_period_sec) * 1000)::bigint))
+    or ({table}.queue_partition_key is not null and ({table}.queue_name, {table}.queue_partition_key) in (
+    select q.name, p.* from {schema}queues q, lateral (
+    select o.queue_partition_key from {schema}{table} o where o.queue_name = q.name and o.status = 'PENDING'
+    group by 1 having count(*) >= partition_concurrency
+    union all select o.queue_partition_key from {schema}{table} o where o.queue_name = q.name and o.rate_limited
+    and o.started_at_epoch_ms > ((extract(epoch from now()) - partition_rate_limit_period_sec) * 1000)::bigint
+    group by 1 having count(*) >= partition_rate_limit_max) p where p.queue_partition_key is not null))
+    from (select null::int as partition_concurrency, null::int as partition_rate_limit_max,
+    null::int as partition_rate_limit_period_sec) as fallback)
+  consults: [queues]
+  access:
+    "{table}": [select, update]
+    workflow_input: [select]
+    workflow_output: [select, insert, update]
+    operation_outputs: [select, insert, update]
+    application_versions: [select, insert, update]
+    queues: [select, insert, update]
+    workflow_schedules: [select]
+    dbos_migrations: [select]
+  signature:
+    table: workflow_status
+    columns: [workflow_uuid, status, queue_name, started_at_epoch_ms]
+    siblings: [operation_outputs]
+  variants:
+    - lacks: delay_until_epoch_ms
+      pending: queue_name is not null and status = 'ENQUEUED'
+    - lacks: rate_limited
+      pending: *dbos-pending
+
+- name: django-tasks
+  table: django_tasks_database_dbtaskresult
+  claim: [update]
+  writes:
+    - status = 'RUNNING', started_at = now(), worker_ids = ?
+    - status = 'SUCCESSFUL', finished_at = now(), return_value = ?, exception_class_path = '', traceback = ''
+  # A task with no delay has the first day of the year 9999, in UTC or in the application's zone.
+  pending: status = 'READY' and (run_after <= now() or run_after >= '9998-12-31 00:00+00')
+  access:
+    "{table}": [select, update]
+  signature:
+    table: django_tasks_database_dbtaskresult
+    columns: [status, task_path, run_after]
+    family: django_tasks_database_.+
+
+- name: jobrunr
+  table: jobrunr_jobs
+  claim: [update]
+  writes:
+    - state = 'PROCESSING', version = version + 1, jobasjson = ?, updatedat = now() at time zone 'utc'
+    - state = 'SUCCEEDED', version = version + 1, jobasjson = ?, updatedat = now() at time zone 'utc'
+  # The master server enqueues scheduled jobs ahead of their time, unless it is blind too.
+  pending: >-
+    state = 'ENQUEUED' or (state = 'SCHEDULED' and scheduledat <= (now() at time zone 'utc') - interval '1 minute')
+  access:
+    "{table}": [select, update, delete]
+    jobrunr_backgroundjobservers: [select, insert, update, delete]
+    jobrunr_metadata: [select, insert, update, delete]
+    jobrunr_recurring_jobs: [select]
+    jobrunr_migrations: [select]
+  signature:
+    table: .*jobrunr_jobs
+    columns: [state, scheduledat, jobasjson]
+    family: .*jobrunr_.+
+
+- name: db-scheduler
+  table: scheduled_tasks
+  claim: [update, delete] # a one-time task that cannot be deleted is taken for dead, and runs again
+  writes:
+    - picked = true, picked_by = ?, last_heartbeat = now(), version = version + 1
+  pending: not picked and execution_time <= now()
+  access:
+    "{table}": [select, update, delete]
+  signature:
+    table: .+
+    columns: [task_name, task_instance, execution_time, picked]

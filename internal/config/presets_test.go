@@ -34,6 +34,15 @@ var libraries = []struct {
 	{preset: "procrastinate", tables: []string{"procrastinate_jobs"}},
 	{preset: "que", tables: []string{"que_jobs"}},
 	{preset: "delayed_job", tables: []string{"delayed_jobs"}, eitherZone: true},
+	{preset: "laravel", tables: []string{"jobs"}},
+	{preset: "symfony-messenger", tables: []string{"messenger_messages"}},
+	{preset: "hangfire", tables: []string{"jobqueue"}, eitherZone: true},
+	{preset: "quartz", tables: []string{"qrtz_triggers"}},
+	{preset: "dbos", tables: []string{"workflow_status"}},
+	{preset: "dbos", file: "dbos-without-partition-limits", tables: []string{"workflow_status"}},
+	{preset: "django-tasks", tables: []string{"django_tasks_database_dbtaskresult"}},
+	{preset: "jobrunr", tables: []string{"jobrunr_jobs"}},
+	{preset: "db-scheduler", tables: []string{"scheduled_tasks"}},
 }
 
 const otherSchema = `"Other Schema"`
@@ -81,8 +90,9 @@ func recognise(t *testing.T, conn *pgx.Conn) map[string]config.Preset {
 	tables := column(t, conn, "select tablename::text from pg_tables where schemaname = 'Other Schema'")
 	for _, table := range tables {
 		columns := column(t, conn, "select attname::text from pg_attribute where attrelid = $1::regclass", otherSchema+"."+table)
+		integers := column(t, conn, "select attname::text from pg_attribute where attrelid = $1::regclass and atttypid = 'int'::regtype", otherSchema+"."+table)
 		for _, p := range config.Presets() {
-			if p.Recognises(table, columns, tables) {
+			if p.Recognises(table, columns, integers, tables) {
 				found[table] = p
 			}
 		}
@@ -101,8 +111,15 @@ func checkConditions(t *testing.T, conn *pgx.Conn, preset config.Preset, name st
 	if q.Library.Requires != "" {
 		equal(t, len(column(t, conn, "select want from "+table+" where "+q.Library.Requires+" is not true")), 0)
 	}
-	readable := strings.Join(append(preset.For(table, nil).Consults, table), ", ")
-	execute(t, conn, "grant usage on schema "+otherSchema+" to preset_watcher; grant select on "+readable+" to preset_watcher; set role preset_watcher")
+	// A column that is added now stands for the payload, so a condition that reads whole rows fails.
+	columns := column(t, conn, "select quote_ident(attname) from pg_attribute where attrelid = $1::regclass", table)
+	root := column(t, conn, "select coalesce(pg_partition_root($1::regclass), $1::regclass)::text", table)[0]
+	execute(t, conn, "alter table "+root+" add secret text")
+	execute(t, conn, "grant select ("+strings.Join(columns, ", ")+") on "+table+" to preset_watcher")
+	for _, consulted := range preset.For(table, nil).Consults {
+		execute(t, conn, "grant select on "+consulted+" to preset_watcher")
+	}
+	execute(t, conn, "grant usage on schema "+otherSchema+" to preset_watcher; set role preset_watcher")
 	defer execute(t, conn, "reset role")
 
 	want := column(t, conn, "select want from "+table+" order by ctid")
@@ -158,7 +175,7 @@ func TestConditionsFollowTheColumns(t *testing.T) {
 
 // A worker that cannot finish a job gets the same one for ever, which must not pass for working.
 func TestTheClaimCoversTheCommandThatFinishesAJob(t *testing.T) {
-	finishesByDelete := []string{"graphile-worker", "pgmq", "solid_queue", "que", "delayed_job"}
+	finishesByDelete := []string{"graphile-worker", "pgmq", "solid_queue", "que", "delayed_job", "laravel", "symfony-messenger", "hangfire", "db-scheduler"}
 	for _, p := range config.Presets() {
 		cfg, err := config.FromFlags(config.Flags{Preset: p.Name, Table: cmp.Or(p.Table, p.TableExample), WorkerRole: "w"})
 		if err != nil {

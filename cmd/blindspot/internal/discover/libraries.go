@@ -2,7 +2,8 @@ package discover
 
 import (
 	"slices"
-	"strings"
+
+	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/blindspot-pg/blindspot/internal/config"
 )
@@ -21,11 +22,9 @@ func (s *Survey) recogniseLibraries() (queues []*queue, others []*table) {
 	installed := map[string][]*config.Preset{} // by schema
 	taken := map[*table]bool{}
 	for _, t := range s.Tables {
-		columns := t.columnNames()
+		columns, integers := t.columnNames(), t.integerColumns()
 		i := slices.IndexFunc(presets, func(p config.Preset) bool {
-			// The first test is a shortcut that avoids searching the schema's other tables.
-			return slices.Contains(columns, p.Signature.Columns[len(p.Signature.Columns)-1]) &&
-				(!t.Partition || p.Signature.Parent != "") && p.Recognises(t.Raw, columns, siblings[t.Schema])
+			return (!t.Partition || p.Signature.Parent != "") && p.Recognises(t.Raw, columns, integers, siblings[t.Schema])
 		})
 		if i < 0 {
 			continue
@@ -43,19 +42,19 @@ func (s *Survey) recogniseLibraries() (queues []*queue, others []*table) {
 	}
 
 	for _, t := range s.Tables {
-		if !taken[t] && !t.Partition && !t.Extension && !slices.ContainsFunc(installed[t.Schema], t.belongsTo) {
+		owned := slices.ContainsFunc(installed[t.Schema], func(p *config.Preset) bool { return p.Owns(t.Schema, t.Raw) })
+		if !taken[t] && !t.Partition && !t.Extension && !owned {
 			others = append(others, t)
 		}
 	}
 	return queues, others
 }
 
-// belongsTo reports whether a table is one of a library's own, such as its
-// archive. A library either puts its name before its tables' or has a schema to itself.
-func (t *table) belongsTo(p *config.Preset) bool {
-	if strings.HasPrefix(t.Raw, p.Name+"_") {
-		return true
+func (t *table) integerColumns() (names []string) {
+	for _, c := range t.Columns {
+		if c.Type == pgtype.Int4OID || c.Type == pgtype.Int8OID {
+			names = append(names, c.Raw)
+		}
 	}
-	prefixed := strings.Contains(p.Signature.Table, p.Name)
-	return !prefixed && t.Schema != "public"
+	return names
 }
