@@ -27,6 +27,8 @@ type library struct {
 	schema, jobs    string
 	override        string // what docs/presets.md says to write beside the preset
 	unfinished      string // true of a job that the worker is not done with
+	untaken         string // true of a job that no worker has taken
+	poll            string // a part of its poll, in lower case, if that has no SKIP LOCKED
 	payload         string // the column
 	applicationName string // of a deployed worker, or its start
 }
@@ -38,7 +40,15 @@ var (
 	boss       = library{name: "pg-boss", preset: "pg-boss", schema: "pgboss", jobs: "job_common", unfinished: "state <> 'completed'", payload: "data", applicationName: "pgboss"}
 	boss10     = library{name: "pg-boss-10", preset: "pg-boss", schema: "pgboss", jobs: "job", unfinished: "state <> 'completed'", payload: "data", applicationName: "pgboss", override: "table: pgboss.job"}
 
-	all = []library{river, graphile, graphile17, boss, boss10}
+	dbos    = library{name: "dbos", preset: "dbos", schema: "dbos", jobs: "workflow_status", unfinished: "status <> 'SUCCESS'", untaken: "status = 'ENQUEUED'", poll: "for update nowait"}
+	laravel = library{name: "laravel", preset: "laravel", schema: "public", jobs: "jobs", unfinished: "true", untaken: "reserved_at is null"}
+	symfony = library{name: "symfony-messenger", preset: "symfony-messenger", schema: "public", jobs: "messenger_messages", unfinished: "true", untaken: "delivered_at is null", poll: "for update"}
+	quartz  = library{name: "quartz", preset: "quartz", schema: "public", jobs: "qrtz_triggers", unfinished: "true", untaken: "trigger_state = 'WAITING'", poll: "next_fire_time <="}
+
+	// twoStep libraries find a job with one statement and take it with another.
+	twoStep = []library{dbos, laravel, symfony, quartz}
+	// oneStep libraries do both in an UPDATE, which the poll trigger observes.
+	oneStep = []library{river, graphile, graphile17, boss, boss10}
 	// latest leaves out a version whose statements are those of the next.
 	latest = []library{river, graphile, boss, boss10}
 )
@@ -48,6 +58,16 @@ func (l library) table() string { return l.schema + "." + l.jobs }
 var riverProgram = sync.OnceValues(func() (string, error) {
 	path := filepath.Join(pgtest.Server().Dir, "river")
 	if output, err := exec.Command("go", "build", "-o", path, "./river").CombinedOutput(); err != nil {
+		return "", fmt.Errorf("%w\n%s", err, output)
+	}
+	return path, nil
+})
+
+const jars = "/usr/share/java/quartz2.jar:/usr/share/java/postgresql.jar:/usr/share/java/slf4j-simple.jar"
+
+var quartzClasses = sync.OnceValues(func() (string, error) {
+	path := filepath.Join(pgtest.Server().Dir, "quartz")
+	if output, err := exec.Command("javac", "-cp", jars, "-d", path, "Quartz.java").CombinedOutput(); err != nil {
 		return "", fmt.Errorf("%w\n%s", err, output)
 	}
 	return path, nil
@@ -106,11 +126,18 @@ func (a *application) letOwn(roles ...string) {
 }
 
 func (a *application) command(role, verb string) *exec.Cmd {
-	cmd := exec.Command("node", a.preset+".js", a.name, verb)
-	if a.library == river {
+	cmd := exec.Command("node", "--no-deprecation", a.preset+".js", a.name, verb)
+	switch a.library {
+	case river:
 		path, err := riverProgram()
 		usertest.Must(a.t, err)
 		cmd = exec.Command(path, verb)
+	case quartz:
+		path, err := quartzClasses()
+		usertest.Must(a.t, err)
+		cmd = exec.Command("java", "-XX:TieredStopAtLevel=1", "-cp", jars+":"+path, "Quartz", verb)
+	case laravel, symfony:
+		cmd = exec.Command("php", a.preset+".php", verb)
 	}
 	cmd.Env = append(os.Environ(), "DATABASE_URL="+a.db.Server.TCPURL(role, a.db.Name))
 	return cmd
@@ -161,7 +188,7 @@ func (a *application) awaitPolls() {
 	a.t.Helper()
 	polls := func() int {
 		return len(slices.DeleteFunc(strings.Split(strings.ToLower(a.db.Server.Log()), "\n@@"), func(entry string) bool {
-			return strings.HasPrefix(entry, "blindspot") || !strings.Contains(entry, "skip locked")
+			return strings.HasPrefix(entry, "blindspot") || !strings.Contains(entry, cmp.Or(a.poll, "skip locked"))
 		}))
 	}
 	before := polls()

@@ -16,7 +16,7 @@ import (
 
 // With a sweep an hour, only a notice can find the job.
 func TestAPolicyThatForgetsTheWorker(t *testing.T) {
-	each(t, all, func(t *testing.T, a *application) {
+	each(t, oneStep, func(t *testing.T, a *application) {
 		a.letOwn("worker")
 		a.startWorker()
 		a.install("1h", "")
@@ -159,14 +159,17 @@ func TestAPausedQueueIsNotStalled(t *testing.T) {
 
 // It follows what init prints, with nothing added but time limits, as far as a verdict.
 func TestInitRecognisesTheRealSchema(t *testing.T) {
-	each(t, all, func(t *testing.T, a *application) {
+	each(t, slices.Concat(oneStep, twoStep), func(t *testing.T, a *application) {
 		advice := a.Do(0, "init", a.db.URL("postgres")).Stdout()
 		written, err := os.ReadFile(filepath.Join(a.Home, "blindspot.yaml"))
 		usertest.Must(t, err)
-		if presets := regexp.MustCompile(`preset: \S+`).FindAllString(string(written), -1); !slices.Equal(presets, []string{"preset: " + a.preset}) {
+		found := regexp.MustCompile(`(preset|table): \S+`).FindAllString(string(written), -1)
+		if !slices.Equal(found, []string{"preset: " + a.preset, "table: " + a.table()}) {
 			t.Fatalf("init wrote:\n%s", written)
 		}
-		a.db.Exec(t, strings.Join(regexp.MustCompile(`(?m)^(CREATE|GRANT) .*;$`).FindAllString(advice, -1), "\n"))
+		for _, statement := range regexp.MustCompile(`(?m)^(CREATE|GRANT) .*;$`).FindAllString(advice, -1) {
+			a.db.Exec(t, statement)
+		}
 		a.Configure(string(written))
 		a.Env = []string{"DATABASE_URL=" + a.db.URL("blindspot_watcher")}
 		a.Do(0, "install", "--admin", a.db.URL("app"))
