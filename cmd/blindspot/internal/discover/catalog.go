@@ -13,8 +13,14 @@ import (
 var (
 	//go:embed server.sql
 	serverSQL string
-	//go:embed states.sql
-	statesSQL string
+	//go:embed details.sql
+	detailsSQL string
+	//go:embed claims.sql
+	claimsSQL string
+	//go:embed statements.sql
+	statementsSQL string
+	//go:embed tenants.sql
+	tenantsSQL string
 	//go:embed access.sql
 	accessSQL string
 )
@@ -69,10 +75,16 @@ type column struct {
 	Category  string // pg_type.typcategory
 }
 
-// states is what is known of a status column's values.
-type states struct {
+// details is what is read only of a table that may be a queue.
+type details struct {
+	Predicates []string // of its partial indexes
+	Values     map[string]columnValues
+}
+
+type columnValues struct {
 	Default, Checks string // SQL
 	Labels, Common  []string
+	Digits          int // of the largest number in the statistics
 }
 
 // access lists a table's policies and the roles that can use it.

@@ -9,14 +9,22 @@ import (
 	"github.com/blindspot-pg/blindspot/internal/pg"
 )
 
+func claimFunctions(ctx context.Context, conn *pg.Conn, tables []pg.OID) (map[pg.OID][]detector.ClaimFunction, error) {
+	found, err := detector.ClaimFunctions(ctx, conn, tables)
+	if err != nil {
+		return nil, fmt.Errorf("cannot read the catalog: %s", pg.Describe(err))
+	}
+	return found, nil
+}
+
 func (s *Survey) findClaimFunctions(ctx context.Context, conn *pg.Conn) error {
 	var oids []pg.OID
 	for _, q := range s.queues {
 		oids = append(oids, q.OID)
 	}
-	found, err := detector.ClaimFunctions(ctx, conn, oids)
+	found, err := claimFunctions(ctx, conn, oids)
 	if err != nil {
-		return fmt.Errorf("cannot read the catalog: %s", pg.Describe(err))
+		return err
 	}
 	for _, q := range s.queues {
 		q.functions = slices.DeleteFunc(found[q.OID], func(f detector.ClaimFunction) bool { return q.preset != nil && f.MayBeALibrarys() })

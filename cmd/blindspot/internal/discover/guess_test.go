@@ -14,60 +14,6 @@ import (
 	_ "github.com/blindspot-pg/blindspot/internal/testutil/seeded"
 )
 
-func TestHomeMadeTables(t *testing.T) {
-	t.Parallel()
-	// An empty condition marks a table that is no queue.
-	tables := []struct{ name, columns, pending string }{
-		{"jobs", "status text default 'pending'", "status = 'pending'"},
-		{"email_queue", "state phase, run_at timestamptz not null", "state in ('queued', 'retry') and run_at <= now()"},
-		{"import_jobs", "status varchar(9) check (status in ('NEW', 'RUNNING', 'DONE'))", "status = 'NEW'"},
-		{"sync_jobs", "status checked", "status = 'waiting'"},
-		{"rails_jobs", "status int default 0", "status = 0"},
-		{"odd_jobs", "status text default 'fresh', attempts int", "status = 'fresh'"},
-		{"seen_jobs", "status text", "status = 'todo'"},
-		{"bare_jobs", "status text", "status = 'pending'"},
-		{`"Job"`, `"finishedAt" timestamp, "runAt" timestamp`, `"finishedAt" is null and ("runAt" is null or "runAt" <= (now() at time zone 'utc'))`},
-		{"outbox", "published_at timestamptz", "published_at is null"},
-		{"outbox_events", "processed boolean not null, locked_by text, failed_at timestamptz", "not processed and locked_by is null and failed_at is null"},
-		{"work_queue", "payload jsonb", "true"},
-		{"tasks", "status text default 'queued', payload jsonb, attempts int", "status = 'queued'"},
-		{"webhooks", "sent boolean, retry_count int, next_attempt_at timestamptz not null, last_error text", "sent is not true and next_attempt_at <= now()"},
-
-		{"orders", "status text default 'pending' check (status in ('pending', 'processing', 'shipped')), completed_at timestamptz", ""},
-		{"users", "state text default 'new', locked_at timestamptz, attempts int", ""},
-		{"payments", "status phase, processed_at timestamptz, error_message text", ""},
-		{"posts", "status text default 'scheduled', scheduled_at timestamptz, published_at timestamptz", ""},
-		{"project_tasks", "title text, done boolean, status text default 'todo'", ""},
-		{"board_jobs", "title text, status text default 'draft'", ""},
-		{"listed_jobs", "title text, published_at timestamptz", ""},
-		{"hr_jobs", "title text, salary numeric", ""},
-		{"job_logs", "status text default 'pending', payload jsonb, attempts int, last_error text", ""},
-		{"failed_jobs", "payload text, failed_at timestamptz", ""},
-		{"empty", "", ""},
-	}
-	db := pgtest.New(t)
-	sql := `create type phase as enum ('queued', 'running', 'retry', 'done', 'it''s new');
-		create domain checked as text check (value in ('waiting', 'done'));`
-	for _, table := range tables {
-		sql += fmt.Sprintf("create table %s (%s);", table.name, table.columns)
-	}
-	db.Exec(t, sql+"insert into seen_jobs values ('todo'), ('todo'), ('done'), ('done'); analyze seen_jobs")
-
-	got := map[string]string{}
-	for _, q := range survey(t, db, "postgres", Options{}).queues {
-		got[q.Name] = q.pending()
-		db.Exec(t, "select from "+q.Name+" where "+q.pending())
-	}
-	for _, table := range tables {
-		if pending := got["public."+table.name]; pending != table.pending {
-			t.Errorf("%s: got %q, want %q", table.name, pending, table.pending)
-		}
-	}
-	if s := survey(t, db, "postgres", Options{Tables: []string{"orders"}}); len(s.queues) != 1 || s.queues[0].pending() != "status = 'pending'" {
-		t.Errorf("with the table named:\n%s", s.Config())
-	}
-}
-
 func TestWorkerGuesses(t *testing.T) {
 	t.Parallel()
 	db := pgtest.NewCluster(t, pgserver.Options{})

@@ -1,242 +1,201 @@
 package discover
 
 import (
-	"regexp"
+	"cmp"
 	"slices"
 	"strings"
-
-	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/blindspot-pg/blindspot/internal/humanize"
 )
 
-// oneOf matches a whole name in snake case.
-func oneOf(pattern string) *regexp.Regexp { return regexp.MustCompile(`(?s)^(?:` + pattern + `)$`) }
-
-// The usual names for the parts of a queue.
-var (
-	queueTable  = oneOf(`(.*_)?(jobs?|queues?|outbox(es)?)|(.*_)?(queue|outbox)_(items?|entries|entry|messages?|events?|tasks?)`)
-	workTable   = oneOf(`(.*_)?(tasks?|inbox|deliver(y|ies)|work_items?)|(pending|queued|scheduled|outgoing|outbound)_.*`)
-	recordTable = oneOf(`(.*_)?(logs?|history|histories|archived?|audits?|results?|attempts|errors|dlq|old|backup|bak)|(failed|dead|archived|completed|finished)_.*`)
-	outboxTable = regexp.MustCompile(`outbox`)
-
-	statusColumn   = oneOf(`((job|task|queue|processing|delivery|send|sync)_)?(status|state)`)
-	doneColumn     = oneOf(`(is_)?(done|processed|finished|completed?|sent|published|delivered|dispatched|handled|consumed|executed|relayed)(_at|_on|_time|_date)?`)
-	dueColumn      = oneOf(`(run|next_run|next_attempt|next_retry|next_try|retry|scheduled?|available|visible|execute|process|perform|send|deliver)_(at|after|for|time)|not_before`)
-	heldColumn     = oneOf(`(locked|claimed|reserved|leased|picked|dequeued)_(at|by)|worker_id`)
-	leaseColumn    = oneOf(`(locked|claimed|reserved|leased?)_until|(lock|lease)_expires_at`)
-	givenUpColumn  = oneOf(`(failed|discarded|cancell?ed|dead)_at`)
-	attemptsColumn = oneOf(`(num_)?(attempts?|retries|tries)(_made)?|(attempt|retry|try)_count`)
-	limitColumn    = oneOf(`max_(attempts|retries|tries)`)
-	payloadColumn  = oneOf(`payload|args|arguments|handler|(job|task)_(type|class|data)|queue(_name)?`)
-	errorColumn    = oneOf(`last_error|error(_message)?`)
-
-	waitingState = oneOf(`pending|queued|enqueued|new|ready|waiting|todo|to_do|available|created|scheduled|unprocessed|unsent|not_started|retry|retrying|retryable`)
-	runningState = oneOf(`running|processing|in_progress|started|executing|claimed|locked|working|sending|failed|errored|dead`)
-)
-
-var (
-	wordStart = regexp.MustCompile(`([a-z0-9])([A-Z])`)
-	// Only values of one plain word go into a condition.
-	plainValue     = regexp.MustCompile(`^[\w-]+$`)
-	literal        = regexp.MustCompile(`'([\w-]+)'`)
-	defaultLiteral = regexp.MustCompile(`^\(*('[\w-]+'|\d+)`)
-)
-
-func snake(name string) string {
-	if strings.ToLower(name) != name {
-		name = strings.ToLower(wordStart.ReplaceAllString(name, "${1}_$2"))
-	}
-	return strings.ReplaceAll(name, "-", "_")
-}
-
-// shape is the parts of a queue that a table seems to have. Any may be nil.
-type shape struct {
-	*table
-	status, done, due, held, lease, givenUp, attempts, limit, payload, lastError *column
-}
-
-func shapeOf(t *table) shape {
-	names := t.columnNames()
-	for i := range names {
-		names[i] = snake(names[i])
-	}
-	// categories are those of pg_type: Boolean, Date or time, Enum, Number, String, User-defined.
-	find := func(name *regexp.Regexp, categories string) *column {
-		for i, c := range t.Columns {
-			if strings.Contains(categories, c.Category) && name.MatchString(names[i]) {
-				return &t.Columns[i]
-			}
-		}
-		return nil
-	}
-	moment := func(c *column) *column {
-		if c == nil || c.Type != pgtype.TimestamptzOID && c.Type != pgtype.TimestampOID {
-			return nil
-		}
-		return c
-	}
-	// A column that is never null cannot say "not yet".
-	optional := func(c *column) *column {
-		if c == nil || c.NotNull && c.Category != "B" {
-			return nil
-		}
-		return c
-	}
-	return shape{
-		table: t, status: find(statusColumn, "ENS"), done: optional(find(doneColumn, "BD")), due: moment(find(dueColumn, "D")),
-		held: optional(find(heldColumn, "DNSU")), lease: moment(find(leaseColumn, "D")), givenUp: optional(find(givenUpColumn, "D")),
-		attempts: find(attemptsColumn, "N"), limit: find(limitColumn, "N"), payload: find(payloadColumn, "SU"), lastError: find(errorColumn, "SU"),
-	}
-}
-
-// queueColumns returns the columns that ordinary tables seldom need.
-func (s shape) queueColumns() (names []string) {
-	for _, c := range []*column{s.due, s.held, s.lease, s.attempts, s.payload, s.lastError} {
-		if c != nil {
-			names = append(names, c.Name)
-		}
-	}
-	return names
-}
-
-// likelyFrom is the weight of evidence from which a table is taken for a queue.
-const likelyFrom = 3
-
-// evidence weighs the names of the table and its columns. A status counts for
-// nothing, since orders and users have one too.
-func (s shape) evidence() int {
-	weight := len(s.queueColumns())
-	switch name := snake(s.Raw); {
-	case recordTable.MatchString(name):
-		return 0
-	case queueTable.MatchString(name):
-		weight += likelyFrom
-	case workTable.MatchString(name):
-		weight++
-	}
-	return weight
-}
-
-// guess is what a home-made table's shape suggests.
+// guess is what is inferred of a queue. A library's has only tenants.
 type guess struct {
-	likely, possible bool
-	signs            string // why it looks like a queue
-	pending, basis   string
-	doubt            string // why pending is only a suggestion
-	deleted          bool   // a job's row goes when it is done
+	signs   string // why it looks like a queue; empty if the user named it
+	pending string
+	basis   string
+	leftOut []string // columns on which the claim has a condition that pending lacks
+	doubt   string   // why pending is only a suggestion
+	deleted bool     // a job's row goes when it is done
+	tenants tenants
 }
 
-func (s shape) guess(values states) guess {
-	var g guess
-	var terms []string
-	weight := s.evidence()
-	waiting, basis, known := waitingValues(values)
-	if weight > 0 && slices.ContainsFunc(known, func(value string) bool { return runningState.MatchString(snake(value)) }) {
-		weight++
-	}
-	marked := true
-	switch {
-	case len(waiting) == 1 && (basis != byDefault || s.done == nil):
-		terms, g.basis = []string{s.status.Name + " = " + waiting[0]}, basis+s.status.Name
-		// A default alone is weak evidence: a job board's "jobs" start as 'draft'.
-		marked = basis != byDefault || len(s.queueColumns()) > 0 || s.status.Category == "N"
-	case len(waiting) > 1:
-		terms, g.basis = []string{s.status.Name + " in (" + strings.Join(waiting, ", ") + ")"}, basis+s.status.Name
-	case s.done != nil:
-		terms, g.basis = append([]string{notYet(s.done)}, s.untaken()...), "the column "+s.done.Name
-		// "published" alone is weak evidence: a job board's "jobs" are published too.
-		marked = len(s.queueColumns()) > 0 || !strings.Contains(snake(s.done.Raw), "published") || outboxTable.MatchString(snake(s.Raw))
-	case s.status != nil && s.status.Category == "S" && len(known) == 0:
-		terms, g.basis = []string{s.status.Name + " = 'pending'"}, "convention alone, as the catalog does not show the values of "+s.status.Name
-	default:
-		terms, g.basis, g.deleted = s.untaken(), "the lack of a column that marks finished jobs, which suggests that they are deleted", true
-		marked = s.status == nil && (len(s.queueColumns()) > 0 || outboxTable.MatchString(snake(s.Raw)))
-	}
-	for _, c := range []*column{s.due, s.lease} {
-		if c != nil {
-			terms = append(terms, passed(c))
-		}
-	}
-	g.pending = strings.Join(terms, " and ")
-	if g.pending == "" {
-		g.pending = "true"
-	}
-	g.likely, g.possible = marked && weight >= likelyFrom, marked && weight > 0 && !g.deleted || weight >= likelyFrom
+// draft is a guess in the making.
+type draft struct {
+	*shape
+	terms, columns []string
+	basis          []string
+	doubt          string
+}
 
-	signs := s.queueColumns()
-	if s.evidence() > len(signs) {
-		signs = slices.Insert(signs, 0, "its name")
+func (d *draft) add(c *column, term string) {
+	if !slices.Contains(d.columns, c.Name) {
+		d.terms, d.columns = append(d.terms, term), append(d.columns, c.Name)
 	}
-	g.signs = humanize.List(signs)
+}
+
+func (d *draft) doubts(why string) { d.doubt = cmp.Or(d.doubt, why) }
+
+// guess goes by the worker's own claim if one was found, and else by the table's definition.
+func (s *shape) guess() guess {
+	if len(s.claims) > 0 {
+		return s.guessFromClaims()
+	}
+	d := draft{shape: s}
+	if status := s.status(); status != nil {
+		d.byStatus(status)
+	} else {
+		d.byIndex()
+	}
+	fromEvidence := len(d.columns)
+	if s.status() == nil {
+		d.byMarks()
+	}
+	d.byTimes()
+	if len(d.terms) == 0 {
+		d.doubts("no column marks a job as taken or finished; if the worker deletes each job, every row is ready")
+		d.terms = []string{"true"}
+	}
+	if named := d.columns[fromEvidence:]; len(named) > 0 {
+		d.basis = append(d.basis, "the name of "+humanize.List(named))
+	}
+	g := guess{pending: strings.Join(d.terms, " and "), basis: strings.Join(d.basis, ", and "), doubt: d.doubt}
+	g.deleted = !s.has(statusColumn, doneColumn) && fromEvidence == 0 && !s.isSchedule()
 	return g
 }
 
-const byDefault = "the default of "
-
-// waitingValues returns, as SQL, the values that mean "not yet taken", where they
-// were found, and all of the column's known values.
-func waitingValues(values states) (waiting []string, basis string, known []string) {
-	var checked, initial []string
-	for _, match := range literal.FindAllStringSubmatch(values.Checks, -1) {
-		checked = append(checked, match[1])
+func (d *draft) byStatus(status *column) {
+	st := d.states
+	d.doubts(st.doubt)
+	if len(st.ready) == 0 {
+		d.add(status, status.Name+" = "+placeholder)
+		return
 	}
-	start := defaultLiteral.FindStringSubmatch(values.Default)
-	if start != nil {
-		initial = []string{strings.Trim(start[1], "'")}
+	d.add(status, in(status, st.ready))
+	d.basis = append(d.basis, st.basis)
+	if !jobStatus.MatchString(snake(status.Raw)) && len(d.all(statusColumn)) > 1 {
+		d.doubts("more than one column looks like a status")
 	}
-	known = slices.Concat(values.Labels, checked, initial, values.Common)
-	for _, source := range []struct {
-		basis  string
-		values []string
-	}{{"the labels of ", values.Labels}, {"the check on ", checked}, {"the first value of ", initial}, {"the common values of ", values.Common}} {
-		for _, value := range source.values {
-			if plainValue.MatchString(value) && waitingState.MatchString(snake(value)) && !slices.Contains(waiting, "'"+value+"'") {
-				waiting = append(waiting, "'"+value+"'")
-			}
-		}
-		if len(waiting) > 0 {
-			return waiting, source.basis, known
+	if st.complete && !slices.ContainsFunc(st.known, isRunning) {
+		d.unheld()
+	}
+	for _, c := range d.marks(droppedColumn) {
+		if setAside.MatchString(snake(c.Raw)) {
+			d.add(c, notYet(c))
 		}
 	}
-	if start != nil {
-		waiting = start[1:]
+	// Something has to take a job that always fails out of the ready states.
+	retriesFailed := slices.ContainsFunc(st.ready, stateIs(failedState))
+	if !st.any(deadState) && (retriesFailed || st.complete && !st.any(failedState)) && !d.withinLimit() && retriesFailed {
+		d.doubts("failed jobs seem to be retried, and nothing shows when the worker gives one up")
 	}
-	return waiting, byDefault, known
 }
 
-// untaken returns, for a table without a status, the conditions that a job is neither running nor given up.
-func (s shape) untaken() (terms []string) {
-	if s.held != nil && s.lease == nil {
-		terms = append(terms, notYet(s.held))
+// setAside matches the marks that leave a job's status as it was.
+var setAside = oneOf(`(is_)?(deleted|archived|paused|disabled).*`)
+
+// byIndex takes the marks that a partial index wants unset, whatever their names.
+func (d *draft) byIndex() {
+	var best []term
+	for _, terms := range d.indexTerms() {
+		terms = slices.DeleteFunc(terms, func(t term) bool {
+			return !t.unset || !slices.Contains([]purpose{doneColumn, heldColumn, droppedColumn, unknownColumn}, d.purpose(t.column)) ||
+				d.purpose(t.column) == unknownColumn && !strings.Contains("BD", t.column.Category)
+		})
+		if len(terms) > len(best) {
+			best = terms
+		}
 	}
-	if s.givenUp != nil {
-		terms = append(terms, notYet(s.givenUp))
+	for _, t := range best {
+		d.add(t.column, t.sql)
 	}
-	if s.attempts != nil && s.limit != nil && s.attempts.NotNull && s.limit.NotNull {
-		terms = append(terms, s.attempts.Name+" < "+s.limit.Name)
+	if len(best) > 0 {
+		d.basis = append(d.basis, "a partial index")
 	}
-	return terms
 }
 
-func notYet(c *column) string {
-	switch {
-	case c.Category != "B":
-		return c.Name + " is null"
-	case c.NotNull:
-		return "not " + c.Name
+// byMarks handles a table without a status, whose flags and times say what became of a job.
+func (d *draft) byMarks() {
+	indexed := len(d.columns) > 0
+	if done := d.marks(doneColumn); !indexed && len(done) > 0 {
+		for _, c := range done {
+			d.add(c, notYet(c))
+		}
 	}
-	return c.Name + " is not true"
+	finishes := len(d.columns) > 0
+	d.unheld()
+	dropped := d.marks(droppedColumn)
+	for _, c := range dropped {
+		// Beside a mark for dead letters, failed_at is only the latest failure.
+		if !strings.Contains(snake(c.Raw), "failed") || !slices.ContainsFunc(dropped, func(c *column) bool { return strings.Contains(snake(c.Raw), "dead") }) {
+			d.add(c, notYet(c))
+		}
+	}
+	givesUp := slices.ContainsFunc(dropped, func(c *column) bool { return !setAside.MatchString(snake(c.Raw)) })
+	if !givesUp && !d.withinLimit() && d.has(attemptsColumn) && !d.isSchedule() {
+		d.doubts("the worker may stop at some value of " + d.all(attemptsColumn)[0].Name + ", and leave the job in the table")
+	}
+	for _, c := range d.all(expiryColumn) {
+		d.doubts("the worker may want the rows whose " + c.Name + " has passed, or only the others")
+		if now, _ := d.now(c); !d.has(dueColumn, payloadColumn) {
+			d.add(c, c.Name+" <= "+now)
+		}
+	}
+	if finishes || d.isSchedule() {
+		return
+	}
+	// Finished jobs are taken to be deleted only if no column could be marking them.
+	for _, c := range d.all(unknownColumn, doneColumn, heldColumn) {
+		if !slices.Contains(d.columns, c.Name) && (strings.Contains("BE", c.Category) || c.Category == "D" && !c.NotNull || c.NotNull && d.purpose(c) == heldColumn) {
+			d.doubts(c.Name + " may mark the jobs that are taken or finished")
+		}
+	}
 }
 
-// passed takes a time without a zone to be UTC, so that it means the same in every session.
-func passed(c *column) string {
-	term := c.Name + " <= now()"
-	if c.Type == pgtype.TimestampOID {
-		term = c.Name + " <= (now() at time zone 'utc')"
+// unheld adds that no worker has the job, unless a lease says so.
+func (d *draft) unheld() {
+	if held := d.marks(heldColumn); len(held) > 0 && !d.has(leaseColumn) &&
+		!slices.ContainsFunc(held, func(c *column) bool { return slices.Contains(d.columns, c.Name) }) {
+		flag := max(0, slices.IndexFunc(held, func(c *column) bool { return c.Category == "B" }))
+		d.add(held[flag], notYet(held[flag]))
 	}
-	if !c.NotNull {
-		term = "(" + c.Name + " is null or " + term + ")"
+}
+
+// withinLimit adds that the job has attempts left, if the table has the limit.
+func (d *draft) withinLimit() bool {
+	attempts, limits := d.all(attemptsColumn), d.all(limitColumn)
+	if len(attempts) != 1 || len(limits) != 1 || countsDown.MatchString(snake(attempts[0].Raw)) {
+		return false
 	}
-	return term
+	term := attempts[0].Name + " < " + limits[0].Name
+	if !attempts[0].NotNull || !limits[0].NotNull {
+		term = "(" + term + ") is not false"
+	}
+	d.add(attempts[0], term)
+	return true
+}
+
+var (
+	countsDown = oneOf(`.*(left|remaining).*`)
+	nextRun    = oneOf(`next_(run|execution|fire|poll|check|sync).*`)
+)
+
+// isSchedule reports whether a row stays, and is work again whenever its time comes.
+func (s *shape) isSchedule() bool {
+	return s.has(enabledColumn, cronColumn) && slices.ContainsFunc(s.all(dueColumn), func(c *column) bool { return nextRun.MatchString(snake(c.Raw)) })
+}
+
+func (d *draft) byTimes() {
+	for _, c := range d.all(enabledColumn) {
+		d.add(c, c.Name)
+	}
+	for _, c := range slices.Concat(d.all(dueColumn), d.all(leaseColumn)) {
+		now, doubt := d.now(c)
+		d.doubts(doubt)
+		term := c.Name + " <= " + now
+		// A schedule without a next run is over, but a job without a due time is due.
+		if !c.NotNull && (!d.isSchedule() || !nextRun.MatchString(snake(c.Raw))) {
+			term = "(" + c.Name + " is null or " + term + ")"
+		}
+		d.add(c, term)
+	}
 }

@@ -1,6 +1,7 @@
 package discover
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -27,28 +28,8 @@ func (s *Survey) findQueues(ctx context.Context, conn *pg.Conn, options Options)
 	}
 	s.queues = libraries
 
-	var shapes []shape
-	var oids []pg.OID
-	var columns []string
-	for _, t := range others {
-		if sh := shapeOf(t); len(named) > 0 || sh.evidence() > 0 {
-			shapes = append(shapes, sh)
-			if sh.status != nil {
-				oids, columns = append(oids, t.OID), append(columns, sh.status.Raw)
-			}
-		}
-	}
-	values, err := read[map[pg.OID]states](ctx, conn, statesSQL, pg.OIDs(oids), pg.Array(columns))
-	if err != nil {
+	if err := s.findHomeMade(ctx, conn, others, len(named) > 0); err != nil {
 		return err
-	}
-	for _, sh := range shapes {
-		switch g := sh.guess(values[sh.OID]); {
-		case g.likely || len(named) > 0:
-			s.queues = append(s.queues, &queue{table: sh.table, guess: g})
-		case g.possible:
-			s.nearMisses = append(s.nearMisses, sh.Name)
-		}
 	}
 	if options.Pending != "" {
 		if len(named) != 1 || len(s.queues) != 1 || s.queues[0].preset != nil {
@@ -59,7 +40,64 @@ func (s *Survey) findQueues(ctx context.Context, conn *pg.Conn, options Options)
 	if len(s.queues) > config.MaxQueues {
 		return fmt.Errorf("found more than %s, which is more than one configuration holds; choose some with --table", humanize.Count(config.MaxQueues, "queue"))
 	}
-	return nil
+	return s.findTenants(ctx, conn)
+}
+
+// findHomeMade takes the tables that look like queues, or all if the user named them.
+func (s *Survey) findHomeMade(ctx context.Context, conn *pg.Conn, tables []*table, named bool) error {
+	purposes := map[column]purpose{}
+	shapes := make([]*shape, len(tables))
+	for i, t := range tables {
+		shapes[i] = &shape{table: t, purposes: purposes}
+	}
+	if err := findClaims(ctx, conn, shapes); err != nil {
+		return err
+	}
+	shapes = slices.DeleteFunc(shapes, func(sh *shape) bool { return !named && len(sh.claims) == 0 && sh.byNames() == 0 })
+	if err := readDetails(ctx, conn, shapes); err != nil {
+		return err
+	}
+	for _, sh := range shapes {
+		sh.states = sh.readStates()
+		sh.readClaims()
+		signs, likely, possible := sh.weigh()
+		if !likely && !named {
+			if possible {
+				s.nearMisses = append(s.nearMisses, sh.Name)
+			}
+			continue
+		}
+		g := sh.guess()
+		if !named {
+			g.signs = humanize.List(signs)
+		}
+		if len(sh.claims) > 0 && g.doubt == "" && !sh.accepts(ctx, conn, g.pending) {
+			g.doubt = "the claim's condition does not work outside the claim"
+		}
+		s.queues = append(s.queues, &queue{table: sh.table, guess: g})
+	}
+	return ctx.Err()
+}
+
+func readDetails(ctx context.Context, conn *pg.Conn, shapes []*shape) error {
+	var oids []pg.OID
+	var names []string
+	for _, sh := range shapes {
+		for _, c := range append(sh.epochs(), cmp.Or(sh.status(), &column{})) {
+			oids, names = append(oids, sh.OID), append(names, c.Raw)
+		}
+	}
+	found, err := read[map[pg.OID]details](ctx, conn, detailsSQL, pg.OIDs(oids), pg.Array(names))
+	for _, sh := range shapes {
+		sh.details = found[sh.OID]
+	}
+	return err
+}
+
+// accepts reports whether the server can make sense of a condition. It reads no row.
+func (t *table) accepts(ctx context.Context, conn *pg.Conn, condition string) bool {
+	_, err := conn.Run(ctx, limits, pg.SQL(fmt.Sprintf("SELECT FROM (SELECT (NULL::%s).*) job WHERE false AND %s", t.Name, pg.Condition(condition))))
+	return !pg.Rejected(err) || pg.Code(err) == pg.InsufficientPrivilege
 }
 
 // resolve takes a name as written in SQL or as stored. Without a schema it

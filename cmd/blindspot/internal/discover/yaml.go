@@ -2,8 +2,10 @@ package discover
 
 import (
 	"cmp"
+	"slices"
 	"strings"
 
+	"github.com/blindspot-pg/blindspot/internal/humanize"
 	"github.com/blindspot-pg/blindspot/internal/pg"
 )
 
@@ -35,7 +37,7 @@ func (s *Survey) config(queues []*queue) string {
 		if q.preset == nil {
 			p.needs(s.access[q.OID].References)
 		}
-		p.worker(q.worker, s.access[q.OID].settings())
+		p.worker(q.worker, s.access[q.OID].settings(), q.guess.tenants)
 		p.line("")
 	}
 	p.line("# slack:")
@@ -59,14 +61,25 @@ func (p *page) library(q *queue) {
 }
 
 func (p *page) homeMade(q *queue) {
-	if q.guess.likely {
-		p.line("    # GUESS: a job table, going by %s.", q.guess.signs)
+	g := q.guess
+	if g.signs != "" {
+		p.line("    # GUESS: a job table, going by %s.", g.signs)
 	}
 	p.value("    table", q.Name)
-	if q.guess.basis != "" {
-		p.line("    # GUESS, from %s. It should match the worker's own WHERE.", q.guess.basis)
+	if g.doubt != "" {
+		p.line("    # DECIDE: init cannot tell which rows are ready, because %s.", g.doubt)
+		p.line("    # Write the WHERE of the worker's own query, or remove this queue. It may be like this:")
+		p.value("    # pending", g.pending)
+		p.line("    pending:")
+	} else {
+		if g.basis != "" {
+			p.line("    # GUESS, from %s. It should match the worker's own WHERE.", g.basis)
+		}
+		if len(g.leftOut) > 0 {
+			p.line("    # Left out: the claim's condition on %s, whose value is not in the database.", humanize.List(slices.Compact(slices.Sorted(slices.Values(g.leftOut)))))
+		}
+		p.value("    pending", g.pending)
 	}
-	p.value("    pending", q.guess.pending)
 	switch {
 	case q.worker.deletes:
 		p.line("    claim: delete # GUESS: the worker may delete jobs, and not update them")
@@ -75,7 +88,7 @@ func (p *page) homeMade(q *queue) {
 	}
 }
 
-func (p *page) worker(w worker, settings []string) {
+func (p *page) worker(w worker, settings []string, t tenants) {
 	p.line("    worker:")
 	if w.reasons != "" {
 		p.line("      # GUESS: %s %s.", w.Name, w.reasons)
@@ -89,6 +102,9 @@ func (p *page) worker(w worker, settings []string) {
 		p.line("      url: ${%s} # the worker's own login, since %s", w.variable, w.whyLogin)
 	}
 
+	if t.setting != "" && !slices.Contains(settings, t.setting) {
+		settings = append(settings, t.setting)
+	}
 	prefix := "# "
 	switch {
 	case w.variable != "" && w.role != nil && !w.CanLogin:
@@ -100,6 +116,12 @@ func (p *page) worker(w worker, settings []string) {
 		prefix = "#   "
 	}
 	for _, name := range settings {
+		// The query is left to the user: for a worker that sets no tenant, it would hide the very fault.
+		if name == t.setting {
+			p.line("      %s%s: # a policy compares it with %s; give this only if the worker sets it to each tenant in turn", prefix, name, t.column)
+			p.value("      "+prefix+"  query", t.query)
+			continue
+		}
 		p.line("      %s%s: VALUE # a policy reads it; give it only if the worker sets it", prefix, name)
 	}
 }
