@@ -222,7 +222,7 @@ func TestErrorsSayWhatToDoAndHoldNoPassword(t *testing.T) {
 
 func TestTheEnvironmentFillsInTheURL(t *testing.T) {
 	db := pgtest.New(t)
-	db.Exec(t, "create table outbox (id int, payload jsonb)")
+	db.Exec(t, "create table outbox (id int, sent_at timestamptz)")
 	t.Setenv("PGHOST", db.Server.Dir)
 	t.Setenv("PGPORT", fmt.Sprint(db.Server.Port))
 	t.Setenv("PGUSER", "postgres")
