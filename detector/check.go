@@ -1,6 +1,7 @@
 package detector
 
 import (
+	"cmp"
 	"context"
 	"errors"
 
@@ -23,6 +24,8 @@ type (
 	CheckOptions = checker.Options
 	// Checked is the confirmed verdict on a queue.
 	Checked = checker.Checked
+	// Read is the columns of one table that the watcher reads.
+	Read = probe.Read
 	// Report is the audit of one queue.
 	Report = cause.Report
 	// CommandReport is what one command of the claim meets.
@@ -48,25 +51,30 @@ func Check(ctx context.Context, cfg *config.Config, options CheckOptions) ([]Che
 // Installable looks up what the installer needs to know of each queue, apart
 // from the watcher's search path.
 func Installable(ctx context.Context, cfg *config.Config) ([]sql.Queue, error) {
+	return ofEachQueue(ctx, cfg, (*checker.Checker).Installable)
+}
+
+// WatcherReads returns, for each queue, the columns that the watcher must be granted. Any
+// login that may read them can stand in for a watcher that does not exist yet.
+func WatcherReads(ctx context.Context, cfg *config.Config) ([][]Read, error) {
+	return ofEachQueue(ctx, cfg, (*checker.Checker).WatcherReads)
+}
+
+// ofEachQueue is forEachQueue for work that can fail. It returns the first queue's error.
+func ofEachQueue[T any](ctx context.Context, cfg *config.Config, do func(*checker.Checker, context.Context) (T, error)) ([]T, error) {
 	type outcome struct {
-		queue sql.Queue
+		value T
 		err   error
 	}
 	outcomes, err := forEachQueue(ctx, cfg, func(c *checker.Checker) outcome {
-		queue, err := c.Installable(ctx)
-		return outcome{queue, err}
+		value, err := do(c, ctx)
+		return outcome{value, err}
 	})
-	if err != nil {
-		return nil, err
-	}
-	queues := make([]sql.Queue, len(outcomes))
+	values := make([]T, len(outcomes))
 	for i, o := range outcomes {
-		if o.err != nil {
-			return nil, o.err
-		}
-		queues[i] = o.queue
+		values[i], err = o.value, cmp.Or(err, o.err)
 	}
-	return queues, nil
+	return values, err
 }
 
 // MissingIndexes returns, for each queue, the CREATE INDEX that its pending

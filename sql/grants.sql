@@ -7,7 +7,7 @@ FOR item IN
         SELECT 'TABLE ' || oid::regclass, relowner, relacl FROM pg_class WHERE relnamespace = 'blindspot'::regnamespace
         UNION ALL
         SELECT 'FUNCTION ' || oid::regprocedure, proowner, coalesce(proacl, acldefault('f', proowner))
-        FROM pg_proc WHERE pronamespace = 'blindspot'::regnamespace
+        FROM pg_proc WHERE pronamespace = 'blindspot'::regnamespace AND proname !~ '^probe_[0-9a-f]{16}$'
     ) objects (object, owner, acl), aclexplode(acl)
     WHERE grantee <> owner AND pg_has_role(owner, 'USAGE')
 LOOP
@@ -37,7 +37,7 @@ FOR item IN SELECT * FROM (VALUES
 LOOP
     EXECUTE format('GRANT EXECUTE ON FUNCTION blindspot.canary_%s, blindspot.pending_%1$s, blindspot.miss_%1$s TO %s', item.id, item.readers);
     EXECUTE format('GRANT EXECUTE ON FUNCTION blindspot.pending_%s TO %I', item.id, item.watcher);
-    IF pg_has_role(item.watcher, CASE WHEN current_setting('server_version_num')::int < 160000 THEN 'MEMBER' ELSE 'SET' END) THEN
+    IF pg_has_role(item.watcher, may_set) THEN
         EXECUTE format('ALTER FUNCTION blindspot.pending_%s OWNER TO %I', item.id, item.watcher);
     ELSIF row_security_active(item.job_table) OR NOT has_any_column_privilege(item.job_table, 'SELECT') THEN
         RAISE WARNING 'the canary of queue % can miss hidden jobs, because % cannot see them all; run GRANT % TO %, install again, and revoke it',

@@ -1,4 +1,4 @@
--- Installs or upgrades blindspot's triggers and canary, version {{.Version}}. This is one
+-- Installs or upgrades blindspot's triggers, canary and probe functions, version {{.Version}}. This is one
 -- statement, so it applies completely or not at all. It is safe to run again,
 -- which is also the thing to do if it fails with a lock timeout.
 DO {{.Quote}}
@@ -8,6 +8,11 @@ DECLARE
     installed record;
     item record;
     block text;
+    server_path text;
+    probes jsonb;
+    runs_as name;
+    borrowed name[];
+    may_set text;
 BEGIN
 {{template "begin.sql" .}}
 
@@ -16,7 +21,7 @@ FOR item IN
     SELECT rolname FROM pg_namespace n, pg_roles r
     WHERE nspname = 'blindspot' AND rolname <> current_user AND NOT rolsuper AND r.oid IN (
         SELECT nspowner UNION ALL SELECT relowner FROM pg_class WHERE relnamespace = n.oid
-        UNION ALL SELECT proowner FROM pg_proc WHERE pronamespace = n.oid AND proname !~ '^pending_')
+        UNION ALL SELECT proowner FROM pg_proc WHERE pronamespace = n.oid AND proname !~ '^(pending|probe)_[0-9a-f]{16}$')
 LOOP
     RAISE 'schema blindspot, or something in it, belongs to another role, %', quote_ident(item.rolname)
         USING HINT = 'Install as that role, or remove the schema first ("blindspot uninstall", if it made it).';
@@ -40,6 +45,7 @@ BEGIN
 END {{.Body}};
 
 {{template "shared.sql" .}}
+{{template "probe.sql" .}}
 
 -- A role that knew the channel's name could read and forge notices. The name is in
 -- no dump, and is replaced if a restore or a grant may have exposed it.
@@ -80,7 +86,13 @@ IF to_regclass('blindspot.canary') IS NULL THEN
         WHERE CASE WHEN has_function_privilege(blindspot.queues() #>> ARRAY[queue, 'canary'], 'EXECUTE') THEN blindspot.canary(queue) END;
 END IF;
 
+may_set := CASE WHEN current_setting('server_version_num')::int < 160000 THEN 'MEMBER' ELSE 'SET' END;
+{{template "borrow.sql" .}}
 {{template "grants.sql" .}}
+{{template "probe_owners.sql" .}}
+FOR item IN SELECT unnest(borrowed) AS role LOOP
+    EXECUTE format('REVOKE %I FROM %I', item.role, current_user);
+END LOOP;
 
 -- The job tables are locked last, and only where a trigger has to change.
 {{template "remove.sql" .}}

@@ -38,6 +38,8 @@ type Queue struct {
 	// ClaimFunction is as pg_identify_object spells it; empty if there is none.
 	ClaimFunction string
 	SearchPath    string // the watcher's
+	// Probes are installed unless the watcher can become the worker.
+	Probes []ProbeFunction
 }
 
 // InstallScript returns the SQL that leaves a database with exactly these
@@ -157,6 +159,9 @@ func (s script) QueuesJSON() (string, error) {
 
 func (s script) WantedIDs() string {
 	ids := slices.Concat(each(s.Queues, func(c canary) string { return c.ID }), each(s.Triggers, func(t trigger) string { return t.ID }))
+	for _, c := range s.Queues {
+		ids = append(ids, each(c.Probes, ProbeFunction.id)...)
+	}
 	for _, t := range s.PollTriggers {
 		ids = slices.Concat(ids, []string{t.ID}, each(t.names(), questionID))
 	}

@@ -19,6 +19,7 @@ END IF;
 -- There is no CASCADE, so an object of yours that depends on these stops the uninstall.
 DROP VIEW IF EXISTS blindspot.canary;
 DROP FUNCTION IF EXISTS blindspot.canary(text), blindspot.stop_at_first_job(), blindspot.rules_stamp(text), blindspot.canary_error(text),
+    {{.ProbeHelpers}},
     blindspot.session(oid, text[]), blindspot.family(text),
     blindspot.status(), blindspot.send_test(text), blindspot.listen(), blindspot.send(json), blindspot.queues(), blindspot.version();
 DROP MATERIALIZED VIEW IF EXISTS blindspot.channel;

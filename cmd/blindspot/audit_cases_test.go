@@ -80,7 +80,7 @@ func TestAgainstCatchesEachCaseOnEmptyTables(t *testing.T) {
 			worker := c.Queue["worker"].(map[string]any)
 			c.role = worker["role"].(string)
 			c.settings, _ = worker["settings"].(map[string]any)
-			c.reset(t, false)
+			c.reset(t, byMembership)
 			c.Exec(t, emptyTables)
 			before := saveAudit(t, "--config", c.Path())
 			c.Exec(t, c.Change)

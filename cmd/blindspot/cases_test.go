@@ -26,6 +26,8 @@ import (
 type incidentCase struct {
 	Setup, Change, Poll string
 	Watcher             string
+	// WatcherLosesGrant is true when the change drops a column that the least-privilege watcher was granted.
+	WatcherLosesGrant bool `yaml:"watcher_loses_grant"`
 	Queue               map[string]any
 	Expect              struct {
 		State           event.Status
@@ -47,6 +49,15 @@ type incidentCase struct {
 	settings     map[string]any
 }
 
+// way is how the watcher finds out what the worker gets.
+type way string
+
+const (
+	byFunction   way = "by probe function"
+	byMembership way = "by SET ROLE"
+	byURL        way = "by URL"
+)
+
 func TestCases(t *testing.T) {
 	t.Parallel()
 	files, _ := filepath.Glob("testdata/cases/*.yaml")
@@ -58,9 +69,12 @@ func TestCases(t *testing.T) {
 			t.Parallel()
 			c := readCase(t, file)
 			var fixes []event.Fix
-			for _, byURL := range []bool{false, true} {
-				fixes = c.play(t, byURL)
+			for _, way := range []way{byFunction, byURL} {
+				fixes = c.play(t, way)
 			}
+			c.reset(t, byMembership)
+			c.Exec(t, c.Change)
+			c.verifyState(t, "check "+string(byMembership), c.check(t))
 			for _, fix := range fixes {
 				if fix.SQL != "" {
 					c.verifyFix(t, fix)
@@ -96,13 +110,10 @@ const wipe = `do $$ declare name text; begin
 end $$`
 
 // reset leaves the server as the case's setup does, with a watcher that is no superuser.
-func (c *incidentCase) reset(t *testing.T, byURL bool) *config.Config {
+func (c *incidentCase) reset(t *testing.T, way way) *config.Config {
 	c.Exec(t, wipe)
 	c.Exec(t, c.Setup)
-	c.Exec(t, `create role watcher login noinherit bypassrls;
-		do $$ begin execute (
-			select format('grant usage on schema %s to watcher; grant select on all tables in schema %1$s to watcher', string_agg(quote_ident(nspname), ','))
-			from pg_namespace where nspname !~ '^pg_|^information_schema$'); end $$`)
+	c.Exec(t, "create role watcher login noinherit bypassrls")
 	switch c.Watcher {
 	case "":
 	case "policy":
@@ -111,8 +122,10 @@ func (c *incidentCase) reset(t *testing.T, byURL bool) *config.Config {
 		t.Fatalf("unknown kind of watcher %q", c.Watcher)
 	}
 	worker := map[string]any{"url": c.URL(c.role)}
-	if !byURL {
+	if way != byURL {
 		worker = map[string]any{"role": c.role}
+	}
+	if way == byMembership {
 		c.Exec(t, "grant "+pg.Ident(c.role)+" to watcher")
 	}
 	if c.settings != nil {
@@ -122,17 +135,28 @@ func (c *incidentCase) reset(t *testing.T, byURL bool) *config.Config {
 	queue["name"], queue["worker"] = "q", worker
 	line, _ := json.Marshal(queue)
 	c.Dir = t.TempDir()
-	return c.Config(t, testbed.Brisk, string(line))
+	cfg := c.Config(t, testbed.Brisk, string(line))
+	if way == byFunction {
+		c.GrantLeast(t, cfg)
+		return cfg
+	}
+	c.Exec(t, `do $$ begin execute (
+		select format('grant usage on schema %s to watcher; grant select on all tables in schema %1$s to watcher', string_agg(quote_ident(nspname), ','))
+		from pg_namespace where nspname !~ '^pg_|^information_schema$'); end $$`)
+	return cfg
 }
 
 // play takes the case through run, check and the worker's canary, and returns run's fixes.
-func (c *incidentCase) play(t *testing.T, byURL bool) []event.Fix {
-	cfg := c.reset(t, byURL)
+func (c *incidentCase) play(t *testing.T, way way) []event.Fix {
+	cfg := c.reset(t, way)
+	if c.WatcherLosesGrant {
+		c.Expect.Uncounted = way == byFunction
+	}
 	c.Install(t, cfg)
 	run := pipelinetest.Start(t, cfg)
 	defer run.Stop()
 	if first := run.Await(t, "a verdict", func(e event.Event) bool { return e.State != nil }).State; !first.State.Healthy() {
-		t.Fatalf("before the change: %+v: %+v", first, first.Cause)
+		t.Fatalf("%s, before the change: %+v: %+v", way, first, first.Cause)
 	}
 	c.Exec(t, c.Change)
 
@@ -144,7 +168,7 @@ func (c *incidentCase) play(t *testing.T, byURL bool) []event.Fix {
 		t.Errorf("the worker carries %d jobs through, and the case says %d: %v", carried, want, err)
 	}
 	checked := c.check(t)
-	c.verifyState(t, fmt.Sprint("check, by URL ", byURL), checked)
+	c.verifyState(t, "check "+string(way), checked)
 	if c.Expect.State.Healthy() {
 		if c.Expect.State == event.Idle {
 			run.AwaitState(t, event.Idle)
@@ -161,7 +185,7 @@ func (c *incidentCase) play(t *testing.T, byURL bool) []event.Fix {
 	if !state.Complete && !c.Expect.Uncounted {
 		state = run.Await(t, "whole counts", func(e event.Event) bool { return e.State != nil && e.State.Complete }).State
 	}
-	c.verifyState(t, fmt.Sprint("run, by URL ", byURL), state)
+	c.verifyState(t, "run "+string(way), state)
 	c.verifyCanary(t)
 	if len(state.Cause.Fixes) == 0 {
 		t.Errorf("no fix for %+v", state.Cause)
@@ -261,7 +285,7 @@ func (c *incidentCase) verifyFix(t *testing.T, fix event.Fix) {
 	if widening.MatchString(fix.SQL) {
 		t.Errorf("this gives end users more: %s", fix.SQL)
 	}
-	c.reset(t, true)
+	c.reset(t, byURL)
 	c.Exec(t, c.Change)
 	c.Exec(t, fix.SQL)
 	state := c.check(t)

@@ -62,6 +62,8 @@ func namesOnlySchema(err error, server *pgconn.PgError) bool {
 	case CannotConnect(err):
 		// No row is read at login, but a bad default for a setting is quoted.
 		return class != "22"
+	case Relayed(err):
+		return server.Message != Withheld
 	case InOwnText(err), slices.Contains(fixedRoutines, server.Routine):
 		return true
 	case server.Where != "":
@@ -115,7 +117,7 @@ func errorKind(err error, code string) string {
 		return "a function raised an exception"
 	case RefusedFiltering(err):
 		return "row-level security applies to a table that a function reads"
-	case UndefinedSetting(err) != "":
+	case UndefinedSetting(err):
 		return "unrecognized configuration parameter"
 	case errorKinds[code] != "":
 		return errorKinds[code]
@@ -124,19 +126,8 @@ func errorKind(err error, code string) string {
 	}
 }
 
-var quotedName = regexp.MustCompile(`(?s)["«»]\s*(.+?)\s*["«»][^"«»]*$`)
-
-// UndefinedSetting returns the name of the setting that a query read although it
-// was never set, or "" for any other error. The name may have been computed from
-// a row, so publish it only if it is written in a policy or function.
-func UndefinedSetting(err error) string {
+// UndefinedSetting reports whether a query read a setting that was never set.
+func UndefinedSetting(err error) bool {
 	server, ok := errors.AsType[*pgconn.PgError](err)
-	if !ok || server.Code != "42704" || server.File != "guc.c" {
-		return ""
-	}
-	match := quotedName.FindStringSubmatch(server.Message)
-	if match == nil {
-		return ""
-	}
-	return match[1]
+	return ok && server.Code == "42704" && (server.File == "guc.c" || origin(err) == "setting")
 }

@@ -48,8 +48,8 @@ func TestDescribeQuotesNoValue(t *testing.T) {
 	}
 
 	_, err := conn.Row(t.Context(), pg.SQL("select current_setting('app.tenant')"))
-	if got := pg.UndefinedSetting(err); got != "app.tenant" {
-		t.Errorf("UndefinedSetting(%v) = %q", err, got)
+	if got := pg.Describe(err); !strings.HasPrefix(got, "unrecognized configuration parameter") {
+		t.Errorf("Describe(%v) = %q", err, got)
 	}
 	err = tryLogin(t, parse(t, db.URL("describe_reader")+"&work_mem=s3cret"))
 	if err == nil || strings.Contains(pg.Describe(err), "s3cret") {

@@ -87,23 +87,37 @@ func Transient(code string) bool {
 // was sent, rather than into a policy or function that it reached.
 func InOwnText(err error) bool {
 	server, ok := errors.AsType[*pgconn.PgError](err)
-	return ok && server.Position > 0 && server.Where == ""
+	return ok && (server.Position > 0 && server.Where == "" || origin(err) == "statement")
 }
 
 // RaisedByFunction reports whether an error is a RAISE, whose code and text are its author's.
 func RaisedByFunction(err error) bool {
 	server, ok := errors.AsType[*pgconn.PgError](err)
-	return ok && server.Routine == "exec_stmt_raise"
+	return ok && (server.Routine == "exec_stmt_raise" && !Relayed(err) || origin(err) == "raise")
 }
 
 // Recursive reports whether a statement failed because a table's policies lead back to that table.
 func Recursive(err error) bool {
 	server, ok := errors.AsType[*pgconn.PgError](err)
-	return ok && server.Code == invalidDefinition && server.Routine == "fireRIRrules"
+	return ok && server.Code == invalidDefinition && (server.Routine == "fireRIRrules" || origin(err) == "rules")
 }
 
 // RefusedFiltering reports whether a query failed because row_security is off and a policy applies.
 func RefusedFiltering(err error) bool {
 	server, ok := errors.AsType[*pgconn.PgError](err)
-	return ok && server.Routine == "check_enable_rls"
+	return ok && (server.Routine == "check_enable_rls" || origin(err) == "row_security")
+}
+
+// Withheld is the message of a relayed error whose own message may have shown a value.
+const Withheld = "a probe failed"
+
+// Relayed reports whether an installed probe function caught an error and raised it again.
+func Relayed(err error) bool { return origin(err) != "" }
+
+// origin returns where a relayed error arose, since it no longer has its routine or position.
+func origin(err error) string {
+	if server, ok := errors.AsType[*pgconn.PgError](err); ok && server.SchemaName == "blindspot" {
+		return server.Hint
+	}
+	return ""
 }

@@ -17,6 +17,9 @@ type culprit struct {
 	policies []rules.Policy
 	views    []*rules.Relation
 
+	// unread are the columns that the watcher would have to read to tell which of the policies it is.
+	unread []string
+
 	// These would still keep the same jobs from the worker once the culprit is fixed.
 	alsoRejecting []rules.Policy  // restrictive policies
 	alsoClosed    []event.Command // commands whose permissive policies do not pass the jobs
@@ -40,7 +43,8 @@ func (s situation) blame(try func([]rules.Policy) []probe.PolicyResult) culprit 
 		}
 		if len(deciding) > 1 {
 			results := try(deciding)
-			c.policies = orElse(pick(deciding, func(i int) bool { return results[i].Raises }), deciding)
+			suspects := orElse(pick(deciding, func(i int) bool { return results[i].MayRaise(deciding[i]) }), deciding)
+			c.policies = orElse(pick(deciding, func(i int) bool { return results[i].Raises }), suspects)
 		}
 		c.code = event.PolicyError
 		return c
@@ -63,11 +67,29 @@ func (s situation) blame(try func([]rules.Policy) []probe.PolicyResult) culprit 
 	case !admitted && certain: // the permissive policies are to blame, as guessed
 	case len(rejecting) > 0:
 		c.code, c.policies = event.RestrictivePolicy, rejecting
+	case len(suspects) > 1 || len(suspects) == 1 && !admitted:
+		return s.undecided(c, pick(deciding, func(i int) bool { return untried(i) && (deciding[i].Restrictive || !admitted) }))
 	case !admitted: // likewise, for want of a better suspect
 	case len(suspects) > 0:
 		c.code, c.policies = event.RestrictivePolicy, suspects
 	case haveOther:
 		return other
+	}
+	return c
+}
+
+// undecided chooses among policies that could not be tried. It takes those that have just changed, if any have.
+func (s situation) undecided(c culprit, suspects []rules.Policy) culprit {
+	changed := pick(suspects, func(i int) bool {
+		return slices.ContainsFunc(s.recent, func(change Change) bool { return change.Object == suspects[i].Name+" on "+c.relation.Name })
+	})
+	c.code, c.policies = event.RestrictivePolicy, orElse(changed, suspects)
+	restrictive := pick(c.policies, func(i int) bool { return c.policies[i].Restrictive })
+	if len(restrictive) < len(c.policies) {
+		c.code = event.PolicyFilter
+	}
+	if len(restrictive) > 0 && len(c.policies) > 1 {
+		c.unread = s.UnreadByWatcher(c.policies)
 	}
 	return c
 }

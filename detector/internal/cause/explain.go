@@ -65,7 +65,7 @@ func (s situation) explain(ctx context.Context, p *probe.Prober, result probe.Re
 		cause = s.privilegeMissing()
 	case s.fault.Stage == event.StageWrite:
 		cause = s.writeFailed()
-	case s.AsOwner():
+	case result.ByText:
 		cause = s.filtered(s.culpritOfStep())
 	default:
 		try := func(policies []rules.Policy) []probe.PolicyResult { return p.Try(ctx, policies, result.HiddenKeys) }

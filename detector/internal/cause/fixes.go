@@ -40,6 +40,12 @@ func (s situation) filterFixes(c culprit, inputs rules.Inputs, unset []string) [
 		return fixes
 	}
 
+	if len(c.unread) > 0 {
+		// Opening all of the policies could give the worker more than it needs.
+		return append(fixes, event.Fix{
+			Summary: "To learn which policy it is, let the watcher read " + humanize.List(c.unread) + ", or run `blindspot check` once as an administrator.",
+		})
+	}
 	if c.relation.Actor != s.Claimer.OID {
 		fixes = append(fixes, s.asInvoker()...)
 	}

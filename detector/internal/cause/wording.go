@@ -32,6 +32,8 @@ func (s situation) headline(c culprit) string {
 
 	subject, ending := policySubject(c.code == event.RestrictivePolicy, c.policies, s.where(c))
 	switch {
+	case len(c.unread) > 0:
+		return fmt.Sprintf("At least one of the %s keeps %s from %s", lowerFirst(subject), jobs, s.who(c))
 	case c.checkOnly():
 		has := "has"
 		if len(c.policies) > 1 {

@@ -85,6 +85,12 @@ func (c *Checker) MissingIndex(ctx context.Context) string {
 	return index
 }
 
+// WatcherReads returns the columns that the watcher must be granted.
+func (c *Checker) WatcherReads(ctx context.Context) ([]probe.Read, error) {
+	reads, err := c.prober.WatcherReads(ctx)
+	return reads, c.located(err)
+}
+
 // Installable looks up what the installer needs to know of the queue, apart from the watcher's search path.
 // Like the installer, it tries again while a table is locked.
 func (c *Checker) Installable(ctx context.Context) (sql.Queue, error) {
@@ -111,5 +117,6 @@ func (c *Checker) installable(ctx context.Context) (sql.Queue, error) {
 	if r.ClaimFunction != nil {
 		queue.ClaimFunction = r.ClaimFunction.Identity
 	}
-	return queue, nil
+	queue.Probes, err = c.prober.ProbeFunctions(ctx)
+	return queue, err
 }

@@ -28,6 +28,9 @@ type actor interface {
 	// with returns the same way for a worker with other settings.
 	with(worker config.Worker) actor
 
+	// outOfReach returns the raw name of the role that the worker queries as, if no session of this
+	// way can become it. Otherwise it returns "".
+	outOfReach(r *rules.Rules) string
 	// check returns an error if this way cannot tell what the worker gets under the plan.
 	check(pl *plan) error
 	// setup says what turns a fresh connection into the worker's session.
@@ -58,6 +61,7 @@ func (byLogin) loginKey() string                       { return "worker.url" }
 func (a byLogin) configuredLogin() string              { return a.pool.Login.User }
 func (byLogin) sessionLogin(sessionUser string) string { return sessionUser }
 func (byLogin) loginRole(r *rules.Rules) pg.OID        { return r.Login.OID }
+func (byLogin) outOfReach(*rules.Rules) string         { return "" }
 func (byLogin) check(*plan) error                      { return nil }
 func (byLogin) faultInCatalog(*rules.Rules) *Fault     { return nil }
 
@@ -97,7 +101,7 @@ func (byLogin) connectionFailed(p *Prober, err error) (*Fault, error) {
 	}
 }
 
-// bySetRole logs in as the watcher and switches to the worker's role.
+// bySetRole logs in as the watcher and switches to the worker's role. If it may not, it calls probe functions.
 type bySetRole struct {
 	pool   *workerPool
 	worker config.Worker
@@ -117,23 +121,22 @@ func (bySetRole) loginRole(r *rules.Rules) pg.OID {
 	return 0
 }
 
+func (a bySetRole) outOfReach(r *rules.Rules) string {
+	if r.Watcher.OID == r.Login.OID || r.Watcher.CanAssume(r.Acting) {
+		return ""
+	}
+	return a.setup(r).values["role"]
+}
+
 func (bySetRole) check(pl *plan) error {
-	var e *Error
-	switch {
-	case pl.Watcher.OID == pl.Login.OID:
-		return nil
-	case !pl.Watcher.CanAssume(pl.Acting):
-		e = misconfigured("worker.role", "The watcher %s may not SET ROLE to %s.", pl.Watcher.Name, pl.Acting.Name).
-			withFix("Grant it the role, or give the worker's own login in worker.url.",
-				fmt.Sprintf("GRANT %s TO %s;", pl.Acting.Name, pl.Watcher.Name))
-	case pl.inputs.ReadsLogin || slices.Contains(pl.inputs.Settings, "role") && pl.Acting.OID == pl.Login.OID:
-		e = cannotTell(event.QueryFailed,
-			"The rules of %s read session_user or the setting role, which SET ROLE cannot imitate, so only a real login as %s can tell what it gets.",
-			pl.Table.Name, pl.Login.Name).
-			withFix("Replace worker.role with worker.url, the worker's own connection string.", "")
-	default:
+	setsRoleAlike := pl.Acting.OID != pl.Login.OID && pl.actsAs == ""
+	if pl.Watcher.OID == pl.Login.OID || !pl.inputs.ReadsLogin && (setsRoleAlike || !slices.Contains(pl.inputs.Settings, "role")) {
 		return nil
 	}
+	e := cannotTell(event.QueryFailed,
+		"The rules of %s read session_user or the setting role, which the watcher cannot imitate, so only a real login as %s can tell what it gets.",
+		pl.Table.Name, pl.Login.Name).
+		withFix("Replace worker.role with worker.url, the worker's own connection string.", "")
 	e.CannotImitate, e.fromRules = true, true
 	return e
 }

@@ -2,7 +2,9 @@ package probe
 
 import (
 	"context"
+	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/blindspot-pg/blindspot/detector/internal/rules"
 	"github.com/blindspot-pg/blindspot/event"
@@ -66,15 +68,19 @@ func (s *session) alwaysFalse(ctx context.Context, policy rules.Policy) (bool, e
 	}
 	inputs := s.plan.Inputs([]rules.Policy{policy}, nil)
 	changesSettings := slices.ContainsFunc(s.plan.inputs.Functions, func(f rules.Function) bool { return rules.Mentions(f.Definition, "set_config") })
+	using := tokenize(policy.Using)
+	f := folder{session: s, helpers: newHelpers(inputs.Functions, s.prober.queue.Worker.Tenants), columns: policy.Columns}
 	// Beneath a view, a policy reads other tables with the rights of the view's owner.
-	readsAsAnother := len(policy.Reads) > 0 && s.plan.Base().Actor != s.plan.Acting.OID
-	readsAsAnother = readsAsAnother || s.plan.AsOwner() && (!s.plan.sameForAnyRole(policy) || opaqueBody.MatchString(policy.Using))
-	if changesSettings || readsAsAnother || rules.Mentions(policy.Using, "set_config") {
+	dependsOnRole := len(policy.Reads) > 0 && s.plan.Base().Actor != s.plan.Acting.OID
+	if f.standsIn = s.plan.AsOwner() || s.plan.actsAs != ""; f.standsIn {
+		using = s.plan.withoutTables(s.plan.withClaimersName(using))
+		dependsOnRole = asksAboutRole.MatchString(policy.Using) || !s.plan.usesAlike(policy.Calls, nil, 0)
+	}
+	if changesSettings || dependsOnRole || rules.Mentions(policy.Using, "set_config") {
 		return policy.PassesNone(), nil
 	}
 
-	f := folder{session: s, helpers: newHelpers(inputs.Functions, s.prober.queue.Worker.Tenants), columns: policy.Columns}
-	condition, err := f.fold(ctx, tokenize(policy.Using), 0)
+	condition, err := f.fold(ctx, using, 0)
 	if err != nil {
 		return false, s.prober.outage(err, "worker")
 	}
@@ -93,6 +99,29 @@ func (s *session) alwaysFalse(ctx context.Context, policy rules.Policy) (bool, e
 	return proven, nil
 }
 
+// withoutTables replaces each table that a policy looks in by a row of which the planner knows
+// nothing, or by none if the claimer sees none. The session then needs no right to the table.
+func (pl *plan) withoutTables(sql tokens) tokens {
+	var replaced tokens
+	for i := 0; i < len(sql); i++ {
+		tables := pl.Used(rules.InPolicy)
+		found := slices.IndexFunc(tables, func(table *rules.Relation) bool {
+			return table.Name == sql[i]+sql.at(i+1)+sql.at(i+2) && table.Actor == pl.Base().Actor
+		})
+		if found < 0 || sql.at(i-1) == "::" || sql.at(i+3) == "(" {
+			replaced = append(replaced, sql[i])
+			continue
+		}
+		table := tables[found]
+		replaced = append(replaced, tokenize(fmt.Sprintf("(SELECT (NULL::%s).* WHERE %t OFFSET 0)", table.Name, !table.PolicySet(event.Select).Shut()))...)
+		// PostgreSQL prints keywords in capitals, and quotes an alias that has any.
+		if i += 2; identifier(sql.at(i+1)) == "" || sql[i+1] == strings.ToUpper(sql[i+1]) && sql[i+1][0] != '"' {
+			replaced = append(replaced, table.Bare)
+		}
+	}
+	return replaced
+}
+
 // maxInlineDepth bounds how many helper functions are expanded inside one another.
 const maxInlineDepth = 8
 
@@ -102,6 +131,8 @@ type folder struct {
 	session *session
 	helpers helpers
 	columns []rules.Column
+	// standsIn is true when the session is not that of the role whom the policy binds.
+	standsIn bool
 	// statement collects the values of what has been evaluated, as parameters.
 	statement pg.Statement
 }
@@ -187,7 +218,7 @@ func (f *folder) evaluate(ctx context.Context, expression tokens) (constant toke
 		return tokens{addParameter(&f.statement, pg.OID(rows[0].Int(1)), value)}, value == nil, nil
 	case !pg.Rejected(err):
 		return nil, false, err
-	case raisedByEvaluation(err):
+	case raisedByEvaluation(err) && (!f.standsIn || !outOfReach(err)):
 		// A row that reaches the expression fails, and it cannot matter to a row that
 		// does not. So any value will do, and this is a NULL of the right type.
 		return slices.Concat(tokens{"CASE", "WHEN", "false", "THEN"}, expression, tokens{"END"}), true, nil

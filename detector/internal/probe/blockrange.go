@@ -6,8 +6,6 @@ import (
 	"math"
 	"time"
 
-	"github.com/jackc/pgx/v5/pgtype"
-
 	"github.com/blindspot-pg/blindspot/internal/pg"
 )
 
@@ -42,19 +40,6 @@ func (r blockRange) condition() string {
 	}
 	from, to := r.bounds()
 	return fmt.Sprintf("ctid >= '%s' AND ctid < '%s'", from, to)
-}
-
-// narrow adds the range to a condition for the worker, and returns the function that
-// gives a statement its parameters. The worker's statements can be EXPLAINs, whose
-// constants pg_stat_statements does not normalize.
-func (r blockRange) narrow(where string) (string, func(sql string, _ []Key) pg.Statement) {
-	if r.whole() {
-		return where, func(sql string, _ []Key) pg.Statement { return pg.SQL(sql) }
-	}
-	from, to := r.bounds()
-	return where + " AND ctid >= $1 AND ctid < $2", func(sql string, _ []Key) pg.Statement {
-		return pg.Statement{SQL: sql, Args: []string{from, to}, Types: []uint32{pgtype.TIDOID, pgtype.TIDOID}}
-	}
 }
 
 // pace is what earlier scans learned about how to cover the table.

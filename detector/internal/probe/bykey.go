@@ -98,7 +98,7 @@ func (p *Prober) probeByKey(ctx context.Context, sc scope, known *Fault) (Result
 		if err := c.supply(ctx, sc, append([]Key{}, listed.keys...)); err != nil {
 			return err
 		}
-		if rows := c.worker.supplied.rows; c.plan.AsOwner() && rows != nil && !c.worker.supplied.unnamed {
+		if rows := c.worker.supplied.rows; c.plan.byText && rows != nil && !c.worker.supplied.unnamed {
 			// No lookup by the worker will show which jobs have been taken since.
 			listed.keys = slices.DeleteFunc(listed.keys, func(key Key) bool { return rows[key.Joined()] == nil })
 		}
@@ -188,7 +188,7 @@ func (c *comparison) versionsSettle(ctx context.Context, sc scope, unseen []Key)
 	case len(c.plan.Views()) > 0:
 		return false, nil // the view may hold the same condition
 	}
-	sc.workerCondition = "true"
+	sc.workerCondition = ""
 	invisible, err := c.worker.unseen(ctx, sc, unseen)
 	return len(invisible) == len(unseen), err
 }

@@ -3,15 +3,25 @@ package probe
 import (
 	"context"
 	"errors"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/blindspot-pg/blindspot/event"
 	"github.com/blindspot-pg/blindspot/internal/pg"
+	"github.com/blindspot-pg/blindspot/sql"
 )
 
-// checksumColumns sums up a set of row versions. The hash tells apart sets of equal
+// checksum sums up a set of row versions, as their number and a hash. The hash tells apart sets of equal
 // size, as when jobs fall due or are taken between the two sessions' snapshots.
-const checksumColumns = "pg_catalog.count(*), pg_catalog.sum(pg_catalog.hashtid(ctid))"
+const checksum = "pg_catalog.concat_ws(' ', pg_catalog.count(*), pg_catalog.sum(pg_catalog.hashtid(ctid)))"
+
+// rowsIn returns the number of rows that a checksum covers.
+func rowsIn(checksum string) int64 {
+	count, _, _ := strings.Cut(checksum, " ")
+	rows, _ := strconv.ParseInt(count, 10, 64)
+	return rows
+}
 
 // canChecksum reports whether the worker can sum up a block range by itself, so
 // that a backlog's keys need not pass through this process.
@@ -71,17 +81,17 @@ func (p *Prober) probeByChecksum(ctx context.Context, within blockRange, known *
 		if err := c.worker.begin(ctx); err != nil {
 			return err
 		}
-		sum, err := c.beginWatcher(ctx, pg.SQL("SELECT "+checksumColumns+" FROM "+c.plan.Table.Name+" WHERE "+sc.condition+" AND "+within.condition()))
+		sum, err := c.beginWatcher(ctx, pg.SQL("SELECT "+checksum+" FROM "+c.plan.Table.Name+" WHERE "+sc.condition+" AND "+within.condition()))
 		if err != nil {
 			return err
 		}
-		c.result.Pending = sum.Int(0)
+		c.result.Pending = rowsIn(sum.Text(0))
 		return c.askWorker(ctx, func() error {
-			if c.plan.AsOwner() && c.result.Pending == 0 {
+			if c.plan.byText && c.result.Pending == 0 {
 				return c.worker.tryWithoutJobs(ctx)
 			}
-			if !c.plan.AsOwner() {
-				if err := c.worker.compareChecksum(ctx, sc, within, sum.Text(1)); err != nil || c.result.Fault != nil || c.result.Pending == 0 {
+			if !c.plan.byText {
+				if err := c.worker.compareChecksum(ctx, sc, within, sum.Text(0)); err != nil || c.result.Fault != nil || c.result.Pending == 0 {
 					return err
 				}
 			}
@@ -119,9 +129,8 @@ func (s *session) compareChecksum(ctx context.Context, sc scope, within blockRan
 	if r.Pending == 0 && !s.plan.mayRaise {
 		return s.tryWithoutJobs(ctx)
 	}
-	test := claimTest{session: s}
-	test.where, test.statement = within.narrow(sc.workerCondition)
-	row, err := s.conn.Row(ctx, test.statement("SELECT "+checksumColumns+" FROM "+s.plan.reads+" WHERE "+test.where, nil))
+	test := claimTest{session: s, query: query{condition: sc.workerCondition}.within(within)}
+	row, err := s.conn.Row(ctx, s.plan.statement(sql.Checksum, test.query, nil))
 	if err != nil {
 		r.Fault, err = s.faultOfJobs(event.Select, err)
 		return err
@@ -129,8 +138,8 @@ func (s *session) compareChecksum(ctx context.Context, sc scope, within blockRan
 	if r.Pending == 0 {
 		return s.tryWithoutJobs(ctx)
 	}
-	passing := int(row.Int(0))
-	if passing > 0 && (int64(passing) != r.Pending || row.Text(1) != watchersSum) {
+	passing := int(rowsIn(row.Text(0)))
+	if passing > 0 && row.Text(0) != watchersSum {
 		return errOverflow
 	}
 

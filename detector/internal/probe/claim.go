@@ -8,14 +8,14 @@ import (
 	"github.com/blindspot-pg/blindspot/detector/internal/rules"
 	"github.com/blindspot-pg/blindspot/event"
 	"github.com/blindspot-pg/blindspot/internal/pg"
+	"github.com/blindspot-pg/blindspot/sql"
 )
 
 // claimTest counts the jobs that the worker could claim, without claiming any.
 // It starts as a SELECT, and each command added makes it stricter.
 type claimTest struct {
-	session   *session
-	where     string
-	statement func(sql string, keys []Key) pg.Statement
+	session *session
+	query   query
 
 	// selected is the test before any command was added.
 	selected *claimTest
@@ -77,7 +77,7 @@ func (t *claimTest) addUpdate(ctx context.Context, keys []Key) (stricter bool, e
 	}
 	// A view can be replaced without the table's lock, so its plan is checked each time.
 	if !direct || !pl.lockFree {
-		rows, err := t.session.try(ctx, fixJoinOrder, t.statement("EXPLAIN (FORMAT JSON) "+lockFreeClaim(pl.reads, t.where), keys))
+		rows, err := t.session.try(ctx, fixJoinOrder, pl.statement(sql.PlanClaim, t.query, keys))
 		unlockable := pg.Code(err) == pg.FeatureNotSupported || pg.Code(err) == pg.WrongObjectType
 		if err != nil && !unlockable {
 			return false, err
@@ -112,7 +112,7 @@ func (t *claimTest) addDelete(ctx context.Context, keys []Key) (stricter bool, e
 	// Beneath a view, a policy looks in other tables with the view owner's rights,
 	// and at the table's columns where the view may have its own of the same name.
 	differs := func(p rules.Policy) bool {
-		return base.Actor != pl.Acting.OID && len(p.Reads) > 0 || pl.viewRenames() && len(p.Columns) > 0
+		return base.Actor != pl.Claimer.OID && len(p.Reads) > 0 || pl.viewRenames() && len(p.Columns) > 0
 	}
 	if pl.untestable[event.Delete] || slices.ContainsFunc(policies.Deciding(), differs) {
 		t.session.leaveUntested(event.Delete)
@@ -120,14 +120,15 @@ func (t *claimTest) addDelete(ctx context.Context, keys []Key) (stricter bool, e
 	}
 
 	// The real policy needs no right to the columns and schemas that its text names.
-	where := t.where + " AND " + policies.Condition()
-	_, err = t.session.try(ctx, t.statement("SELECT FROM "+pl.reads+" WHERE false AND "+where, keys))
+	narrower := t.query
+	narrower.policies = policies.Condition()
+	_, err = t.session.try(ctx, pl.statement(sql.Count, query{condition: narrower.condition, policies: narrower.policies, byKey: true}, nil))
 	if pg.Rejected(err) {
 		pl.untestable[event.Delete] = true
 		t.session.leaveUntested(event.Delete)
 		return false, nil
 	}
-	t.where = where
+	t.query = narrower
 	return true, err
 }
 
@@ -152,14 +153,13 @@ func (t *claimTest) count(ctx context.Context, keys []Key) (int, error) {
 	case t.none:
 		return 0, nil
 	case t.locking:
-		row, err := t.session.conn.Row(ctx, fixJoinOrder,
-			t.statement("EXPLAIN (ANALYZE, TIMING OFF, COSTS OFF, FORMAT JSON) "+lockFreeClaim(t.session.plan.reads, t.where), keys))
+		row, err := t.session.conn.Row(ctx, fixJoinOrder, t.session.plan.statement(sql.CountClaim, t.query, keys))
 		if err != nil {
 			return 0, err
 		}
 		return rowsThatReachedTheLock(row[0])
 	default:
-		row, err := t.session.conn.Row(ctx, t.statement("SELECT pg_catalog.count(*) FROM "+t.session.plan.reads+" WHERE "+t.where, keys))
+		row, err := t.session.conn.Row(ctx, t.session.plan.statement(sql.Count, t.query, keys))
 		if err != nil {
 			return 0, err
 		}

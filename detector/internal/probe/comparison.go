@@ -37,9 +37,9 @@ func (p *Prober) compare(ctx context.Context, sc scope, known *Fault, probe func
 			result.Fault = known
 		}
 		err = p.withSessions(ctx, sc.configKey, &result, probe)
-		if failure, ok := errors.AsType[*Error](err); ok && failure.recursive {
+		if failure, ok := errors.AsType[*Error](err); ok && failure.mayStopWorker {
 			result = Result{Rules: p.plan.Rules, claim: sc.claim}
-			return p.proveRecursion(ctx, failure, &result)
+			return p.proveWorkerStopped(ctx, failure, &result)
 		}
 		return err
 	})

@@ -2,6 +2,7 @@ package probe
 
 import (
 	"cmp"
+	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
@@ -9,6 +10,7 @@ import (
 	"github.com/blindspot-pg/blindspot/detector/internal/rules"
 	"github.com/blindspot-pg/blindspot/internal/config"
 	"github.com/blindspot-pg/blindspot/internal/pg"
+	"github.com/blindspot-pg/blindspot/sql"
 )
 
 // suppliedRows is a FROM item with a row for each array of values in $1.
@@ -127,21 +129,56 @@ func (c *computedRows) mayBeFilledIn(columns []rules.Column) string {
 	return strings.Join(empty, " OR ")
 }
 
-// row returns a FROM item, under the table's name, with some columns of a version.
-func (c *computedRows) row(number int, columns []rules.Column) string {
+// rowTest is a condition on a row that is computed from supplied values.
+type rowTest struct {
+	// sql lists the places of the rows in $1 that fail.
+	sql string
+	// condition and versions are the same test for a probe function.
+	condition string
+	versions  [][]sql.ComputedColumn
+	// byKey is true when a row's values are a job's key, and the probe function reads the rest.
+	byKey bool
+}
+
+// test returns the test of a condition on the latest version.
+func (c *computedRows) test(condition string) rowTest {
+	test := rowTest{condition: condition}
+	row := c.row(&test, c.latest(), c.plan.columnsIn(tokenize(condition)))
+	test.sql = "SELECT pg_catalog.json_agg(blindspot_place - 1) FROM " + suppliedRows + "\nWHERE NOT EXISTS (SELECT FROM " + row + " WHERE " + condition + ")"
+	return test
+}
+
+// failing returns the statement that lists the places of the rows which fail a test.
+func (pl *plan) failing(test rowTest, rows [][]*string) pg.Statement {
+	if pl.function == "" {
+		values, _ := json.Marshal(rows) // strings cannot fail
+		return pg.SQL(test.sql, string(values))
+	}
+	request := sql.ProbeRequest{Action: sql.Failing, ByKey: test.byKey, Versions: test.versions, Values: rows}
+	if test.byKey {
+		request.Versions = test.versions[1:]
+	}
+	request.Condition, request.Parts = takeApart(test.condition)
+	return request.Call(pl.function, nil)
+}
+
+// row returns a FROM item, under the table's name, with some columns of a version. It adds each version on the way to the test.
+func (c *computedRows) row(test *rowTest, number int, columns []rules.Column) string {
 	expressions, table := c.versions[number].expressions, c.plan.Base().Bare
 	if number > 0 && !slices.ContainsFunc(columns, func(column rules.Column) bool { return expressions[column.Raw] != "" }) {
-		return c.row(number-1, columns)
+		return c.row(test, number-1, columns)
 	}
-	selected := make([]string, len(columns))
+	selected, computed := make([]string, len(columns)), make([]sql.ComputedColumn, len(columns))
 	var sources tokens
 	for i, column := range columns {
+		computed[i] = sql.ComputedColumn{Name: column.Raw, Expression: expressions[column.Raw]}
 		value := cmp.Or(expressions[column.Raw], table+"."+column.Name)
 		if number == 0 {
 			if !slices.Contains(c.supplied, column) {
 				c.supplied = append(c.supplied, column)
 			}
-			value = fmt.Sprintf("blindspot_values ->> %d", slices.Index(c.supplied, column))
+			computed[i].Supplied = new(slices.Index(c.supplied, column))
+			value = fmt.Sprintf("blindspot_values ->> %d", *computed[i].Supplied)
 		}
 		c.evaluated = append(c.evaluated, expressions[column.Raw])
 		selected[i] = asColumn(c.plan.asClaimerText(value), column) + " AS " + column.Name
@@ -149,8 +186,9 @@ func (c *computedRows) row(number int, columns []rules.Column) string {
 	}
 	from := ""
 	if number > 0 {
-		from = " FROM " + c.row(number-1, c.plan.columnsIn(sources))
+		from = " FROM " + c.row(test, number-1, c.plan.columnsIn(sources))
 	}
+	test.versions = append(test.versions, computed)
 	// OFFSET 0 keeps the planner from folding the values into the policies.
 	return "(SELECT " + strings.Join(selected, ", ") + from + " OFFSET 0) " + table
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/jackc/pgx/v5/pgconn"
@@ -28,8 +29,9 @@ type Error struct {
 
 	linkLost bool // the pooled connections are suspect
 	waited   bool // for an answer that never came
-	// recursive is true when the watcher met a policy that fails every statement.
-	recursive bool
+	// mayStopWorker is true when the watcher met a policy that fails every statement, or has lost a
+	// privilege. The same migration has often done so to the worker.
+	mayStopWorker bool
 	// fromRules is true when the error may be due to stale rules.
 	fromRules bool
 	// rejected is the server's error, if it found fault with the text of a setting.
@@ -120,12 +122,13 @@ func (p *Prober) watcherError(err error, key string) error {
 		return p.outage(err, "watcher")
 	case pg.RefusedFiltering(err) || pg.Recursive(err):
 		e := p.watcherFiltered(nil)
-		e.recursive = pg.Recursive(err)
+		e.mayStopWorker = pg.Recursive(err)
 		e.Cause.Summary = "The watcher cannot see every row: " + pg.Describe(err) + "."
 		return e
 	case pg.Code(err) == pg.InsufficientPrivilege:
 		e := misconfigured("database", "The watcher lacks a privilege that %s needs: %s.", key, pg.Describe(err))
-		return e.withFix("Grant it USAGE on the schema and SELECT on each table that the queue's settings name.", p.watcherGrants(err))
+		e.mayStopWorker = true
+		return e.withFix("Grant it the columns that the queue's settings name. `blindspot init` prints all the grants that it lacks.", p.watcherGrants(err))
 	case key == "table":
 		return misconfigured(key, "The table cannot be read: %s.", pg.Describe(err)).
 			withFix("Write its name as in SQL: schema.table, with double quotes around a part that has capitals.", "")
@@ -142,7 +145,8 @@ func (p *Prober) watcherGrants(err error) string {
 		return ""
 	}
 	table, watcher := p.plan.Table, p.plan.Watcher.Name
-	return fmt.Sprintf("GRANT USAGE ON SCHEMA %s TO %s; GRANT SELECT ON %s TO %[2]s;", table.Schema, watcher, table.Name)
+	read := p.plan.ownRead(slices.Concat(p.plan.key, table.ColumnsIn(p.queue.Pending+" "+p.queue.Paused+" "+p.queue.CanaryRow)), rowVersion)
+	return fmt.Sprintf("GRANT USAGE ON SCHEMA %s TO %s; GRANT SELECT (%s) ON %s TO %[2]s;", table.Schema, watcher, strings.Join(read.Columns, ", "), table.Name)
 }
 
 func (p *Prober) missing(missing *rules.MissingError) *Error {

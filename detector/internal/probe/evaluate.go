@@ -38,7 +38,7 @@ func (s *session) trySteps(ctx context.Context, sc scope, steps []*step, groups 
 			return err
 		}
 		if st.untestable != nil || st.inconclusive {
-			if st.untestable == nil && st.sql != "" && !jobs.anyIn(failed) && raised.err == nil {
+			if st.untestable == nil && st.test.sql != "" && !jobs.anyIn(failed) && raised.err == nil {
 				continue
 			}
 			if ofClaim {
@@ -58,7 +58,7 @@ func (s *session) trySteps(ctx context.Context, sc scope, steps []*step, groups 
 			fault.someJobs = !ofClaim && fault.Kind == Raised
 			jobs.lose(fault, raised.groups, !fault.someJobs)
 		}
-		jobs.lose(st.fault, failed, st.sql == "" || len(failed) == len(groups) && len(groups) > 0)
+		jobs.lose(st.fault, failed, st.test.sql == "" || len(failed) == len(groups) && len(groups) > 0)
 	}
 	return nil
 }
@@ -97,7 +97,7 @@ func (r *raising) isolate(groups []*group, try func([]*group) (raised, err error
 
 func (s *session) tryStep(ctx context.Context, st *step, groups []*group) (failed []*group, raised raising, err error) {
 	groups = st.passed.untried(groups)
-	if st.sql == "" || st.untestable != nil || len(groups) == 0 {
+	if st.test.sql == "" || st.untestable != nil || len(groups) == 0 {
 		return nil, raised, nil
 	}
 	err = raised.isolate(groups, func(part []*group) (raised, err error) {
@@ -105,13 +105,15 @@ func (s *session) tryStep(ctx context.Context, st *step, groups []*group) (faile
 		for i, g := range part {
 			values[i] = g.Values
 		}
-		text, _ := json.Marshal(values) // strings cannot fail
-		row, err := s.evaluate(ctx, pg.SQL(st.sql, string(text)))
+		row, err := s.evaluate(ctx, s.plan.failing(st.test, values))
 		// A policy needs the rights to the tables and functions that it uses, but not to their schemas.
 		denied := !s.plan.standsIn && pg.Code(err) == pg.InsufficientPrivilege && !pg.InOwnText(err)
 		switch {
 		case err != nil && !pg.Rejected(err):
 			return nil, s.prober.outage(err, "worker")
+		case err != nil && s.plan.function != "" && !pg.Relayed(err):
+			_, err = s.faultOf(st.fault.Command, err)
+			return nil, err
 		case err != nil && (denied || raisedByEvaluation(err)) && pg.Code(err) != readOnlyTransaction:
 			return err, nil
 		case err != nil:

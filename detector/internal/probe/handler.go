@@ -11,6 +11,7 @@ import (
 	"github.com/blindspot-pg/blindspot/detector/internal/rules"
 	"github.com/blindspot-pg/blindspot/event"
 	"github.com/blindspot-pg/blindspot/internal/pg"
+	"github.com/blindspot-pg/blindspot/sql"
 )
 
 // This file looks up needed rows as a job's handler would.
@@ -180,10 +181,12 @@ func (s *session) withoutPassing(ctx context.Context, claim *plan, n *need, sets
 	statements, answers := s.leaveClaim(claim), make([]int, len(sets))
 	for i, alike := range sets {
 		statements = append(statements, setAll(n.settings(alike[0]))...)
-		answers[i], statements = len(statements), append(statements, s.plan.unseenStatement("true", neededRows(alike)))
+		answers[i], statements = len(statements), append(statements, s.plan.statement(sql.Unseen, query{}.among(), neededRows(alike)))
 	}
 	rows, err := s.try(ctx, append(statements, s.plan.touchedJobs(claim.Table.OID)...)...)
 	switch {
+	case pg.Code(err) == sql.Harmful:
+		return nil, s.stopRunningRules()
 	case pg.Rejected(err):
 		return sets, nil
 	case err != nil:

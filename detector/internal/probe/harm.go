@@ -34,9 +34,10 @@ const touchedJobsSQL = `SELECT CASE WHEN pg_catalog.pg_current_xact_id_if_assign
 	SELECT coalesce(bool_or(relation = $1::oid), true) FROM pg_catalog.pg_locks
 	WHERE pid = pg_catalog.pg_backend_pid() AND mode = 'RowExclusiveLock') END`
 
-// touchedJobs returns the statement that asks that, unless the rules call no function.
+// touchedJobs returns the statement that asks that, unless the rules call no function
+// or a probe function does the asking.
 func (pl *plan) touchedJobs(jobs pg.OID) []pg.Statement {
-	if len(pl.inputs.Functions) == 0 {
+	if len(pl.inputs.Functions) == 0 || pl.function != "" {
 		return nil
 	}
 	return []pg.Statement{pg.Fixed(touchedJobsSQL, jobs.String())}

@@ -56,14 +56,30 @@ func (p *Prober) planJob(pl *plan) error {
 	pl.policiesReadTables = len(inputs.Tables) > 0
 	pl.writeFault, pl.watcherError = pl.writeDenied(), p.watcherLacksColumns(pl)
 	pl.stepsWithoutJobs, _ = p.planSteps(pl, nil)
-	var rows *computedRows
-	pl.steps, rows = p.planSteps(pl, func(column rules.Column) bool { return pl.watcherMayRead(column.Name) })
-	pl.stepColumns = rows.supplied
+	p.planStepsOnJobs(pl)
 	if len(pl.steps) > 0 {
 		pl.inputs.Text += inputs.Text
 		pl.alsoReads(inputs.Settings)
 	}
 	return p.planNeeds(pl)
+}
+
+// planStepsOnJobs has the watcher supply the jobs' values. If it may not read them and a probe
+// function may, it supplies the keys, and each job is tried by itself.
+func (p *Prober) planStepsOnJobs(pl *plan) {
+	steps, rows := p.planSteps(pl, func(rules.Column) bool { return true })
+	switch {
+	case len(pl.WatcherPrivilege().Lacks(rows.supplied)) == 0:
+		pl.steps, pl.stepColumns = steps, rows.supplied
+	case pl.function != "" && len(pl.Named().Privileges[event.Select].Lacks(rows.supplied)) == 0:
+		pl.steps, pl.stepColumns = steps, pl.key
+		for _, st := range steps {
+			st.test.byKey, st.passed = true, nil
+		}
+	default:
+		pl.steps, rows = p.planSteps(pl, func(column rules.Column) bool { return pl.watcherMayRead(column.Name) })
+		pl.stepColumns = rows.supplied
+	}
 }
 
 // alsoReads has the worker's session report on more settings.
@@ -149,12 +165,12 @@ func (s *session) tryRest(ctx context.Context, sc scope, keys []Key) (*jobSet, e
 	if len(keys) == 0 {
 		jobs.left, steps = []Key{anyJob}, pl.stepsWithoutJobs
 	}
-	if pl.AsOwner() {
+	if pl.byText {
 		if fault := pl.ownerDenied(sc.claim, s.prober.queue.Pending); fault != nil {
 			jobs.lose(*fault, nil, true)
 			return jobs, nil
 		}
-		jobs.unknown = pl.ownerUnknown()
+		jobs.unknown = pl.ownerUnknown(sc.claim)
 	}
 	if err := s.verifyWrites(ctx); err != nil {
 		return nil, err

@@ -1,6 +1,7 @@
 package probe_test
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"strings"
@@ -56,6 +57,14 @@ func outcome(r probe.Result, err error) string {
 func TestTheWholeJob(t *testing.T) {
 	t.Parallel()
 	bed := testbed.New(t, testbed.Jobs)
+	// A probe function can tell more: it runs as the owner, and reads the columns itself.
+	byFunction := map[string]string{
+		"an owner's groups cannot be imitated":  "working 0/3.",
+		"or one that filters the owner":         "blind 3/3 :select.",
+		"or one that the stand-in may not read": "working 0/3.",
+		"so does the watcher":                   "partial 1/3 write:update.",
+		"which the config's writes need":        "partial 1/3 write:update.",
+	}
 	for _, c := range []struct{ name, setup, worker, more, want string }{
 		{"an owner's policy is tried on each job", definer + "create policy p on jobs to keeper using (tenant = 'a')", "", viaFunction, "partial 1/3 :select."},
 		{"the owner is the current user", definer + "create policy p on jobs using (current_user = 'keeper')", "", viaFunction, "working 0/3."},
@@ -121,13 +130,20 @@ func TestTheWholeJob(t *testing.T) {
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			bed.Exec(t, wholeJob+c.setup)
-			for _, worker := range []string{byRole, byURL(bed)} {
+			expect := func(way, worker, want string) {
 				p := newProber(t, bed, queue(pending, worker+c.worker, c.more))
 				for range 2 {
-					if got := outcome(p.ScanAll(t.Context(), nil)); !strings.HasPrefix(got, c.want) {
-						t.Fatalf("with %.4s got %s, want %s", worker, got, c.want)
+					if got := outcome(p.ScanAll(t.Context(), nil)); !strings.HasPrefix(got, want) {
+						t.Fatalf("by %s got %s, want %s", way, got, want)
 					}
 				}
+			}
+			expect("SET ROLE", byRole, c.want)
+			expect("URL", byURL(bed), c.want)
+			// A wrong config cannot be installed.
+			if want := cmp.Or(byFunction[c.name], c.want); !strings.Contains(want, ": ") {
+				leastPrivilege(t, bed, queue(pending, byRole+c.worker, c.more))
+				expect("probe function", byRole, want)
 			}
 		})
 	}

@@ -17,7 +17,7 @@ const (
 	byRole  = "role: worker"
 	pending = "status = 'pending'"
 	// reset returns a server to the state that testbed.Jobs leaves.
-	reset = `drop schema public cascade; create schema public; grant usage on schema public to public;
+	reset = `drop schema public cascade; drop schema if exists blindspot cascade; create schema public; grant usage on schema public to public;
 		drop owned by worker, watcher; drop role worker, watcher;` + testbed.Jobs
 	rowSecurity = "alter table jobs enable row level security;"
 )
@@ -39,6 +39,15 @@ func newProber(t testing.TB, bed *testbed.Bed, queue string) *probe.Prober {
 		t.Fatal(err)
 	}
 	return p
+}
+
+// leastPrivilege leaves the watcher only column grants, and installs the queue's probe functions.
+func leastPrivilege(t testing.TB, bed *testbed.Bed, queue string) {
+	t.Helper()
+	cfg := bed.Config(t, testbed.Brisk, queue)
+	bed.Exec(t, "revoke worker from watcher; revoke all on all tables in schema public from watcher")
+	bed.GrantLeast(t, cfg)
+	bed.Install(t, cfg)
 }
 
 func scan(t testing.TB, p *probe.Prober) probe.Result {

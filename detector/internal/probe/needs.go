@@ -42,7 +42,7 @@ func (p *Prober) proberOf(n rules.Need, settings map[string]string) *Prober {
 	queue.Worker.Settings = map[string]string{}
 	maps.Copy(queue.Worker.Settings, p.queue.Worker.Settings)
 	maps.Copy(queue.Worker.Settings, settings)
-	other := &Prober{queue: queue, timeout: p.timeout, watcher: p.watcher, worker: p.worker, actor: p.actor.with(queue.Worker), tenants: p.tenants}
+	other := &Prober{queue: queue, neededBy: p.lastRules.Table.Name, timeout: p.timeout, watcher: p.watcher, worker: p.worker, actor: p.actor.with(queue.Worker), tenants: p.tenants}
 	other.subject = rules.Subject{Table: queue.Table, Login: n.Login.Raw, Acting: n.Acting.Raw}
 	return other
 }
@@ -66,12 +66,12 @@ func (p *Prober) planNeeds(pl *plan) error {
 		var err error
 		if n.plan, err = p.proberOf(configured, nil).newPlan(n.Rules); err != nil {
 			n.unknown = n.lookUpError()
-		} else if reading := n.Base().Privileges[event.Select]; reading.Any() && len(lacking(reading, n.plan.key)) > 0 {
+		} else if reading := n.Base().Privileges[event.Select]; reading.Any() && len(reading.Lacks(n.plan.key)) > 0 {
 			n.unknown = n.lookUpError()
 		} else if filtered := n.Filtering(rules.ForWatcher); filtered != nil {
 			n.unknown = p.watcherFiltered(filtered)
 		} else {
-			n.unknown = p.actor.check(n.plan)
+			n.unknown = cmp.Or(p.actor.check(n.plan), n.plan.notInstalled())
 			p.chooseKind(n)
 			n.plan.readOnly = n.plan.readOnly || pl.touchesJobs(n.plan.inputs.Functions)
 			pl.watcherBound = pl.watcherBound || n.plan.watcherBound
@@ -140,7 +140,7 @@ func (p *Prober) needError(n *need, err error) error {
 			*plan
 			columns []rules.Column
 		}{{p.plan, n.jobColumns}, {n.plan, slices.Concat(n.plan.key, n.Table.ColumnsIn(n.Join))}} {
-			if missing := lacking(read.watcherPrivilege(), read.columns); len(missing) > 0 {
+			if missing := read.WatcherPrivilege().Lacks(read.columns); len(missing) > 0 {
 				grants = append(grants, fmt.Sprintf("GRANT SELECT (%s) ON %s TO %s;", strings.Join(missing, ", "), read.Table.Name, read.Watcher.Name))
 			}
 		}
@@ -173,7 +173,7 @@ func (p *Prober) chooseKind(n *need) {
 	policies := n.Base().Deciding(n.Config.Commands)
 	n.kind, n.passed = columnsOf(policies), p.newPassed(n.Rules, policies)
 	wholeRow := slices.ContainsFunc(policies, func(p rules.Policy) bool { return strings.Contains(p.Using, n.Table.Bare+".*") })
-	if wholeRow || len(lacking(n.plan.watcherPrivilege(), n.kind)) > 0 {
+	if wholeRow || len(n.plan.WatcherPrivilege().Lacks(n.kind)) > 0 {
 		n.kind, n.passed = n.plan.key, nil
 	}
 }

@@ -4,13 +4,11 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/blindspot-pg/blindspot/event"
-	"github.com/blindspot-pg/blindspot/internal/pg"
+	"github.com/blindspot-pg/blindspot/sql"
 )
 
 // losses is what the worker failed to obtain of some jobs.
@@ -94,7 +92,7 @@ func (s *session) record(lost losses, sc scope) {
 // names about wanted of those that are lost on the way.
 func (s *session) tryKeys(ctx context.Context, sc scope, keys []Key, wanted int) (losses, error) {
 	lost := losses{keys: map[event.Command][]Key{}}
-	if s.plan.AsOwner() {
+	if s.plan.byText {
 		return s.addRest(ctx, sc, lost, keys)
 	}
 	failed := func(command event.Command, cause error) (losses, error) {
@@ -108,7 +106,7 @@ func (s *session) tryKeys(ctx context.Context, sc scope, keys []Key, wanted int)
 	}
 	lost.keys[event.Select] = unseen
 	left := len(visible)
-	test := claimTest{session: s, where: sc.workerCondition + " AND " + s.plan.amongKeys(), statement: s.plan.withKeys}
+	test := claimTest{session: s, query: query{condition: sc.workerCondition}.among()}
 
 	for _, command := range sc.claim {
 		before := left
@@ -172,21 +170,9 @@ func (s *session) addRest(ctx context.Context, sc scope, lost losses, keys []Key
 	return lost, nil
 }
 
-// unseenStatement lists the places of the keys that a SELECT with a condition does not return.
-func (pl *plan) unseenStatement(condition string, keys []Key) pg.Statement {
-	columns := make([]string, len(pl.key))
-	for i := range columns {
-		columns[i] = fmt.Sprintf("blindspot_%d", i)
-	}
-	return pl.withKeys(fmt.Sprintf(`SELECT pg_catalog.json_agg(blindspot_place - 1)
-FROM %s WITH ORDINALITY blindspot_key (%s, blindspot_place)
-WHERE NOT EXISTS (SELECT FROM %s WHERE %s = (%[2]s) AND %[5]s)`,
-		pl.keyList(), strings.Join(columns, ", "), pl.reads, pl.keyRow(), condition), keys)
-}
-
 // selectKeys splits keys into those that the worker's SELECT returns and the rest.
 func (s *session) selectKeys(ctx context.Context, sc scope, keys []Key) (visible, unseen []Key, err error) {
-	row, err := s.conn.Row(ctx, s.plan.unseenStatement(sc.workerCondition, keys))
+	row, err := s.conn.Row(ctx, s.plan.statement(sql.Unseen, query{condition: sc.workerCondition}.among(), keys))
 	if err != nil || row[0] == nil {
 		return keys, nil, err
 	}

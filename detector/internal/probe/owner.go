@@ -23,7 +23,7 @@ func (p *Prober) chooseEvaluator(pl *plan) {
 	}
 	pl.imitatesLogin = login.OID != pl.Login.OID
 	switch {
-	case !pl.AsOwner():
+	case !pl.byText:
 	case slices.Contains(pl.inputs.Settings, "role"): // a function does not change that setting
 		pl.standsIn = true
 	case pl.Base().Bound && login.CanAssume(pl.Claimer):
@@ -41,6 +41,10 @@ func (pl *plan) asClaimer(sql tokens) tokens {
 	if !pl.standsIn {
 		return sql
 	}
+	return pl.withClaimersName(sql)
+}
+
+func (pl *plan) withClaimersName(sql tokens) tokens {
 	sql = slices.Clone(sql)
 	for i, token := range sql {
 		if isOneOf(token, "current_user", "current_role", "user") && sql.at(i-1) != "." && !isOneOf(sql.at(i-1), "as") {
@@ -76,6 +80,8 @@ var (
 func (pl *plan) mayEvaluate(policy rules.Policy) bool {
 	inputs := pl.Inputs([]rules.Policy{policy}, nil)
 	switch {
+	case pl.byText && !pl.AsOwner(): // the watcher does not stand in for the worker
+		return false
 	case pl.imitatesLogin && inputs.ReadsLogin:
 		return false
 	case pl.Base().Actor != pl.Claimer.OID && len(policy.Reads) > 0: // with the rights of a view's owner
@@ -120,7 +126,7 @@ var stringLiteral = regexp.MustCompile(`'[^'\n]*'`)
 func (pl *plan) ownerDenied(claim []event.Command, pending string) *Fault {
 	for _, rel := range pl.Used(rules.OnPath, rules.InPending) {
 		reading := rel.Privileges[event.Select]
-		lacksColumn := rel == pl.Base() && !reading.Whole && len(lacking(reading, pl.columnsIn(tokenize(pending)))) > 0
+		lacksColumn := rel == pl.Base() && !reading.Whole && len(reading.Lacks(pl.columnsIn(tokenize(pending)))) > 0
 		if !reading.Any() || lacksColumn || rel == pl.Named() && !rel.SchemaUsage {
 			return &Fault{Kind: Denied, Command: event.Select}
 		}
@@ -137,7 +143,10 @@ func (pl *plan) ownerDenied(claim []event.Command, pending string) *Fault {
 }
 
 // ownerUnknown returns an error if more than the job table's policies can keep jobs from the owner.
-func (pl *plan) ownerUnknown() error {
+func (pl *plan) ownerUnknown(claim []event.Command) error {
+	if !pl.Open(claim) && (!pl.AsOwner() || len(pl.Views()) > 0) && pl.notInstalled() != nil {
+		return pl.notInstalled()
+	}
 	if views := pl.Views(); len(views) > 0 {
 		e := misconfigured("reads", "blindspot cannot read %s as %s, who owns %s.", views[0].Name, pl.Claimer.Name, pl.ClaimFunction.Signature)
 		return e.withFix("Leave `reads` out, and put the view's filter in `pending`.", "")
@@ -157,7 +166,10 @@ func (pl *plan) cannotActAsOwner(why string) *Error {
 }
 
 // ownerUntestable says that the owner's policies need a session of the owner, and how to do without one.
-func (pl *plan) ownerUntestable(st *step) *Error {
+func (pl *plan) ownerUntestable(st *step) error {
+	if err := pl.notInstalled(); err != nil {
+		return err
+	}
 	names := make([]string, len(st.fault.Policies))
 	for i, policy := range st.fault.Policies {
 		names[i] = policy.Name

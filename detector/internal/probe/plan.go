@@ -28,6 +28,11 @@ type plan struct {
 	inputs    rules.Inputs
 	// session and watcherSession are what the two sessions of a probe set.
 	session, watcherSession sessionSetup
+	// actsAs is the raw name of the worker's role if the worker's session cannot become it. function then
+	// names the probe function that answers for the claimer, if that is installed.
+	actsAs, function string
+	// byText is true when nothing can run the claim, which is judged by the catalog and the policies' text.
+	byText bool
 	// watcherBound is true when the watcher relies on an allow-all policy.
 	watcherBound bool
 	// mayRaise is true when a policy could raise an error on some row.
@@ -74,11 +79,12 @@ func (p *Prober) newPlan(r *rules.Rules) (*plan, error) {
 	}
 	pl.watcherBound = slices.ContainsFunc(r.Used(rules.ForWatcher), func(rel *rules.Relation) bool { return rel.Bound })
 	pl.session, pl.watcherSession = p.actor.setup(r).withFunctionSettings(r.ClaimFunction), p.watcherSetup(r)
-	pl.mayRaise, pl.readOnly = !r.AsOwner() && pl.policiesMayRaise(p.queue.Claim), pl.touchesJobs(pl.inputs.Functions)
 	pl.untestable, pl.alwaysFalse = map[event.Command]bool{}, map[string]bool{}
 	if err := pl.chooseKey(p.queue.Key); err != nil {
 		return nil, err
 	}
+	p.chooseFunction(pl)
+	pl.mayRaise, pl.readOnly = !pl.byText && pl.policiesMayRaise(p.queue.Claim), pl.touchesJobs(pl.inputs.Functions)
 	return pl, p.planJob(pl)
 }
 
@@ -147,7 +153,7 @@ func (pl *plan) raisedLately() bool { return time.Since(pl.raisedAt) < time.Minu
 // range. It can if the worker has no privilege at all, since it fails either way.
 func (pl *plan) workerMayNameBlocks() bool {
 	reading := pl.Named().Privileges[event.Select]
-	return pl.AsOwner() || pl.Reads == pl.Table.OID && (reading.Whole || !reading.Any())
+	return pl.byText || pl.Reads == pl.Table.OID && (reading.Whole || !reading.Any())
 }
 
 // keyRow is the key as a SQL row value.
@@ -209,18 +215,8 @@ func texts(table string, columns []rules.Column) string {
 
 // watcherMayRead reports whether the watcher may read a column of the job table, given its quoted name.
 func (pl *plan) watcherMayRead(column string) bool {
-	reading := pl.watcherPrivilege()
+	reading := pl.WatcherPrivilege()
 	return reading.Whole || slices.Contains(reading.Columns, column)
-}
-
-// watcherPrivilege is the watcher's SELECT on the job table.
-func (pl *plan) watcherPrivilege() rules.Privilege {
-	for _, rel := range pl.Used(rules.ForWatcher) {
-		if rel.OID == pl.Table.OID {
-			return rel.Privileges[event.Select]
-		}
-	}
-	return rules.Privilege{}
 }
 
 // provenWithoutJobs reports whether nothing can keep a job from the worker, whatever the job holds.

@@ -20,53 +20,49 @@ type PolicyResult struct {
 	Raises bool
 }
 
+// MayRaise reports whether a policy that was not tried could be the one that raises an error.
+func (r PolicyResult) MayRaise(policy rules.Policy) bool {
+	return r.Passes == nil && mayRaise(policy.Using)
+}
+
 // Try runs each policy's text as the worker on the rows with the given keys. The
 // worker cannot read those rows, so the watcher reads the columns that the policies
-// use and passes them as parameters. If there is no such row, a policy that
+// use and supplies them. If it may not, or there is no such row, a policy that
 // [Prober.AlwaysFalse] holds for is reported as failing one.
 //
 // Try only serves to explain a verdict, so after an error it returns what it has.
 func (p *Prober) Try(ctx context.Context, policies []rules.Policy, keys []Key) []PolicyResult {
 	results := make([]PolicyResult, len(policies))
 	_ = p.attempt(ctx, func() error {
-		columns := columnsOf(policies)
-		rows, err := p.readColumns(ctx, columns, keys)
+		pl := p.plan
+		computed := newComputedRows(pl, func(column rules.Column) bool { return pl.watcherMayRead(column.Name) })
+		tests := make([]rowTest, len(policies))
+		for i, policy := range policies {
+			if columns := pl.columnsIn(tokenize(policy.Using)); !pl.byText && computed.known(columns) && (len(keys) > 0 || len(columns) == 0) {
+				tests[i] = computed.test(policy.Using)
+			}
+		}
+		rows, err := p.readColumns(ctx, computed.supplied, keys)
 		if err != nil {
 			return err
 		}
 		return p.asWorker(ctx, &Result{}, func(ctx context.Context, worker *session) error {
-			if len(rows) == 0 {
-				return worker.tryPoliciesWithoutRows(ctx, results, policies)
+			if err := worker.tryPolicies(ctx, results, tests, rows); err != nil {
+				return err
 			}
-			if len(p.tenants) == 0 {
-				return worker.tryPolicies(ctx, results, policies, columns, rows)
-			}
-			for _, tenant := range p.tenants {
-				if _, err := worker.conn.Run(ctx, setLocal(p.queue.Worker.Tenants.Setting, tenant)); err != nil {
-					return p.outage(err, "worker")
-				}
-				if err := worker.tryPolicies(ctx, results, policies, columns, rows); err != nil {
-					return err
-				}
-			}
-			return nil
+			return worker.proveUntried(ctx, results, policies)
 		})
 	})
 	return results
 }
 
-// tryPolicies adds to the results the rows that pass in this session.
-func (s *session) tryPolicies(ctx context.Context, results []PolicyResult, policies []rules.Policy, columns []rules.Column, rows [][]*string) error {
-	for i, policy := range policies {
-		if results[i].Raises {
-			continue // one error in the server's log is enough
+// tryPolicies adds to the results the rows that pass in this session, as any tenant.
+func (s *session) tryPolicies(ctx context.Context, results []PolicyResult, tests []rowTest, rows [][]*string) error {
+	for i, test := range tests {
+		if test.sql == "" || len(rows) == 0 {
+			continue
 		}
-		statements := make([]pg.Statement, len(rows))
-		for r, values := range rows {
-			statement := &statements[r]
-			from := s.plan.rowOfParameters(statement, columns, values)
-			statement.SQL = "SELECT (" + policy.Using + ") IS TRUE FROM " + from
-		}
+		statements := s.asEachTenant(s.plan.failing(test, rows))
 		answers, err := s.try(ctx, statements...)
 		if pg.Rejected(err) {
 			results[i].Raises = raisedByEvaluation(err)
@@ -75,18 +71,39 @@ func (s *session) tryPolicies(ctx context.Context, results []PolicyResult, polic
 		if err != nil {
 			return s.prober.outage(err, "worker")
 		}
-		passes := make([]bool, len(rows))
-		copy(passes, results[i].Passes)
-		for r, answer := range answers {
-			passes[r] = passes[r] || answer.Bool(0)
+		results[i].Passes = make([]bool, len(rows))
+		for a := len(answers) - 1; a >= 0; a -= 2 {
+			var failing []int
+			if answers[a][0] != nil {
+				if err := json.Unmarshal(answers[a][0], &failing); err != nil {
+					return err
+				}
+			}
+			for r := range rows {
+				results[i].Passes[r] = results[i].Passes[r] || !slices.Contains(failing, r)
+			}
 		}
-		results[i].Passes = passes
 	}
 	return nil
 }
 
-func (s *session) tryPoliciesWithoutRows(ctx context.Context, results []PolicyResult, policies []rules.Policy) error {
+// asEachTenant repeats a statement for each tenant, after one that sets that tenant.
+func (s *session) asEachTenant(statement pg.Statement) []pg.Statement {
+	if len(s.prober.tenants) == 0 {
+		return []pg.Statement{statement}
+	}
+	var statements []pg.Statement
+	for _, tenant := range s.prober.tenants {
+		statements = append(statements, setLocal(s.prober.queue.Worker.Tenants.Setting, tenant), statement)
+	}
+	return statements
+}
+
+func (s *session) proveUntried(ctx context.Context, results []PolicyResult, policies []rules.Policy) error {
 	for i, policy := range policies {
+		if results[i].Passes != nil || results[i].Raises {
+			continue
+		}
 		never, err := s.alwaysFalse(ctx, policy)
 		if err != nil {
 			return err
@@ -120,9 +137,6 @@ func columnsOf(policies []rules.Policy) []rules.Column {
 func (p *Prober) readColumns(ctx context.Context, columns []rules.Column, keys []Key) ([][]*string, error) {
 	if len(columns) == 0 {
 		return [][]*string{nil}, nil
-	}
-	if len(keys) == 0 {
-		return nil, nil
 	}
 	const maxRows = 16
 	sql := fmt.Sprintf("SELECT coalesce(pg_catalog.json_agg(%s), '[]') FROM %s WHERE %s", p.plan.textArray(columns), p.plan.Table.Name, p.plan.amongKeys())

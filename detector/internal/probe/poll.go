@@ -8,6 +8,7 @@ import (
 	"github.com/blindspot-pg/blindspot/detector/internal/rules"
 	"github.com/blindspot-pg/blindspot/event"
 	"github.com/blindspot-pg/blindspot/internal/pg"
+	"github.com/blindspot-pg/blindspot/sql"
 )
 
 // A policy runs on every row that a poll reads, pending or not, and one error fails
@@ -172,8 +173,8 @@ func (pl *plan) firstThatMayRaise(claim []event.Command) event.Command {
 
 func (s *session) runPoll(ctx context.Context, within blockRange) (blockRange, error) {
 	p := s.prober
-	where := p.pending().workerCondition
-	rows, err := s.try(ctx, setLocal("enable_seqscan", "off"), pg.SQL("EXPLAIN (FORMAT JSON) SELECT FROM "+s.plan.reads+" WHERE "+where))
+	test := claimTest{session: s, query: query{condition: p.pending().workerCondition}}
+	rows, err := s.try(ctx, setLocal("enable_seqscan", "off"), s.plan.statement(sql.PlanSelect, test.query, nil))
 	if err != nil {
 		return wholeTable, err
 	}
@@ -182,13 +183,11 @@ func (s *session) runPoll(ctx context.Context, within blockRange) (blockRange, e
 		return wholeTable, err
 	}
 
-	test := claimTest{session: s, where: where, statement: func(sql string, _ []Key) pg.Statement { return pg.SQL(sql) }}
 	settings := []pg.Statement{setLocal("statement_timeout", milliseconds(min(maxPollTime, p.timeout/2)))}
 	checked := wholeTable
 	switch indexless := explained.onlySequential(); {
 	case indexless && s.plan.workerMayNameBlocks():
-		checked = within
-		test.where, test.statement = within.narrow(where)
+		checked, test.query = within, test.query.within(within)
 	case !indexless && p.pace.crowded:
 		return wholeTable, nil // the poll finds its jobs by index, long before the end of the backlog
 	case !indexless && p.poll.pending > fewJobs:

@@ -24,6 +24,9 @@ type Prober struct {
 	worker  *workerPool
 	actor   actor
 
+	// neededBy is the job table, if this prober's table is one that the jobs need.
+	neededBy string
+
 	subject   rules.Subject
 	plan      *plan // nil until the rules are loaded, and once they are known to be stale
 	lastRules *rules.Rules
@@ -113,9 +116,19 @@ func (p *Prober) Verify(ctx context.Context) error {
 
 // prepare loads the rules and makes the plan, unless there is a current one.
 func (p *Prober) prepare(ctx context.Context) error {
-	if p.plan != nil {
-		return nil
+	for range maxRetries {
+		if p.plan != nil {
+			return nil
+		}
+		if err := p.tryToPlan(ctx); err != nil {
+			return err
+		}
 	}
+	return misconfigured("worker.role", "The role that %s takes at login does not exist, or keeps changing.", pg.Ident(p.subject.Login))
+}
+
+// tryToPlan leaves no plan if the rules must be read again.
+func (p *Prober) tryToPlan(ctx context.Context) error {
 	loaded, err := p.loadRules(ctx)
 	_, missing := errors.AsType[*rules.MissingError](err)
 	if missing || err == nil && loaded.Named() == nil {
@@ -130,6 +143,9 @@ func (p *Prober) prepare(ctx context.Context) error {
 	pl, err := p.newPlan(loaded)
 	if err != nil {
 		return err
+	}
+	if !p.adoptPlan(pl) {
+		return nil
 	}
 	p.plan = pl
 	p.poll.restart()

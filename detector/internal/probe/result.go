@@ -23,6 +23,8 @@ type Result struct {
 	HiddenKeys []Key
 	Fault      *Fault // nil when the canary did not fail
 	Untested   []event.Command
+	// ByText is true when the claim was judged by the catalog and the policies' text, and not by running it.
+	ByText bool
 	// Unset lists the settings that the rules read and the worker's session lacks.
 	Unset []string
 	// CanaryRowMissing is true when canary_row matched nothing.
@@ -109,7 +111,7 @@ func (r *Result) Canary() event.Canary {
 
 // add merges in a probe of another part of the table.
 func (r *Result) add(part Result, keepHidden int) {
-	r.Rules, r.claim = part.Rules, part.claim
+	r.Rules, r.ByText, r.claim = part.Rules, part.ByText, part.claim
 	r.Pending += part.Pending
 	r.Hidden += part.Hidden
 	r.proven = r.proven || part.proven

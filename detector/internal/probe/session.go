@@ -1,6 +1,7 @@
 package probe
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/blindspot-pg/blindspot/event"
 	"github.com/blindspot-pg/blindspot/internal/pg"
+	"github.com/blindspot-pg/blindspot/sql"
 )
 
 // session is one transaction as the worker. It is always rolled back.
@@ -35,6 +37,7 @@ type session struct {
 // worker cannot have one. watcher must have no transaction open.
 func (p *Prober) openSession(ctx context.Context, watcher *pg.Conn, result *Result) (*session, error) {
 	s := &session{prober: p, plan: p.plan, result: result, release: func() {}}
+	result.ByText = p.plan.byText
 	if result.Fault == nil {
 		result.Fault = p.actor.faultInCatalog(p.plan.Rules)
 	}
@@ -105,16 +108,22 @@ func (s *session) begin(ctx context.Context) error {
 	statements = append(statements, s.plan.session.statements()...)
 	set := len(statements)
 	identity := pg.Fixed(identitySQL, s.plan.readsName, pg.Array(s.plan.inputs.Settings), pg.Array(formatSettings))
-	identity.Nulls = []bool{s.plan.AsOwner()} // the worker need have no right to the name
+	identity.Nulls = []bool{s.plan.byText || s.plan.function != ""} // this session need have no right to the name
 	statements = append(statements, p.workerLimits(), identity)
+	if s.plan.function != "" && p.queue.Reads != "" {
+		statements = append(statements, s.plan.call(sql.Resolve, query{}, nil))
+	}
 
 	rows, err := s.conn.Run(ctx, statements...)
 	failed := len(rows)
 	switch {
 	case err == nil:
-		return s.checkIdentity(rows[len(rows)-1])
+		return s.checkIdentity(rows[set+1], rows[set+2:])
 	case !pg.Rejected(err):
 		return p.outage(err, "worker")
+	case failed > set+1:
+		s.result.Fault, err = s.faultOf(event.Select, err)
+		return err
 	case failed < begun:
 		s.result.Fault, err = p.actor.connectionFailed(p, err)
 		return err
@@ -138,9 +147,15 @@ func (s *session) restart(ctx context.Context) error {
 	return s.begin(ctx)
 }
 
-func (s *session) checkIdentity(row pg.Row) error {
+// checkIdentity takes the row of identitySQL, and what the probe function resolved, if it was asked.
+func (s *session) checkIdentity(row pg.Row, resolved []pg.Row) error {
 	p := s.prober
-	login, acting, reads := p.actor.sessionLogin(row.Text(0)), row.Text(1), pg.OID(row.Int(2))
+	login, acting, reads := p.actor.sessionLogin(row.Text(0)), cmp.Or(s.plan.actsAs, row.Text(1)), pg.OID(row.Int(2))
+	if len(resolved) > 0 {
+		reads = pg.OID(resolved[0].Int(0))
+	} else if s.plan.byText || s.plan.function != "" {
+		reads = s.plan.Reads
+	}
 	unset, formats := row[3], row.Text(4)
 	s.snapshot, s.server = row.Text(5), row.Text(6)
 
@@ -162,9 +177,6 @@ func (s *session) checkIdentity(row pg.Row) error {
 	// The tenants query supplies its setting, unless it is known to return nothing.
 	if tenants := p.queue.Worker.Tenants; tenants != nil && (p.tenants == nil || len(p.tenants) > 0) {
 		s.result.Unset = slices.DeleteFunc(s.result.Unset, func(name string) bool { return strings.EqualFold(name, tenants.Setting) })
-	}
-	if s.plan.AsOwner() {
-		reads = s.plan.Reads
 	}
 	switch f := s.plan.ClaimFunction; {
 	case f != nil && !f.Callable():
@@ -206,8 +218,13 @@ func (s *session) faultOf(command event.Command, err error) (*Fault, error) {
 	switch {
 	case !pg.Rejected(err):
 		return nil, s.prober.outage(err, "worker")
-	case s.plan.readOnly && pg.Code(err) == readOnlyTransaction:
+	case s.plan.readOnly && pg.Code(err) == readOnlyTransaction, pg.Code(err) == sql.Harmful:
 		return nil, s.stopRunningRules()
+	case s.plan.function != "" && !pg.Relayed(err):
+		// Either install has just replaced the function, or somebody has damaged those that it calls.
+		e := cannotTell(event.QueryFailed, "The probe function of %s does not work: %s.", s.plan.Table.Name, pg.Describe(err))
+		e.fromRules = true
+		return nil, e.withFix("Run `blindspot install`.", "")
 	case pg.Code(err) == pg.InsufficientPrivilege && !pg.RaisedByFunction(err):
 		return &Fault{Kind: Denied, Command: command, Err: err}, nil
 	case pg.InOwnText(err) || !s.plan.anyFilter():

@@ -17,11 +17,11 @@ import (
 type step struct {
 	// fault is that of a job which does not meet it.
 	fault Fault
-	// sql lists the places of the rows in $1 that fail. It is empty if all rows do.
-	sql string
+	// test is empty if all rows fail.
+	test rowTest
 	// inconclusive is true when failing shows only that the job could not be tested.
 	inconclusive bool
-	// untestable is the server's reason for rejecting sql, once it has.
+	// untestable is the server's reason for rejecting the test, once it has.
 	untestable error
 	passed     passed
 }
@@ -58,7 +58,7 @@ func (p *Prober) planSteps(pl *plan, known func(rules.Column) bool) ([]*step, *c
 			s.require(base.PolicySet(command), Fault{Command: command})
 		}
 	}
-	if !pl.AsOwner() {
+	if !pl.byText {
 		s.steps, s.rows.supplied = nil, nil // the worker's session tests these for real
 	}
 	if pl.writesHidden() {
@@ -138,8 +138,7 @@ func (s *stepPlanner) add(condition string, st *step) {
 	}
 	s.rows.evaluated = nil
 	if condition != "false" {
-		st.sql = "SELECT pg_catalog.json_agg(blindspot_place - 1) FROM " + suppliedRows + "\nWHERE NOT EXISTS (SELECT FROM " +
-			s.rows.row(s.rows.latest(), s.columnsIn(tokenize(condition))) + " WHERE " + condition + ")"
+		st.test = s.rows.test(condition)
 	}
 	st.passed = s.prober.newPassed(s.Rules, st.fault.Policies, s.rows.evaluated...)
 	st.fault.rank = len(s.steps) + 1
@@ -158,7 +157,7 @@ func (pl *plan) anyOf(policies []rules.Policy, replace func(rules.Policy, tokens
 // replaceParts takes a condition, as PostgreSQL prints it, apart at each AND and OR. It
 // replaces each part for which replace returns anything.
 func replaceParts(condition tokens, replace func(part tokens) string) string {
-	if inner, ok := condition.group(); ok && len(inner)+2 == len(condition) && !isOneOf(inner.at(0), "select", "with") {
+	if inner := condition.bare(); len(inner) < len(condition) && !isOneOf(inner.at(0), "select", "with") {
 		for _, operator := range []string{"OR", "AND"} {
 			if operands := inner.split(operator); len(operands) > 1 {
 				parts := make([]string, len(operands))
@@ -170,8 +169,8 @@ func replaceParts(condition tokens, replace func(part tokens) string) string {
 		}
 	}
 	text := condition.String()
-	if text == "true" || text == "false" {
-		return text
+	if constant := condition.bare().String(); constant == "true" || constant == "false" {
+		return constant
 	}
 	if replacement := replace(condition); replacement != "" {
 		return replacement

@@ -100,8 +100,17 @@ var constant = regexp.MustCompile(`^'[^']*'$`)
 // Running reports whether some job is as the first of the worker's writes leaves it,
 // where a later write finishes it. It is false if the config does not say how to tell.
 func (p *Prober) Running(ctx context.Context) bool {
+	var running bool
+	return p.runningCondition() != "" && p.attempt(ctx, func() error {
+		rows, err := p.asWatcher(ctx, "writes", pg.SQL("SELECT EXISTS (SELECT FROM "+p.plan.Table.Name+" WHERE "+p.runningCondition()+")"))
+		running = err == nil && rows[0].Bool(0)
+		return err
+	}) == nil && running
+}
+
+func (p *Prober) runningCondition() string {
 	if len(p.queue.Writes) < 2 {
-		return false
+		return ""
 	}
 	var conditions []string
 	for _, set := range p.queue.Writes[0].Assignments {
@@ -109,12 +118,7 @@ func (p *Prober) Running(ctx context.Context) bool {
 			conditions = append(conditions, pg.Ident(set.Column)+" = "+set.Expr)
 		}
 	}
-	var running bool
-	return len(conditions) > 0 && p.attempt(ctx, func() error {
-		rows, err := p.asWatcher(ctx, "writes", pg.SQL("SELECT EXISTS (SELECT FROM "+p.plan.Table.Name+" WHERE "+strings.Join(conditions, " AND ")+")"))
-		running = err == nil && rows[0].Bool(0)
-		return err
-	}) == nil && running
+	return strings.Join(conditions, " AND ")
 }
 
 // RulesFor reads the rules for another role, on the job table or one of its partitions.

@@ -133,13 +133,13 @@ func (p *Prober) proveLockOut(ctx context.Context, filtered *rules.Relation, res
 	return p.uncounted(ctx, result)
 }
 
-// proveRecursion gives a verdict without counts if the recursive policy that stops the watcher stops the worker too.
-func (p *Prober) proveRecursion(ctx context.Context, watchers *Error, result *Result) error {
+// proveWorkerStopped gives a verdict without counts if the worker, like the watcher, meets a recursive policy or lacks a privilege.
+func (p *Prober) proveWorkerStopped(ctx context.Context, watchers *Error, result *Result) error {
 	err := p.asWorker(ctx, result, func(ctx context.Context, worker *session) error { return worker.tryWithoutJobs(ctx) })
 	if err != nil && !cannotImitate(err) {
 		return err
 	}
-	if result.Fault == nil || !pg.Recursive(result.Fault.Err) {
+	if result.Fault == nil || !pg.Recursive(result.Fault.Err) && result.Fault.Kind != Denied {
 		return watchers
 	}
 	return p.uncounted(ctx, result)

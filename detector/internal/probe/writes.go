@@ -46,18 +46,7 @@ func columnNamed(columns []rules.Column, raw string) (rules.Column, bool) {
 
 func noSuchColumn(key string, table *rules.Relation, raw string) *Error {
 	return misconfigured(key, "%s has no column %s.", table.Name, pg.Ident(raw)).
-		withFix("Choose from "+humanize.List(lacking(rules.Privilege{}, table.Columns))+".", "")
-}
-
-// lacking returns the quoted names of the columns that a privilege does not cover.
-func lacking(held rules.Privilege, columns []rules.Column) []string {
-	var names []string
-	for _, column := range columns {
-		if !held.Whole && !slices.Contains(held.Columns, column.Name) && !slices.Contains(names, column.Name) {
-			names = append(names, column.Name)
-		}
-	}
-	return names
+		withFix("Choose from "+humanize.List(rules.Privilege{}.Lacks(table.Columns))+".", "")
 }
 
 // writesHidden reports whether a view keeps what a write does to the table from being known.
@@ -92,7 +81,7 @@ func (pl *plan) writeDenied() *Fault {
 		}
 	}
 	missing := map[event.Command][]string{
-		event.Update: lacking(named.Privileges[event.Update], set), event.Select: lacking(named.Privileges[event.Select], read),
+		event.Update: named.Privileges[event.Update].Lacks(set), event.Select: named.Privileges[event.Select].Lacks(read),
 	}
 	if len(missing[event.Update])+len(missing[event.Select]) == 0 {
 		return nil
@@ -103,11 +92,11 @@ func (pl *plan) writeDenied() *Fault {
 // watcherLacksColumns returns an error if the config asks for a test that the watcher's grants prevent.
 func (p *Prober) watcherLacksColumns(pl *plan) error {
 	asked := pl.AsOwner() || slices.ContainsFunc(pl.writes, func(write config.Write) bool { return !write.Preset })
-	if !asked {
+	if !asked || pl.actsAs != "" {
 		return nil
 	}
 	_, rows := p.planSteps(pl, func(rules.Column) bool { return true })
-	missing := lacking(pl.watcherPrivilege(), rows.supplied)
+	missing := pl.WatcherPrivilege().Lacks(rows.supplied)
 	if len(missing) == 0 {
 		return nil
 	}
@@ -132,13 +121,9 @@ func (s *session) verifyWrites(ctx context.Context) error {
 			}
 		}
 		condition := strings.Join(tests, " AND ")
-		row := newComputedRows(pl, func(rules.Column) bool { return true }).row(0, pl.columnsIn(tokenize(condition)))
-		_, err := s.evaluate(ctx, pg.SQL("SELECT FROM "+suppliedRows+", LATERAL "+row+" WHERE "+condition, "[]"))
-		// A stand-in's search path skips the schemas that it may not use.
-		outOfReach := pg.Code(err) == pg.InsufficientPrivilege ||
-			pl.standsIn && slices.Contains([]string{pg.UndefinedFunction, pg.UndefinedTable, undefinedObject}, pg.Code(err))
+		_, err := s.evaluate(ctx, pg.SQL(newComputedRows(pl, func(rules.Column) bool { return true }).test(condition).sql, "[]"))
 		switch {
-		case err == nil || outOfReach:
+		case err == nil, pg.Code(err) == pg.InsufficientPrivilege, (pl.standsIn || pl.actsAs != "") && outOfReach(err):
 		case pg.Rejected(err):
 			return misconfigured(write.Key, "PostgreSQL rejects this write: %s.", pg.Describe(err)).
 				withFix("Correct it so that it would run after UPDATE "+pl.Table.Name+" SET, with values in place of parameters.", "")
@@ -150,7 +135,10 @@ func (s *session) verifyWrites(ctx context.Context) error {
 	return nil
 }
 
-const undefinedObject = "42704"
+// outOfReach reports whether an error may be only that a stand-in's search path skips the schemas that it may not use.
+func outOfReach(err error) bool {
+	return slices.Contains([]string{pg.UndefinedFunction, pg.UndefinedTable, "42704"}, pg.Code(err)) && !pg.UndefinedSetting(err)
+}
 
 // WritesAtRisk returns the faults that a write can have for some jobs and not for others.
 func (p *Prober) WritesAtRisk(ctx context.Context) []Fault {
@@ -159,7 +147,7 @@ func (p *Prober) WritesAtRisk(ctx context.Context) []Fault {
 	}
 	// A step whose outcome the writes alone decide has been tried without jobs.
 	decided := func(st *step) bool {
-		return slices.ContainsFunc(p.plan.stepsWithoutJobs, func(other *step) bool { return other.sql == st.sql })
+		return slices.ContainsFunc(p.plan.stepsWithoutJobs, func(other *step) bool { return other.test.sql == st.test.sql })
 	}
 	var faults []Fault
 	for _, st := range p.plan.steps {

@@ -2,6 +2,7 @@ package rules
 
 import (
 	"context"
+	"slices"
 	"strings"
 
 	"github.com/blindspot-pg/blindspot/internal/pg"
@@ -28,12 +29,12 @@ func (l *loader) takeFingerprint(ctx context.Context, subject Subject) error {
 			roles = append(roles, role.OID)
 		}
 	}
-	claimFunction := ""
+	names := slices.Clone(subject.ProbeFunctions)
 	if l.ClaimFunction != nil {
-		claimFunction = l.ClaimFunction.Raw
+		names = append(names, l.ClaimFunction.Raw)
 	}
 	statement := pg.Fixed(fingerprintSQL, pg.OIDs(relations), pg.OIDs(functions), pg.OIDs(roles),
-		l.Login.OID.String(), subject.Table, unqualified(subject.Reads), claimFunction)
+		l.Login.OID.String(), subject.Table, unqualified(subject.Reads), pg.Array(names))
 	rows, err := l.conn.Run(ctx, ownSearchPath, statement, pg.SQL("ROLLBACK"))
 	if err != nil {
 		return err

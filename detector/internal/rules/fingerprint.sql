@@ -2,7 +2,7 @@
 -- at every probe, so it reads row versions by index and deparses nothing.
 -- $1 relations, $2 functions, $3 roles, $4 the worker's login, $5 the table's
 -- name, $6 the bare name that the worker reads, which a new table could shadow,
--- $7 the claim function's name.
+-- $7 the names of the claim function and the probe functions.
 SELECT concat(pg_catalog.to_regclass($5::text)::oid, ':', sum(pg_catalog.hashtextextended(version, 0))), pg_catalog.pg_current_snapshot()
 FROM (
     SELECT concat(c.oid, ' ', c.xmin, ' ', (SELECT xmin FROM pg_catalog.pg_namespace WHERE oid = c.relnamespace))
@@ -13,7 +13,7 @@ FROM (
     UNION ALL SELECT xmin::text FROM pg_catalog.pg_rewrite WHERE ev_class = ANY ($1::oid[])
     UNION ALL SELECT xmin::text FROM pg_catalog.pg_proc WHERE oid = ANY ($2::oid[])
     UNION ALL SELECT concat(p.xmin, ' ', (SELECT xmin FROM pg_catalog.pg_namespace WHERE oid = p.pronamespace))
-    FROM pg_catalog.pg_proc p WHERE proname = $7::name
+    FROM pg_catalog.pg_proc p WHERE proname = ANY ($7::name[])
     UNION ALL SELECT xmin::text FROM pg_catalog.pg_trigger WHERE tgrelid = ANY ($1::oid[]) AND tgtype & 19 = 19
     UNION ALL SELECT xmin::text FROM pg_catalog.pg_auth_members WHERE member = ANY ($3::oid[]) OR roleid = $4::oid
     UNION ALL SELECT xmin::text FROM pg_catalog.pg_db_role_setting WHERE setrole = ANY ($3::oid[]) OR setrole = 0

@@ -22,6 +22,8 @@ var (
 	functionsSQL string
 	//go:embed roles.sql
 	rolesSQL string
+	//go:embed installed.sql
+	installedSQL string
 	//go:embed names.sql
 	namesSQL string
 	//go:embed fingerprint.sql
@@ -51,6 +53,8 @@ type Subject struct {
 	ClaimFunction string // as written in SQL
 	Writes        []config.Write
 	Needs         []config.Need
+	// ProbeFunctions are names in the schema blindspot.
+	ProbeFunctions []string
 }
 
 // SettingError says that a setting of the queue does not fit the catalog.
@@ -80,11 +84,17 @@ func Load(ctx context.Context, conn *pg.Conn, limits pg.Statement, subject Subje
 	if err != nil {
 		return nil, err
 	}
+	if len(subject.ProbeFunctions) > 0 {
+		if err := query(ctx, conn, &l.Installed, pg.Fixed(installedSQL, pg.Array(subject.ProbeFunctions))); err != nil {
+			return nil, err
+		}
+	}
 	for _, configured := range subject.Needs {
 		need, err := l.loadNeed(ctx, subject, configured)
 		if err != nil {
 			return nil, err
 		}
+		need.Installed = l.Installed
 		l.Needs = append(l.Needs, need)
 	}
 	return l.Rules, l.takeFingerprint(ctx, subject)

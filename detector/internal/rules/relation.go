@@ -1,6 +1,8 @@
 package rules
 
 import (
+	"slices"
+
 	"github.com/blindspot-pg/blindspot/event"
 	"github.com/blindspot-pg/blindspot/internal/pg"
 )
@@ -80,6 +82,17 @@ type Privilege struct {
 
 // Any reports whether the privilege is held on anything at all.
 func (p Privilege) Any() bool { return p.Whole || len(p.Columns) > 0 }
+
+// Lacks returns the quoted names of the columns that the privilege does not cover.
+func (p Privilege) Lacks(columns []Column) []string {
+	var names []string
+	for _, column := range columns {
+		if !p.Whole && !slices.Contains(p.Columns, column.Name) && !slices.Contains(names, column.Name) {
+			names = append(names, column.Name)
+		}
+	}
+	return names
+}
 
 // IsView reports whether the relation is an ordinary view.
 func (r *Relation) IsView() bool { return r.Kind == "v" }

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/blindspot-pg/blindspot/detector/internal/mask"
+	"github.com/blindspot-pg/blindspot/event"
 	"github.com/blindspot-pg/blindspot/internal/pg"
 )
 
@@ -30,6 +31,8 @@ type Rules struct {
 	// ClaimFunction is nil if the worker claims by itself.
 	ClaimFunction *ClaimFunction
 	Needs         []Need
+	// Installed holds those of the subject's probe functions that exist, by name.
+	Installed map[string]Installed
 	// Volatile holds the raw names of the functions in the worker's writes that may have effects.
 	Volatile []string
 	// Names are the long string literals in those that are only names, and need no masking.
@@ -82,6 +85,14 @@ type Function struct {
 	Reads      []pg.OID
 }
 
+// Installed is a probe function as it is now.
+type Installed struct {
+	Source string
+	Owner  pg.OID
+	// Unaltered is true when it runs as install made it to, and the watcher may call it.
+	Unaltered bool
+}
+
 // Used returns the relations that matter for the given reasons.
 func (r *Rules) Used(uses ...Use) []*Relation {
 	var found []*Relation
@@ -118,6 +129,25 @@ func (r *Rules) onPath(match func(*Relation) bool) *Relation {
 		}
 	}
 	return nil
+}
+
+// WatcherPrivilege is the watcher's SELECT on the job table.
+func (r *Rules) WatcherPrivilege() Privilege {
+	for _, rel := range r.Used(ForWatcher) {
+		if rel.OID == r.Table.OID {
+			return rel.Privileges[event.Select]
+		}
+	}
+	return Privilege{}
+}
+
+// UnreadByWatcher returns the quoted names of the job's columns that some policies read and the watcher may not.
+func (r *Rules) UnreadByWatcher(policies []Policy) []string {
+	var columns []Column
+	for _, policy := range policies {
+		columns = append(columns, policy.Columns...)
+	}
+	return r.WatcherPrivilege().Lacks(columns)
 }
 
 // Role returns the role with the given OID, which must be a relation's actor.

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -16,7 +17,7 @@ import (
 	"github.com/blindspot-pg/blindspot/sql"
 )
 
-// Jobs makes the usual job table, a worker for it and a least-privilege watcher.
+// Jobs makes the usual job table, a worker for it and a watcher that can become the worker.
 const Jobs = `
 	create role worker login;
 	create role watcher login noinherit bypassrls in role worker;
@@ -69,6 +70,23 @@ func (b *Bed) Config(t testing.TB, top string, queues ...string) *config.Config 
 		t.Fatalf("%v\n%s", err, text)
 	}
 	return cfg
+}
+
+// GrantLeast grants the role "watcher" only the columns that it needs for the queues.
+func (b *Bed) GrantLeast(t testing.TB, cfg *config.Config) {
+	t.Helper()
+	asAdmin := *cfg
+	asAdmin.Queues = slices.Clone(cfg.Queues)
+	for i := range asAdmin.Queues {
+		asAdmin.Queues[i].Database = config.Secret(b.URL(pgserver.Superuser))
+	}
+	reads, err := detector.WatcherReads(t.Context(), &asAdmin)
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, read := range slices.Concat(reads...) {
+		b.Exec(t, fmt.Sprintf("grant usage on schema %s to watcher; grant select (%s) on %s to watcher", read.Schema, strings.Join(read.Columns, ", "), read.Name))
+	}
 }
 
 // Install installs the queues as the superuser.

@@ -14,6 +14,7 @@ change: |
   update public.id_checks set status_next = status;
   alter table public.id_checks drop column status;
   alter table public.id_checks rename column status_next to status;
+watcher_loses_grant: true
 queue:
   table: public.id_checks
   pending: status = 'pending'

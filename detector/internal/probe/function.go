@@ -1,0 +1,133 @@
+package probe
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"github.com/blindspot-pg/blindspot/detector/internal/rules"
+	"github.com/blindspot-pg/blindspot/event"
+	"github.com/blindspot-pg/blindspot/internal/pg"
+	"github.com/blindspot-pg/blindspot/sql"
+)
+
+// A watcher that cannot become the worker asks the probe functions that install made. Each
+// runs as one role on one table. Where there is none, only the catalog is judged.
+
+// probeFunction describes the function through which a role is asked about the plan's table.
+func (p *Prober) probeFunction(pl *plan, role rules.Role) sql.ProbeFunction {
+	f := sql.ProbeFunction{
+		Role: role.Raw, Table: pl.Table.Name, Jobs: cmp.Or(p.neededBy, pl.Table.Name), From: pl.reads, Reads: pl.readsName,
+		Alias: pl.Table.Bare, Key: pl.keyColumns(), Login: pl.Login.Raw, Writes: map[string][]string{},
+		Conditions: []string{pg.Condition("true"), p.pending().workerCondition},
+	}
+	if p.queue.CanaryRow != "" {
+		f.Conditions = append(f.Conditions, pg.Condition(p.queue.CanaryRow))
+	}
+	for _, write := range p.queue.Writes {
+		for _, set := range write.Assignments {
+			if set.Expr != "" && !slices.Contains(f.Writes[set.Column], set.Expr) {
+				f.Writes[set.Column] = append(f.Writes[set.Column], set.Expr)
+			}
+		}
+	}
+	if claim := pl.ClaimFunction; claim != nil {
+		f.ClaimFunction = claim.Schema + "." + pg.Ident(claim.Raw)
+	}
+	if path, ok := p.queue.Worker.Settings["search_path"]; ok {
+		f.SearchPath = &path
+	}
+	return f
+}
+
+// ProbeFunctions returns the functions that the queue needs if the watcher cannot become the worker.
+// None runs as a superuser, whom no policy binds.
+func (p *Prober) ProbeFunctions(ctx context.Context) ([]sql.ProbeFunction, error) {
+	if err := p.prepare(ctx); err != nil || p.queue.Worker.Role == "" {
+		return nil, err
+	}
+	return p.probeFunctions(p.plan), nil
+}
+
+func (p *Prober) probeFunctions(pl *plan) []sql.ProbeFunction {
+	var functions []sql.ProbeFunction
+	// The worker has one beside its claim function's owner, in case that stops being SECURITY DEFINER.
+	for _, role := range slices.CompactFunc([]rules.Role{pl.Acting, pl.Claimer}, func(a, b rules.Role) bool { return a.OID == b.OID }) {
+		if !role.Superuser {
+			functions = append(functions, p.probeFunction(pl, role))
+		}
+	}
+	for _, n := range pl.Needs {
+		other := p.proberOf(n, nil)
+		if needed, err := other.newPlan(n.Rules); err == nil {
+			functions = append(functions, other.probeFunctions(needed)...)
+		}
+	}
+	return functions
+}
+
+// chooseFunction decides how the plan asks what the claimer gets.
+func (p *Prober) chooseFunction(pl *plan) {
+	pl.byText = pl.AsOwner()
+	if pl.actsAs = p.actor.outOfReach(pl.Rules); pl.actsAs == "" {
+		return
+	}
+	pl.session.values["role"] = "none"
+	wanted := p.probeFunction(pl, pl.Claimer)
+	// Its owner could have altered it, and would then get the verdict of its choice.
+	found := pl.Installed[wanted.Name()]
+	if pl.byText = found.Source != wanted.Source() || found.Owner != pl.Claimer.OID || !found.Unaltered; !pl.byText {
+		pl.function = wanted.Name()
+	}
+}
+
+// adoptPlan has the rules read again if the plan shows that they lack something. It
+// reports whether they are complete.
+func (p *Prober) adoptPlan(pl *plan) bool {
+	if pl.actsAs == "" {
+		return true
+	}
+	var names []string
+	for _, f := range p.probeFunctions(pl) {
+		names = append(names, f.Name())
+	}
+	complete := pl.actsAs == p.subject.Acting && slices.Equal(names, p.subject.ProbeFunctions)
+	p.subject.Acting, p.subject.ProbeFunctions = pl.actsAs, names
+	return complete
+}
+
+// notInstalled returns the error of a plan that needs a probe function and has none, or nil.
+func (pl *plan) notInstalled() error {
+	if pl.actsAs == "" || !pl.byText {
+		return nil
+	}
+	e := cannotTell(event.QueryFailed, "The catalog alone does not show which rows of %s role %s gets, and no probe function for it is installed with the present configuration.",
+		pl.Table.Name, pl.Claimer.Name)
+	e.CannotImitate, e.fromRules = true, true
+	if !pl.Claimer.Superuser {
+		e = e.withFix("Run `blindspot install`.", "")
+	}
+	return e.withFix("To probe with nothing installed, give the worker's own login in worker.url.", "")
+}
+
+// call is [plan.statement] by way of the probe function.
+func (pl *plan) call(action sql.Action, q query, keys []Key) pg.Statement {
+	request := sql.ProbeRequest{Action: action, Rows: q.condition, ByKey: q.byKey}
+	if q.blocks != nil {
+		from, to := q.blocks.bounds()
+		request.Blocks = []string{from, to}
+	}
+	if q.policies != "" {
+		request.Condition, request.Parts = takeApart(q.policies)
+	}
+	return request.Call(pl.function, pl.withKeys("", keys).Args)
+}
+
+// takeApart returns a condition with "(%s)" in place of each part of a policy, and those parts.
+func takeApart(condition string) (joined string, parts []string) {
+	joined = replaceParts(parenthesize(tokenize(condition)), func(part tokens) string {
+		parts = append(parts, part.bare().String())
+		return "(%s)"
+	})
+	return joined, parts
+}

@@ -1,0 +1,88 @@
+package probe
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/jackc/pgx/v5/pgtype"
+
+	"github.com/blindspot-pg/blindspot/internal/pg"
+	"github.com/blindspot-pg/blindspot/sql"
+)
+
+// query is the rows that one of the worker's statements reads.
+type query struct {
+	condition string // one of the queue's; empty for any row
+	policies  string // a condition made of the table's policies, if any
+	byKey     bool
+	blocks    *blockRange
+}
+
+// among narrows the query to the keys that its statement is given.
+func (q query) among() query {
+	q.byKey = true
+	return q
+}
+
+// within narrows the query to a block range.
+func (q query) within(blocks blockRange) query {
+	if !blocks.whole() {
+		q.blocks = &blocks
+	}
+	return q
+}
+
+// statement returns the worker's statement for an action. sql/probe.sql builds the same ones
+// inside a probe function. Keys and blocks are parameters, because pg_stat_statements does
+// not normalize the constants of an EXPLAIN.
+func (pl *plan) statement(action sql.Action, q query, keys []Key) pg.Statement {
+	if pl.function != "" {
+		return pl.call(action, q, keys)
+	}
+	conditions := []string{"true"}
+	if q.condition != "" {
+		conditions[0] = q.condition
+	}
+	if q.byKey && action != sql.Unseen {
+		conditions = append(conditions, pl.amongKeys())
+	}
+	if q.blocks != nil {
+		conditions = append(conditions, "ctid >= $1 AND ctid < $2")
+	}
+	if q.policies != "" {
+		conditions = append(conditions, q.policies)
+	}
+	text := pl.queryText(action, strings.Join(conditions, " AND "))
+	switch {
+	case q.byKey:
+		return pl.withKeys(text, keys)
+	case q.blocks != nil:
+		from, to := q.blocks.bounds()
+		return pg.Statement{SQL: text, Args: []string{from, to}, Types: []uint32{pgtype.TIDOID, pgtype.TIDOID}}
+	default:
+		return pg.SQL(text)
+	}
+}
+
+func (pl *plan) queryText(action sql.Action, where string) string {
+	switch action {
+	case sql.Unseen:
+		columns := make([]string, len(pl.key))
+		for i := range columns {
+			columns[i] = fmt.Sprintf("blindspot_%d", i)
+		}
+		return fmt.Sprintf(`SELECT pg_catalog.json_agg(blindspot_place - 1)
+FROM %s WITH ORDINALITY blindspot_key (%s, blindspot_place)
+WHERE NOT EXISTS (SELECT FROM %s WHERE %s = (%[2]s) AND %[5]s)`, pl.keyList(), strings.Join(columns, ", "), pl.reads, pl.keyRow(), where)
+	case sql.Checksum:
+		return "SELECT " + checksum + " FROM " + pl.reads + " WHERE " + where
+	case sql.PlanSelect:
+		return "EXPLAIN (FORMAT JSON) SELECT FROM " + pl.reads + " WHERE " + where
+	case sql.PlanClaim:
+		return "EXPLAIN (FORMAT JSON) " + lockFreeClaim(pl.reads, where)
+	case sql.CountClaim:
+		return "EXPLAIN (ANALYZE, TIMING OFF, COSTS OFF, FORMAT JSON) " + lockFreeClaim(pl.reads, where)
+	default:
+		return "SELECT pg_catalog.count(*) FROM " + pl.reads + " WHERE " + where
+	}
+}
