@@ -17,6 +17,16 @@ type source struct {
 	Source, Arguments string
 }
 
+// mayClaim is a quick test that spares most sources from being parsed.
+func (src source) mayClaim(tables map[string]bool) bool {
+	for word := range strings.FieldsFuncSeq(strings.ToLower(src.Source), func(r rune) bool { return r <= ' ' || strings.ContainsRune(`".,;()`, r) }) {
+		if word == "skip" || tables[word] {
+			return true
+		}
+	}
+	return false
+}
+
 // claim is a SELECT that picks the rows that a worker takes.
 type claim struct {
 	source
@@ -28,23 +38,31 @@ type claim struct {
 	term // what where comes to
 }
 
-// findClaims gives each table the claims that name it.
-func findClaims(ctx context.Context, conn *pg.Conn, shapes []*shape) error {
+// findClaims gives each table the claims that name it. Many functions take a first row and
+// write, so without SKIP LOCKED that counts only for a table that was named or looks like a queue.
+func findClaims(ctx context.Context, conn *pg.Conn, shapes []*shape, named bool) error {
 	sources, err := readSources(ctx, conn)
 	if err != nil {
 		return err
 	}
 	byName := map[string][]*shape{}
+	suspects := map[string]bool{}
 	for _, s := range shapes {
 		byName[s.Raw] = append(byName[s.Raw], s)
+		if named || s.weight >= likelyFrom-1 {
+			suspects[strings.ToLower(s.Raw)] = true
+		}
 	}
 	var inFunctions []pg.OID
 	for _, src := range sources {
+		if !src.mayClaim(suspects) {
+			continue
+		}
 		code := detector.ParseSQL(src.Source)
 		for _, c := range claimsIn(code, src.Name != "") {
 			c.source, c.variables = src, variablesOf(detector.ParseSQL(src.Arguments), code)
 			for _, s := range byName[c.table] {
-				if c.schema == "" || c.schema == s.Schema {
+				if (c.schema == "" || c.schema == s.Schema) && (c.skipsLocked || suspects[strings.ToLower(s.Raw)]) {
 					s.claims = append(s.claims, c)
 					if src.Name != "" {
 						inFunctions = append(inFunctions, s.OID)

@@ -16,5 +16,5 @@ SELECT json_build_object(
         )
         SELECT json_agg(f) FROM (
             SELECT name, source, pg_get_function_arguments(oid) AS arguments FROM functions
-            WHERE length(source) <= 100000 AND (source ~* 'skip\s+locked' OR source ~* '\mlimit\M' AND source ~* '\m(update|delete)\M')
-            ORDER BY source ~* 'skip\s+locked' DESC, oid DESC LIMIT 2000) f))
+            WHERE length(source) <= 100000 AND source ~* 'locked|limit' AND source ~* 'update|delete'
+            ORDER BY strpos(lower(source), 'skip') > 0 DESC, oid DESC LIMIT 2000) f))

@@ -8,6 +8,8 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/blindspot-pg/blindspot/detector"
+	"github.com/blindspot-pg/blindspot/internal/config"
+	"github.com/blindspot-pg/blindspot/internal/pg"
 	"github.com/blindspot-pg/blindspot/internal/sandbox/pgserver"
 	"github.com/blindspot-pg/blindspot/internal/testutil/pgtest"
 )
@@ -33,6 +35,7 @@ func TestPendingComesFromAClaimFunction(t *testing.T) {
 		"called":    {"status = 'pending' and pg_terminate_backend(id)", "? the claim has a condition on id"},
 		"secret":    {"status = 'pending' and api_key <> 'hunter' and direction <> 'sk_live_hunter2'", "? the claim has a condition on api_key"},
 		"mistyped":  {"status = 'pending' and direction::int < 3", "? the claim's condition does not work"},
+		"billed":    {"status = 'active' and wake <= now()", "status = 'active' and wake <= now()"},
 		"long":      {"status = 'pending'" + strings.Repeat(" and attempts < 3", 300), "? the claim's condition has more than"},
 		"reaped":    {"status = 'running' and lease_until < now()", byNames},
 		"given":     {"status = 'pending' and id = most", byNames},
@@ -52,7 +55,11 @@ func TestPendingComesFromAClaimFunction(t *testing.T) {
 		create function pop() returns setof outbox begin atomic
 			delete from outbox where id = (select id from outbox order by id limit 1 for update skip locked) returning *; end;
 		create table jobs (id int, status text default 'queued', created_at timestamptz);
-		create function purge() returns void language sql as 'delete from jobs where id in (select id from jobs where created_at < now() limit 9 for update skip locked)'`)
+		create function purge() returns void language sql as 'delete from jobs where id in (select id from jobs where created_at < now() limit 9 for update skip locked)';
+		create table plain_jobs (id int, status text);
+		create function next_job() returns int language sql as $$
+			update plain_jobs set status = 'b' where id = (select id from plain_jobs where status = 'a' order by id limit 1) returning id $$`)
+	outcomes["plain_jobs"] = "status = 'a'"
 	outcomes["coupons"], outcomes["outbox"], outcomes["jobs"] = "", "true", "status = 'queued'"
 
 	text := expect(t, db, outcomes).File()
@@ -111,9 +118,27 @@ func TestAnyTextIsReadWithoutCopyingIt(t *testing.T) {
 			}
 			s.states = s.readStates()
 			s.readClaims()
+			if g := s.guess(); g.doubt == "" && strings.Contains(g.pending, placeholder) {
+				r.Fatalf("no doubt about %s", g.pending)
+			}
 			if g := fmt.Sprint(s.guess()); strings.Contains(g, "hunter2") || strings.Contains(g, "12345678") || strings.ContainsAny(g, "$") {
 				r.Fatalf("got %s", g)
 			}
 		}
 	})
+}
+
+func TestNamesInTheEvidenceStayText(t *testing.T) {
+	t.Parallel()
+	db := pgtest.New(t)
+	odd := pg.Ident("a\"\n  - name: ${HOME} #\x1b[2J\u202e")
+	db.Exec(t, fmt.Sprintf(`create table jobs (id int, %[1]s boolean); create table mail_jobs (payload jsonb, run_at timestamptz, %[1]s boolean);
+		create function %[1]s() returns setof jobs language sql as $$ select * from jobs where not %[1]s limit 1 for update skip locked $$`, odd))
+	s := expect(t, db, map[string]string{"jobs": "not " + odd, "mail_jobs": "? " + odd})
+	if text := s.File() + s.Steps("x", false); strings.ContainsAny(text, "\x1b\u202e") || strings.Contains(text, "\n  - name: $") {
+		t.Errorf("a name got out of its quotes:\n%q", text)
+	}
+	if cfg, err := config.Parse("blindspot.yaml", []byte(strings.NewReplacer("${DATABASE_URL}", "postgres://", "${WORKER_URL}", "postgres://").Replace(s.Config()))); err != nil || cfg.Queues[0].Pending != "not "+odd {
+		t.Errorf("got %+v, %v", cfg, err)
+	}
 }

@@ -145,7 +145,7 @@ func join(terms []term, joint string) (t term) {
 	for _, part := range terms {
 		t.doubt, t.limited, t.filled = cmp.Or(t.doubt, part.doubt), t.limited || part.limited, t.filled+part.filled
 		t.leftOut = append(t.leftOut, part.leftOut...)
-		if part.sql != "" {
+		if part.sql != "" && !slices.Contains(operands, part.operand(joint)) {
 			narrowing, operands = append(narrowing, part), append(operands, part.operand(joint))
 		}
 	}

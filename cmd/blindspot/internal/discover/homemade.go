@@ -85,7 +85,10 @@ func (d *draft) byStatus(status *column) {
 	}
 	// Something has to take a job that always fails out of the ready states.
 	retriesFailed := slices.ContainsFunc(st.ready, stateIs(failedState))
-	if !st.any(deadState) && (retriesFailed || st.complete && !st.any(failedState)) && !d.withinLimit() && retriesFailed {
+	if staysReady := retriesFailed || st.complete && !st.any(failedState); !staysReady || st.any(deadState) {
+		return
+	}
+	if !d.withinLimit() && retriesFailed {
 		d.doubts("failed jobs seem to be retried, and nothing shows when the worker gives one up")
 	}
 }
@@ -99,7 +102,7 @@ func (d *draft) byIndex() {
 	for _, terms := range d.indexTerms() {
 		terms = slices.DeleteFunc(terms, func(t term) bool {
 			return !t.unset || !slices.Contains([]purpose{doneColumn, heldColumn, droppedColumn, unknownColumn}, d.purpose(t.column)) ||
-				d.purpose(t.column) == unknownColumn && !strings.Contains("BD", t.column.Category)
+				d.purpose(t.column) == unknownColumn && !strings.ContainsAny(t.column.Category, "BD")
 		})
 		if len(terms) > len(best) {
 			best = terms
@@ -115,20 +118,22 @@ func (d *draft) byIndex() {
 
 // byMarks handles a table without a status, whose flags and times say what became of a job.
 func (d *draft) byMarks() {
-	indexed := len(d.columns) > 0
-	if done := d.marks(doneColumn); !indexed && len(done) > 0 {
-		for _, c := range done {
+	// An index on the lock alone does not replace the marks of a finished job.
+	indexed := slices.ContainsFunc(d.all(doneColumn, unknownColumn), func(c *column) bool { return slices.Contains(d.columns, c.Name) })
+	if !indexed {
+		for _, c := range d.marks(doneColumn) {
 			d.add(c, notYet(c))
 		}
 	}
-	finishes := len(d.columns) > 0
+	finishes := indexed || len(d.marks(doneColumn)) > 0
 	d.unheld()
 	dropped := d.marks(droppedColumn)
+	// Beside a mark for dead letters or a time for the retry, failed_at is only the latest failure.
+	if d.retriesLater() || slices.ContainsFunc(dropped, func(c *column) bool { return strings.Contains(snake(c.Raw), "dead") }) {
+		dropped = slices.DeleteFunc(dropped, func(c *column) bool { return snake(c.Raw) == "failed_at" && !slices.Contains(d.columns, c.Name) })
+	}
 	for _, c := range dropped {
-		// Beside a mark for dead letters, failed_at is only the latest failure.
-		if !strings.Contains(snake(c.Raw), "failed") || !slices.ContainsFunc(dropped, func(c *column) bool { return strings.Contains(snake(c.Raw), "dead") }) {
-			d.add(c, notYet(c))
-		}
+		d.add(c, notYet(c))
 	}
 	givesUp := slices.ContainsFunc(dropped, func(c *column) bool { return !setAside.MatchString(snake(c.Raw)) })
 	if !givesUp && !d.withinLimit() && d.has(attemptsColumn) && !d.isSchedule() {
@@ -145,7 +150,7 @@ func (d *draft) byMarks() {
 	}
 	// Finished jobs are taken to be deleted only if no column could be marking them.
 	for _, c := range d.all(unknownColumn, doneColumn, heldColumn) {
-		if !slices.Contains(d.columns, c.Name) && (strings.Contains("BE", c.Category) || c.Category == "D" && !c.NotNull || c.NotNull && d.purpose(c) == heldColumn) {
+		if !slices.Contains(d.columns, c.Name) && (strings.ContainsAny(c.Category, "BE") || c.Category == "D" && !c.NotNull || c.NotNull && d.purpose(c) == heldColumn) {
 			d.doubts(c.Name + " may mark the jobs that are taken or finished")
 		}
 	}

@@ -68,6 +68,7 @@ func TestHomeMadeTables(t *testing.T) {
 		{"chosen_jobs", "status text check (status in ('created', 'queued', 'running')), " + due, "status = 'queued'", "status = 'queued' and run_at <= now()"},
 		{"retried_jobs", "status text check (status in ('new', 'failed', 'dead', 'sent')), " + due, "status = 'new' or status = 'failed'", "status in ('new', 'failed') and run_at <= now()"},
 		{"relay_outbox", "forwarded timestamptz, " + due, "forwarded is null", "forwarded is null and run_at <= now()"},
+		{"locked_outbox", "sent_at timestamptz, locked_at timestamptz, " + due, "locked_at is null", "locked_at is null and sent_at is null and run_at <= now()"},
 		{"purged_jobs", "status text default 'pending', " + due, "status in ('done', 'failed')", "status = 'pending' and run_at <= now()"},
 
 		{"work_queue", "payload jsonb", "", "? no column marks a job"},
@@ -78,6 +79,9 @@ func TestHomeMadeTables(t *testing.T) {
 		{"endless_jobs", "status text, " + due, "status in ('pending', 'failed')", "? failed jobs seem to be retried"},
 		{"blocked_jobs", "status text, " + due, "status in ('pending', 'blocked')", "? a partial index has 'blocked'"},
 		{"webhooks", "sent boolean, retry_count int, next_attempt_at timestamptz not null, last_error text", "", "? the worker may stop at some value"},
+		{"replay_jobs", "status text check (status in ('pending', 'retrying', 'dead'))", "", "? 'retrying' may be the state"},
+		{"started_jobs", "status text default 'running', " + due, "status = 'running'", "? a job starts as 'running'"},
+		{"again_outbox", "sent_at timestamptz, failed_at timestamptz, retry_at timestamptz, attempts int", "", "? the worker may stop at some value"},
 		{"unit_jobs", "run_at bigint", "", "? nothing shows whether run_at counts"},
 		{"flag_jobs", "shipped boolean, " + due, "", "? shipped may mark"},
 		{"expiry_queue", "payload jsonb, expires_at timestamptz", "", "? the worker may want the rows whose expires_at"},

@@ -102,6 +102,7 @@ func purposeOf(c column) purpose {
 type shape struct {
 	*table
 	purposes map[column]purpose // shared between tables, most of whose columns are alike
+	weight   int                // of its names
 	details
 	states states
 	claims []claim

@@ -16,7 +16,7 @@ var (
 	failedState  = oneOf(`failed|failure|error|errored`)
 	deadState    = oneOf(`dead(_.*)?|deadletter(ed)?|dlq|abandoned|exhausted|discarded|poison(ed)?|gave_up|given_up|.*(permanent|terminal|final).*`)
 	doneState    = oneOf(`done|completed?|finished|succeeded|success|sent|delivered|processed|published|cancell?ed|expired|skipped`)
-	busyState    = oneOf(`.*ing|in_progress|in_?flight|started|claimed|locked|leased|reserved|active`)
+	busyState    = oneOf(`.*ing|in_progress|in_?flight|started|claimed|locked|leased|reserved`)
 
 	// Only values of one plain word go into a condition.
 	plainValue     = regexp.MustCompile(`^[A-Za-z][A-Za-z_.-]{0,31}$`)
@@ -96,7 +96,9 @@ func (s *shape) readStates() states {
 		odd := only(st.ready, func(state string) bool {
 			return !stateIs(waitingState, retryState, failedState)(state) && !slices.Contains(start, state)
 		})
-		if len(odd) > 0 {
+		if len(st.ready) == 0 {
+			st.doubt = "a job starts as " + start[0] + ", so no state seems to be one of waiting"
+		} else if len(odd) > 0 {
 			st.doubt = "a partial index has " + humanize.List(odd) + ", in which the worker may not take a job"
 		}
 		return st
@@ -163,6 +165,8 @@ func (s *shape) chooseByName(st *states, status *column, start []string) {
 		if status.Category != "N" || start[0] != "0" {
 			st.doubt = "a job starts as " + start[0] + ", which may not mean that it is ready"
 		}
+	case slices.ContainsFunc(retries, stateIs(busyState)) && !slices.ContainsFunc(st.known, isRunning):
+		st.doubt = humanize.List(retries) + " may be the state of a job that is running"
 	case len(first) > 1:
 		st.doubt = "the worker may not take jobs in all of " + humanize.List(first)
 	}

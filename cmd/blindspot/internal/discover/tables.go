@@ -49,11 +49,12 @@ func (s *Survey) findHomeMade(ctx context.Context, conn *pg.Conn, tables []*tabl
 	shapes := make([]*shape, len(tables))
 	for i, t := range tables {
 		shapes[i] = &shape{table: t, purposes: purposes}
+		shapes[i].weight = shapes[i].byNames()
 	}
-	if err := findClaims(ctx, conn, shapes); err != nil {
+	if err := findClaims(ctx, conn, shapes, named); err != nil {
 		return err
 	}
-	shapes = slices.DeleteFunc(shapes, func(sh *shape) bool { return !named && len(sh.claims) == 0 && sh.byNames() == 0 })
+	shapes = slices.DeleteFunc(shapes, func(sh *shape) bool { return !named && len(sh.claims) == 0 && sh.weight == 0 })
 	if err := readDetails(ctx, conn, shapes); err != nil {
 		return err
 	}

@@ -48,7 +48,7 @@ func (s *shape) byNames() int {
 
 // weigh says why the table looks like a queue, whether enough so to take it, and whether enough so to mention it.
 func (s *shape) weigh() (signs []string, likely, possible bool) {
-	weight, columns := s.byNames(), s.queueColumns()
+	weight, columns := s.weight, s.queueColumns()
 	if weight > len(columns) {
 		signs = append(signs, "its name")
 	}
