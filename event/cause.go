@@ -49,6 +49,8 @@ type Cause struct {
 	Stage   Stage   `json:"stage,omitempty"`   // set when jobs are hidden
 	Command Command `json:"command,omitempty"` // the first that fails
 	Summary string  `json:"summary"`           // one sentence
+	// StalledAfterSeconds is set for a stall: how long no job had been taken when it was declared.
+	StalledAfterSeconds float64 `json:"stalled_after_seconds,omitempty"`
 
 	Policies  []Policy  `json:"policies,omitempty"`
 	Settings  []Setting `json:"settings,omitempty"`  // read by the policies

@@ -35,6 +35,8 @@ type Event struct {
 	Time   time.Time
 	// Environment is the deployment's `environment`, if it has one. In JSON it is part of "data".
 	Environment string
+	// Masked is false for a state or change from the first release, whose SQL may hold secrets. In JSON it is part of "data".
+	Masked bool
 
 	State     *State
 	Change    *Change
@@ -43,12 +45,12 @@ type Event struct {
 
 // NewState wraps a state in an event with a fresh ID.
 func NewState(source string, at time.Time, state State) Event {
-	return Event{ID: rand.Text(), Source: source, Type: TypeState, Queue: state.Queue, Time: Timestamp(at), State: &state}
+	return Event{ID: rand.Text(), Source: source, Type: TypeState, Queue: state.Queue, Time: Timestamp(at), State: &state, Masked: true}
 }
 
 // NewChange wraps a change in an event with a fresh ID.
 func NewChange(source string, at time.Time, change Change) Event {
-	return Event{ID: rand.Text(), Source: source, Type: TypeChange, Queue: change.Queue, Time: Timestamp(at), Change: &change}
+	return Event{ID: rand.Text(), Source: source, Type: TypeChange, Queue: change.Queue, Time: Timestamp(at), Change: &change, Masked: true}
 }
 
 // NewHeartbeat wraps a heartbeat in an event with a fresh ID.
@@ -84,9 +86,18 @@ type envelope[Data any] struct {
 	Data        Data      `json:"data"`
 }
 
+func (e *envelope[Data]) valid() bool {
+	return e.SpecVersion == SpecVersion && e.ID != "" && e.Type != ""
+}
+
+func (e *envelope[Data]) event() Event {
+	return Event{ID: e.ID, Source: e.Source, Type: e.Type, Queue: e.Subject, Time: e.Time}
+}
+
 // common holds the fields that the data of every type has.
 type common struct {
 	Environment string `json:"environment,omitempty"`
+	Masked      bool   `json:"masked,omitempty"`
 }
 
 // data joins the event's own data with the common fields, to be encoded or decoded.
@@ -113,7 +124,7 @@ func (e Event) data(c *common) any {
 
 // MarshalJSON writes the event in CloudEvents structured form.
 func (e Event) MarshalJSON() ([]byte, error) {
-	return json.Marshal(envelope[any]{SpecVersion, e.ID, e.Source, e.Type, e.Queue, e.Time, e.data(&common{e.Environment})})
+	return json.Marshal(envelope[any]{SpecVersion, e.ID, e.Source, e.Type, e.Queue, e.Time, e.data(&common{e.Environment, e.Masked})})
 }
 
 // UnmarshalJSON reads an event as [Parse] does.
@@ -125,14 +136,25 @@ func (e *Event) UnmarshalJSON(message []byte) (err error) {
 // Parse decodes one message. Unknown fields and types are not errors, so that a
 // subscriber keeps working when later releases add some.
 func Parse(message []byte) (Event, error) {
+	// Most events are states, and decoding the data with its envelope takes half the time.
+	var state envelope[*struct {
+		State
+		common
+	}]
+	if json.Unmarshal(message, &state) == nil && state.valid() && state.Type == TypeState && state.Data != nil {
+		e := state.event()
+		e.State, e.Environment, e.Masked = &state.Data.State, state.Data.Environment, state.Data.Masked
+		return e, nil
+	}
+
 	var raw envelope[json.RawMessage]
 	if err := json.Unmarshal(message, &raw); err != nil {
 		return Event{}, fmt.Errorf("not an event: %w", err)
 	}
-	if raw.SpecVersion != SpecVersion || raw.ID == "" || raw.Type == "" {
+	if !raw.valid() {
 		return Event{}, errors.New(`not an event: it needs "specversion": "1.0", an "id" and a "type"`)
 	}
-	e := Event{ID: raw.ID, Source: raw.Source, Type: raw.Type, Queue: raw.Subject, Time: raw.Time}
+	e := raw.event()
 	switch e.Type {
 	case TypeState:
 		e.State = new(State)
@@ -150,6 +172,6 @@ func Parse(message []byte) (Event, error) {
 	if err := json.Unmarshal(raw.Data, e.data(&c)); err != nil {
 		return Event{}, fmt.Errorf("data of a %s event: %w", e.Type, err)
 	}
-	e.Environment = c.Environment
+	e.Environment, e.Masked = c.Environment, c.Masked
 	return e, nil
 }

@@ -99,6 +99,14 @@ type State struct {
 // Open reports whether the event leaves an incident open.
 func (s *State) Open() bool { return s.Incident != "" && s.Phase != Resolved }
 
+// StalledAfter returns how long no job had been taken when the queue became stalled, or 0 in another state.
+func (s *State) StalledAfter() time.Duration {
+	if s.Cause == nil {
+		return 0
+	}
+	return time.Duration(s.Cause.StalledAfterSeconds * float64(time.Second))
+}
+
 // Gap is a time in which no detector watched a queue.
 type Gap struct {
 	From time.Time `json:"from"`

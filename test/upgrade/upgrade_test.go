@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -59,15 +60,16 @@ func upgrade(d *deployment, released, current string, kill bool) {
 	run.Stop()
 	stored := d.do(released, "replay", "--json")
 
-	if got := d.do(current, "replay", "--json"); got != stored {
-		t.Errorf("the stored events read differently:\n%s\nwere:\n%s", got, stored)
+	read := d.do(current, "replay", "--json")
+	if got, want := withoutFixes(read), withoutFixes(strings.ReplaceAll(stored, secret, "[masked]")); got != want || !strings.Contains(stored, secret) {
+		t.Errorf("the stored events read as:\n%s\nwant:\n%s", got, want)
 	}
 	d.run(current)
 	resumed := d.awaitState(current, "watched again", func(s *event.State) bool { return s.Gap != nil })
 	if resumed.Incident != opened.Incident || resumed.Phase != event.Updated || len(resumed.Cause.Changes) != len(opened.Cause.Changes) {
 		t.Errorf("%+v with %+v does not carry on %+v", resumed, resumed.Cause, opened)
 	}
-	if since := strings.TrimPrefix(d.do(current, "replay", "--json"), stored); strings.Contains(since, event.TypeChange) || strings.Contains(since, secret) {
+	if since := strings.TrimPrefix(d.do(current, "replay", "--json"), read); strings.Contains(since, event.TypeChange) || strings.Contains(since, secret) {
 		t.Errorf("the upgrade reports a change, or repeats the secret:\n%s", since)
 	}
 	if silences := d.do(current, "silence", "--list"); !strings.Contains(silences, "mail") {
@@ -88,14 +90,19 @@ func upgrade(d *deployment, released, current string, kill bool) {
 			t.Errorf("state event %d has seq %d", i+1, state.Seq)
 		}
 	}
-	if report := d.do(current, "postmortem"); !strings.Contains(report, opened.Incident) || !strings.Contains(report, "keyed") {
-		t.Errorf("the postmortem lacks the incident or its policy:\n%s", report)
+	if report := d.do(current, "postmortem"); !strings.Contains(report, opened.Incident) || !strings.Contains(report, "keyed") || strings.Contains(report, secret) {
+		t.Errorf("the postmortem lacks the incident or its policy, or shows the secret:\n%s", report)
 	}
 
 	d.do(current, "uninstall", "--admin", admin)
 	if usertest.Ask[bool](t, d.bed.DB, pgserver.Superuser, "select to_regnamespace('blindspot') is not null or exists (select from pg_trigger)") {
 		t.Error("uninstall left the schema or a trigger")
 	}
+}
+
+// withoutFixes drops the suggested fixes, since those of format 1 that give too much are not shown again.
+func withoutFixes(events string) string {
+	return regexp.MustCompile(`(?m),"fixes":.*$|}+$`).ReplaceAllString(events, "")
 }
 
 // deployment is the servers, the config and the data directory that both programs use.

@@ -17,7 +17,7 @@ import (
 
 // This file holds the causes that lie with the worker that is really running.
 
-// untaken ends the summary of a stall. The postmortem reads the duration from it.
+// untaken ends the summary of a stall.
 func untaken(r *rules.Rules, after time.Duration) string {
 	return fmt.Sprintf("%s can obtain the pending jobs in %s, but none has been taken for %s.", r.Acting.Name, r.Table.Name, humanize.Duration(after))
 }
@@ -27,7 +27,7 @@ func NoWorker(r *rules.Rules, after time.Duration, recent ...Change) *event.Caus
 	return &event.Cause{
 		Code:    event.NoWorker,
 		Summary: fmt.Sprintf("No poll has been seen and no session of %s is connected; %s", r.Login.Name, untaken(r, after)),
-		Changes: Published(recent),
+		Changes: Published(recent), StalledAfterSeconds: after.Seconds(),
 		Fixes: []event.Fix{
 			{Summary: "Start the worker, or check that it connects to this database."},
 			{Summary: "If it disconnects between runs or during long jobs, set stalled_after above that time. If these jobs wait on purpose, describe them in `paused`."},
@@ -40,7 +40,7 @@ func NotConsumed(r *rules.Rules, after time.Duration, recent ...Change) *event.C
 	return &event.Cause{
 		Code:    event.NotConsumed,
 		Summary: fmt.Sprintf("A session of %s is connected, and no poll has been seen; %s", r.Login.Name, untaken(r, after)),
-		Changes: Published(recent),
+		Changes: Published(recent), StalledAfterSeconds: after.Seconds(),
 		Fixes: []event.Fix{
 			{Summary: "Check whether the worker is busy with long jobs, paused or stuck, and that it serves this queue."},
 			{Summary: "If it does poll, `blindspot status` says what would let blindspot observe that."},
@@ -57,7 +57,7 @@ func StillRunning(r *rules.Rules, after time.Duration, recent ...Change) *event.
 
 // NotConsumedBy is the cause of a stalled queue that the given sessions poll.
 func NotConsumedBy(pollers []observer.Session, r *rules.Rules, after time.Duration, recent ...Change) *event.Cause {
-	cause := &event.Cause{Code: event.NotConsumed, Changes: Published(recent)}
+	cause := &event.Cause{Code: event.NotConsumed, Changes: Published(recent), StalledAfterSeconds: after.Seconds()}
 	var names []string
 	for _, session := range pollers {
 		if name := nameSession(session); !slices.Contains(names, name) {

@@ -82,7 +82,7 @@ func (s *Script) State(status event.Status, pending, hidden int64) *event.State 
 			Fixes:    []event.Fix{{Summary: "Give worker a policy of its own.", SQL: "CREATE POLICY worker_jobs ON public." + s.Queue + " TO worker USING (true);"}},
 		}
 	case status == event.Stalled:
-		state.Cause = &event.Cause{Code: event.NotConsumed, Summary: "No job has been taken for 10 min."}
+		state.Cause = &event.Cause{Code: event.NotConsumed, Summary: "No job has been taken for 10 min.", StalledAfterSeconds: 600}
 	case status == event.Unknown:
 		state.Pending, state.Hidden, state.Complete, state.Canary = nil, nil, false, event.Unproven
 		state.Cause = &event.Cause{Code: event.Unreachable, Summary: "The database does not answer."}

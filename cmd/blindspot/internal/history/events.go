@@ -5,12 +5,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"time"
 
 	"github.com/blindspot-pg/blindspot/event"
-	"github.com/blindspot-pg/blindspot/internal/config"
 )
 
 const (
@@ -94,23 +92,7 @@ func leadUpStart(first Record) time.Time {
 	if first.State.State != event.Stalled && len(NamedChanges(first.State)) > 0 {
 		return openedAt(first)
 	}
-	return openedAt(first).Add(-StalledAfter(first.State) - LookBack)
-}
-
-var stalledFor = regexp.MustCompile(`.*taken for (\d+ (?:ms|s|min|h|d)\b(?: \d+ (?:s|min|h)\b)?)`)
-
-// StalledAfter returns how long the jobs had waited when a queue was declared
-// stalled, or 0 for another state. Events hold it only in the cause's summary.
-func StalledAfter(state *event.State) time.Duration {
-	if state.State != event.Stalled || state.Cause == nil {
-		return 0
-	}
-	match := stalledFor.FindStringSubmatch(state.Cause.Summary)
-	if match == nil {
-		return 0
-	}
-	wait, _ := config.ParseDuration(match[1]) // one that is too long gives 0
-	return wait
+	return openedAt(first).Add(-first.State.StalledAfter() - LookBack)
 }
 
 // sortRecords restores the order of storing, which stays right when a clock was set

@@ -12,6 +12,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/blindspot-pg/blindspot/cmd/blindspot/internal/history"
+	"github.com/blindspot-pg/blindspot/cmd/blindspot/internal/postmortem"
 	"github.com/blindspot-pg/blindspot/event"
 	"github.com/blindspot-pg/blindspot/internal/humanize"
 	"github.com/blindspot-pg/blindspot/internal/testutil/eventtest"
@@ -115,7 +116,7 @@ func TestAStallBringsTheChangesBeforeItsWait(t *testing.T) {
 	s.After(5*time.Hour).State(event.Working, 1, 0)
 	s.After(time.Hour).Change("During the wait.", "c", "d", event.Passed)
 	stall := s.After(2*time.Hour).State(event.Stalled, 9, 0)
-	stall.Cause.Summary = "worker can obtain the pending jobs in public.jobs, but none has been taken for 3 h."
+	stall.Cause.StalledAfterSeconds = (3 * time.Hour).Seconds()
 	s.After(time.Minute).State(event.Idle, 0, 0)
 	e := s.Events
 	bothSources(t, e, func(t *testing.T, source history.Source) {
@@ -124,13 +125,44 @@ func TestAStallBringsTheChangesBeforeItsWait(t *testing.T) {
 	})
 }
 
-func TestStalledAfterIsReadFromTheSummary(t *testing.T) {
+func TestStalledAfterOfFormat1IsReadFromTheSummary(t *testing.T) {
 	t.Parallel()
 	for _, want := range []time.Duration{250 * time.Millisecond, 3 * time.Second, 90 * time.Second, 10 * time.Minute, 150 * time.Minute, 36 * time.Hour} {
+		s := eventtest.NewScript("jobs")
 		summary := `worker can obtain the pending jobs in "taken for 1 s", but none has been taken for ` + humanize.Duration(want) + "."
-		if got := history.StalledAfter(&event.State{State: event.Stalled, Cause: &event.Cause{Summary: summary}}); got != want {
+		s.State(event.Stalled, 1, 0).Cause = &event.Cause{Summary: summary}
+		s.Events[0].Masked = false
+		if got := readIncident(t, openText(t, eventtest.Lines(t, s.Events...), nil), "").Records[0].State.StalledAfter(); got != want {
 			t.Errorf("%q gave %v", summary, got)
 		}
+	}
+}
+
+func TestOnlyEventsOfFormat1AreMaskedAsTheyAreRead(t *testing.T) {
+	t.Parallel()
+	const literal = "sk_live_0123456789" // in a later event, such a literal is the name of a role or an enum label
+	for _, format1 := range []bool{true, false} {
+		s := eventtest.NewScript("jobs")
+		using := "(key = '" + literal + "'::text)"
+		s.Change("Policy keyed was narrowed.", "USING (true)", "USING "+using, event.Failed)
+		cause := s.State(event.Blind, 1, 1).Cause
+		cause.Policies[0].Using, cause.Fixes[0].SQL = using, "ALTER POLICY keyed ON jobs USING "+using
+		if format1 {
+			cause.Summary = "Policy keyed raises an error for worker: invalid input " + literal
+			s.Events[0].Masked, s.Events[1].Masked = false, false
+		}
+		bothSources(t, s.Events, func(t *testing.T, source history.Source) {
+			t.Helper()
+			var timeline, lines, report strings.Builder
+			must(t, source.Read(t.Context(), history.Filter{}, history.NewTimeline(&timeline, false).Write))
+			must(t, source.Read(t.Context(), history.Filter{}, history.JSONLines(&lines)))
+			must(t, postmortem.WriteMarkdown(&report, readIncident(t, source, "")))
+			for _, text := range []string{timeline.String(), lines.String(), report.String()} {
+				if strings.Contains(text, "0123456789") == format1 || strings.Contains(text, "key = '[masked]'") != format1 {
+					t.Errorf("with format 1 %v:\n%s", format1, text)
+				}
+			}
+		})
 	}
 }
 

@@ -1,7 +1,6 @@
 package history
 
 import (
-	"bufio"
 	"bytes"
 	"context"
 	"errors"
@@ -10,7 +9,6 @@ import (
 	"math"
 	"os"
 
-	"github.com/blindspot-pg/blindspot/event"
 	"github.com/blindspot-pg/blindspot/internal/humanize"
 )
 
@@ -101,17 +99,17 @@ func (f *File) Read(ctx context.Context, filter Filter, visit func(Record) error
 
 // scan visits the selected events up to a position, duplicates included.
 func (f *File) scan(ctx context.Context, filter Filter, last uint64, visit func(Record) error) error {
-	objects := newDecoder(bufio.NewReaderSize(io.NewSectionReader(f.file, 0, math.MaxInt64), 64<<10))
+	objects := newSplitter(io.NewSectionReader(f.file, 0, math.MaxInt64))
 	for position := uint64(1); position <= last && ctx.Err() == nil; position++ {
 		message, err := objects.next()
 		switch {
 		case errors.Is(err, io.EOF):
 			return nil
 		case errors.Is(err, errCutOff) && position > 1:
-			f.warnCutOff(objects.line())
+			f.warnCutOff(objects.line)
 			return nil
 		case err != nil:
-			return f.errorAt(objects.line(), err)
+			return f.errorAt(objects.line, err)
 		}
 		if f.progress != nil && position%progressEvery == 0 {
 			f.progress(f.name + ": read " + humanize.Count(int64(position), "event"))
@@ -120,14 +118,14 @@ func (f *File) scan(ctx context.Context, filter Filter, last uint64, visit func(
 		if !bytes.Contains(message, filter.containing) && bytes.Contains(message, specVersionKey) {
 			continue
 		}
-		e, err := event.Parse(message)
+		r, err := parseRecord(bytes.Clone(message), position)
 		if err != nil {
-			return f.errorAt(objects.line(), err)
+			return f.errorAt(objects.line, err)
 		}
-		if !filter.Matches(e) {
+		if !filter.Matches(r.Event) {
 			continue
 		}
-		if err := visit(Record{e, message, position}); err != nil {
+		if err := visit(r); err != nil {
 			return err
 		}
 	}

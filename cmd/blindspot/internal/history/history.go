@@ -11,23 +11,6 @@ import (
 	"github.com/blindspot-pg/blindspot/event"
 )
 
-// Record is one stored event.
-type Record struct {
-	event.Event
-	// JSON is the message as stored, including fields that this release does not know.
-	JSON []byte
-
-	position uint64 // increases in the order of storing
-}
-
-// incident returns the ID of the incident that the record belongs to, if any.
-func (r Record) incident() string {
-	if r.State == nil {
-		return ""
-	}
-	return r.State.Incident
-}
-
 // Source is a Store or a File.
 type Source interface {
 	// Read calls visit for each event that the filter selects, in stored order.

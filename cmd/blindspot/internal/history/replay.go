@@ -76,7 +76,7 @@ func (p Replay) follow(ctx context.Context, source Source, filter Filter, visit 
 	return ignoreStop(err)
 }
 
-// Republish sends a stored event, unchanged, to the replay subjects. The caller
+// Republish sends a stored event to the replay subjects. The caller
 // flushes the connection after the last.
 func Republish(conn *stream.Conn, r Record) error {
 	if !QueueName.MatchString(r.Queue) {

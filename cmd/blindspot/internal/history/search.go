@@ -114,8 +114,7 @@ func (s *Store) seek(ctx context.Context, subject string, last uint64, reached f
 		}
 		if message != nil && message.Sequence < high {
 			// A message that is not an event counts as reached, since starting early loses nothing.
-			e, err := event.Parse(message.Data)
-			r := Record{e, message.Data, message.Sequence}
+			r, err := parseRecord(message.Data, message.Sequence)
 			if err == nil && !reached(r, message.Time) {
 				low, previous = message.Sequence+1, r
 				continue

@@ -13,7 +13,6 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/blindspot-pg/blindspot/event"
 	"github.com/blindspot-pg/blindspot/internal/humanize"
 	"github.com/blindspot-pg/blindspot/internal/stream"
 )
@@ -151,15 +150,15 @@ func (s *Store) deliver(message jetstream.Msg, position uint64, filter Filter, v
 	if !bytes.Contains(message.Data(), filter.containing) || !s.owns(message.Subject()) {
 		return nil
 	}
-	e, err := event.Parse(message.Data())
+	r, err := parseRecord(message.Data(), position)
 	if err != nil {
 		s.warn(fmt.Sprintf("skipped message %d of the stream: %v", position, err))
 		return nil
 	}
-	if !filter.Matches(e) {
+	if !filter.Matches(r.Event) {
 		return nil
 	}
-	return visit(Record{e, message.Data(), position})
+	return visit(r)
 }
 
 // owns reports whether a subject is blindspot's. A stream that an operator created may hold others.

@@ -48,7 +48,7 @@ func newReport(incident *history.IncidentEvents) *report {
 	}
 	r.worst = r.states[max(slices.IndexFunc(r.states, func(s history.Record) bool { return s.State.State == r.State }), 0)]
 	if first := r.states[0].State; !first.Since.After(r.OpenedAt) {
-		r.waited = history.StalledAfter(first)
+		r.waited = first.StalledAfter()
 	}
 	r.Cause = r.worst.State.Cause
 	r.Before, r.Fix = r.changesBefore(), r.whatFixedIt()
