@@ -240,9 +240,9 @@ func TestAHugeEventHoldsUpNoOther(t *testing.T) {
 	p := start(t, watching(streamtest.Config(t), "jobs"))
 	w := p.lead("jobs")
 	huge := w.next(blind)
-	huge.State.Cause = &event.Cause{Code: event.PolicyFilter, Policies: []event.Policy{{Using: strings.Repeat("x", 1<<20)}}}
+	huge.State.Cause = &event.Cause{Code: event.PolicyFilter, Stage: event.StageWrite, Policies: []event.Policy{{Using: strings.Repeat("x", 1<<20)}}}
 	must(t, w.Append(make([]byte, 1<<20), huge, w.next(idle)))
-	if events := p.wantStored("jobs", "1:blind/opened 2:idle/resolved"); events[0].State.Cause.Code != event.PolicyFilter {
+	if events := p.wantStored("jobs", "1:blind/opened 2:idle/resolved"); events[0].State.Cause.Code != event.PolicyFilter || events[0].State.Cause.Stage != event.StageWrite {
 		t.Error("the cause is gone")
 	}
 }

@@ -84,7 +84,7 @@ func withoutDetails(e event.Event) event.Event {
 		e.Change = new(*e.Change)
 		e.Change.Changes = []event.Difference{}
 	} else if cause := e.State.Cause; cause != nil {
-		e.State.Cause = &event.Cause{Code: cause.Code, Command: cause.Command, Summary: cause.Summary}
+		e.State.Cause = &event.Cause{Code: cause.Code, Stage: cause.Stage, Command: cause.Command, Summary: cause.Summary, StalledAfterSeconds: cause.StalledAfterSeconds}
 	}
 	return e
 }
