@@ -56,10 +56,15 @@ func AuditQueue(ctx context.Context, p *probe.Prober, queue config.Queue, option
 	if err != nil {
 		return nil, err
 	}
-	defer session.Close()
-	if report.Access, err = take(ctx, p, session, queue, aimAtQueue(r, queue)); err != nil || options.Against == nil {
+	// Other queues hold a watcher's connection while they wait for a worker's, so the reverse would deadlock.
+	session.Close()
+	if report.Access, err = take(ctx, p, session.SearchPath, queue, aimAtQueue(r, queue)); err != nil || options.Against == nil {
 		return report, err
 	}
+	if session, err = p.OpenSession(ctx); err != nil {
+		return nil, err
+	}
+	defer session.Close()
 
 	earlier := options.Against.queues[queue.Name]
 	c := newComparison(ctx, report.Access, session, queue)
@@ -173,7 +178,7 @@ func AuditRole(ctx context.Context, p *probe.Prober, queue config.Queue, against
 	if against != nil {
 		was = against.role
 	}
-	is, err := take(ctx, p, session, queue, aimAtRole(was))
+	is, err := take(ctx, p, session.SearchPath, queue, aimAtRole(was))
 	if err != nil {
 		return nil, err
 	}

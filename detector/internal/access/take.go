@@ -19,12 +19,12 @@ import (
 var allCommands = []event.Command{event.Select, rules.Insert, event.Update, event.Delete}
 
 // take reads a snapshot. aim says what the worker uses, and returns the node of each target that it adds.
-func take(ctx context.Context, p *probe.Prober, session *probe.Session, queue config.Queue, aim func(*loader, *Snapshot) []node) (*Snapshot, error) {
+func take(ctx context.Context, p *probe.Prober, searchPath string, queue config.Queue, aim func(*loader, *Snapshot) []node) (*Snapshot, error) {
 	s := &Snapshot{Format: format, Config: configOf(queue), Worker: &Worker{}}
 	var l *loader
 	var targets []node
 	err := p.ReadCatalog(ctx, func(ctx context.Context, c *rules.Catalog) (err error) {
-		if l, err = newLoader(ctx, c, session.SearchPath, queue.Table == ""); err != nil {
+		if l, err = newLoader(ctx, c, searchPath, queue.Table == ""); err != nil {
 			return err
 		}
 		targets = aim(l, s)
