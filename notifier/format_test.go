@@ -10,11 +10,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/blindspot-pg/blindspot/internal/lease"
-
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/blindspot-pg/blindspot/event"
+	"github.com/blindspot-pg/blindspot/internal/lease"
 	"github.com/blindspot-pg/blindspot/internal/sandbox/slackfake"
 	"github.com/blindspot-pg/blindspot/internal/testutil/streamtest"
 	"github.com/blindspot-pg/blindspot/internal/testutil/wait"

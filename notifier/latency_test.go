@@ -9,13 +9,12 @@ import (
 	"testing"
 	"time"
 
-	"github.com/blindspot-pg/blindspot/notifier/slack"
-
 	"github.com/blindspot-pg/blindspot/event"
 	"github.com/blindspot-pg/blindspot/internal/config"
 	"github.com/blindspot-pg/blindspot/internal/sandbox/slackfake"
 	"github.com/blindspot-pg/blindspot/internal/testutil/streamtest"
 	"github.com/blindspot-pg/blindspot/internal/testutil/wait"
+	"github.com/blindspot-pg/blindspot/notifier/slack"
 )
 
 // BenchmarkStoredToSlack measures from the embedded server's acknowledgement of

@@ -11,17 +11,16 @@ import (
 
 	"go.uber.org/goleak"
 
-	"github.com/blindspot-pg/blindspot/internal/lease"
-	"github.com/blindspot-pg/blindspot/notifier/internal/delivery"
-	"github.com/blindspot-pg/blindspot/notifier/slack"
-
 	"github.com/blindspot-pg/blindspot/event"
 	"github.com/blindspot-pg/blindspot/internal/config"
+	"github.com/blindspot-pg/blindspot/internal/lease"
 	"github.com/blindspot-pg/blindspot/internal/sandbox/slackfake"
 	"github.com/blindspot-pg/blindspot/internal/stream"
 	"github.com/blindspot-pg/blindspot/internal/testutil/logtest"
 	"github.com/blindspot-pg/blindspot/internal/testutil/streamtest"
 	"github.com/blindspot-pg/blindspot/internal/testutil/wait"
+	"github.com/blindspot-pg/blindspot/notifier/internal/delivery"
+	"github.com/blindspot-pg/blindspot/notifier/slack"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

@@ -32,13 +32,14 @@ const (
 
 // Receiver implements delivery.Receiver.
 type Receiver struct {
-	cfg     *config.Config
-	limiter *rate.Limiter
+	cfg *config.Config
+	// Limiter keeps to PagerDuty's rate limit.
+	Limiter *rate.Limiter
 }
 
 // New returns the receiver for cfg.PagerDuty.
 func New(cfg *config.Config) *Receiver {
-	return &Receiver{cfg: cfg, limiter: rate.NewLimiter(rate.Every(time.Minute/perMinute), burst)}
+	return &Receiver{cfg: cfg, Limiter: rate.NewLimiter(rate.Every(time.Minute/perMinute), burst)}
 }
 
 // Name implements delivery.Receiver.
@@ -63,7 +64,7 @@ func (r *Receiver) Send(ctx context.Context, s *delivery.Sender, due []ledger.Al
 		s.Skip(next.Key)
 		return nil
 	}
-	if !r.limiter.Allow() || alert.NeedsSave() && !s.Save(ctx) {
+	if !r.Limiter.Allow() || !s.SaveBefore(ctx, alert, due) {
 		return &delivery.Retry{After: time.Minute / perMinute}
 	}
 	body, err := json.Marshal(r.request(alert, next))

@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/blindspot-pg/blindspot/event"
-
 	"github.com/blindspot-pg/blindspot/internal/config"
 	"github.com/blindspot-pg/blindspot/notifier/internal/ledger"
 )

@@ -186,3 +186,34 @@ func TestRefusedCredentialsShowBeforeAnyAlert(t *testing.T) {
 		r.expectProblems(t)
 	})
 }
+
+type countingStore struct {
+	rig
+	saves int
+}
+
+func (s *countingStore) Save(context.Context) error {
+	s.saves++
+	return nil
+}
+
+func TestOneSaveServesAllTheEndsThatWereDue(t *testing.T) {
+	store := &countingStore{}
+	s := &Sender{dispatcher: &Dispatcher{store: store}}
+	end := func(key string) ledger.Alert {
+		return ledger.Alert{Replies: []ledger.Reply{{Key: key, Kind: ledger.Ended}}}
+	}
+	// The end of c needs a save of its own, which records that its opening was delivered.
+	c := end("c")
+	c.Key, c.Opening = "opening of c", &ledger.Facts{}
+	due := []ledger.Alert{c, end("a"), end("b")}
+	for i, want := range []int{0, 1, 1} {
+		if !s.SaveBefore(t.Context(), &due[i], due) || store.saves != want {
+			t.Errorf("%d saves after alert %d, want %d", store.saves, i, want)
+		}
+	}
+	due[0].Opening = nil
+	if !s.SaveBefore(t.Context(), &due[0], due) || store.saves != 2 {
+		t.Errorf("%d saves before the end of c, want 2", store.saves)
+	}
+}

@@ -42,6 +42,12 @@ type Filtering interface {
 	States() []event.Status
 }
 
+// Damping is a Receiver that is sent one alert for all the incidents of a flapping queue.
+type Damping interface {
+	// Damped is true where each alert may wake somebody.
+	Damped() bool
+}
+
 // Addressed is a Receiver that must be sent the open alerts again when its address changes.
 type Addressed interface {
 	// Address says where alerts go. A digest of it is stored, so it must be too long to guess.

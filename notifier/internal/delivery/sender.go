@@ -21,7 +21,8 @@ type Sender struct {
 
 	dispatcher *Dispatcher
 	backoff    backoff.ExponentialBackOff
-	failures   int // in a row
+	failures   int             // in a row
+	saved      map[string]bool // the keys of what was next at the last SaveBefore
 }
 
 // Delivered records a delivery, and reports whether anything in it was still waiting.
@@ -76,6 +77,27 @@ func (s *Sender) Save(ctx context.Context) bool {
 	store := s.dispatcher.store
 	return store.Save(ctx) == nil || store.Confirm(ctx) == nil
 }
+
+// SaveBefore is Save for a receiver that sends one of the due alerts at a time. It saves only if
+// that alert needs it, and one save serves for the next step of them all.
+func (s *Sender) SaveBefore(ctx context.Context, alert *ledger.Alert, due []ledger.Alert) bool {
+	store := s.dispatcher.store
+	if !alert.NeedsSave() || s.saved[alert.Next().Key] {
+		return true
+	}
+	if store.Save(ctx) != nil {
+		return store.Confirm(ctx) == nil
+	}
+	s.saved = map[string]bool{}
+	for i := range due {
+		s.saved[due[i].Next().Key] = true
+	}
+	return true
+}
+
+// Go runs a request that may outlast the Send that began it. The request must end with
+// that Send's context, which lasts while the route has work. The dispatcher waits for it.
+func (s *Sender) Go(request func()) { s.dispatcher.running.Go(request) }
 
 func (s *Sender) run(ctx context.Context) {
 	d, timing := s.dispatcher, s.dispatcher.client.Timing

@@ -53,35 +53,30 @@ func (l *Ledger) muted(a *Alert) bool { return a.Silenced && (l.States == nil ||
 // urgent openings, the urgent replies and then the rest, each oldest first. An alert
 // is left out while an earlier one on the same queue and topic is due.
 func (l *Ledger) Due(route Route) []Alert {
-	taken := map[subject]*Alert{}
-	var due []*Alert
+	overtaken := make(map[subject]bool, len(l.Alerts))
+	var byRank [3][]*Alert
 	for _, a := range l.Alerts {
 		if !l.due(a) || route != (Route{Destination: l.Tracker.Place(a).Destination}) {
 			continue
 		}
-		if earlier := taken[a.subject()]; earlier != nil {
-			earlier.Overtaken = true
-			continue
-		}
-		copied := *a
-		copied.Replies = slices.Clone(a.Replies)
-		taken[a.subject()], due = &copied, append(due, &copied)
-	}
-	rank := func(a *Alert) int {
+		_, follows := overtaken[a.subject()]
+		overtaken[a.subject()] = follows
 		switch {
+		case follows:
 		case !a.Urgent():
-			return 2
+			byRank[2] = append(byRank[2], a)
 		case a.Opening == nil:
-			return 1
+			byRank[1] = append(byRank[1], a)
+		default:
+			byRank[0] = append(byRank[0], a)
 		}
-		return 0
 	}
-	slices.SortStableFunc(due, func(a, b *Alert) int { return rank(a) - rank(b) })
-	sorted := make([]Alert, len(due))
-	for i, a := range due {
-		sorted[i] = *a
+	due := make([]Alert, len(overtaken))
+	for i, a := range slices.Concat(byRank[:]...) {
+		due[i] = *a
+		due[i].Replies, due[i].Overtaken = slices.Clone(a.Replies), overtaken[a.subject()]
 	}
-	return sorted
+	return due
 }
 
 // Waiting counts the openings and replies that are not yet delivered, apart from silenced ones.

@@ -5,8 +5,6 @@
 package wording
 
 import (
-	"github.com/blindspot-pg/blindspot/notifier/internal/ledger"
-
 	"fmt"
 	"slices"
 	"strings"
@@ -14,6 +12,7 @@ import (
 
 	"github.com/blindspot-pg/blindspot/event"
 	"github.com/blindspot-pg/blindspot/internal/humanize"
+	"github.com/blindspot-pg/blindspot/notifier/internal/ledger"
 )
 
 const (

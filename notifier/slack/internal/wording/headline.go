@@ -1,8 +1,6 @@
 package wording
 
 import (
-	"github.com/blindspot-pg/blindspot/notifier/internal/ledger"
-
 	"cmp"
 	"fmt"
 	"slices"
@@ -10,6 +8,7 @@ import (
 
 	"github.com/blindspot-pg/blindspot/event"
 	"github.com/blindspot-pg/blindspot/internal/humanize"
+	"github.com/blindspot-pg/blindspot/notifier/internal/ledger"
 )
 
 // latestOfEach merges a reply's items into one for each queue, which says where that queue stands.

@@ -1,13 +1,13 @@
 package wording
 
 import (
-	"github.com/blindspot-pg/blindspot/notifier/internal/ledger"
-
 	"slices"
 	"strings"
 
 	"github.com/slack-go/slack"
 	"github.com/slack-go/slack/slackutilsx"
+
+	"github.com/blindspot-pg/blindspot/notifier/internal/ledger"
 )
 
 // Slack's limits. They count characters; counting bytes stays within them.

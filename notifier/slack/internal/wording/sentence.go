@@ -1,8 +1,6 @@
 package wording
 
 import (
-	"github.com/blindspot-pg/blindspot/notifier/internal/ledger"
-
 	"cmp"
 	"fmt"
 	"regexp"
@@ -11,6 +9,7 @@ import (
 
 	"github.com/blindspot-pg/blindspot/event"
 	"github.com/blindspot-pg/blindspot/internal/humanize"
+	"github.com/blindspot-pg/blindspot/notifier/internal/ledger"
 )
 
 // The kinds of item that are not replies.

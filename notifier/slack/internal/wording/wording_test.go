@@ -1,8 +1,6 @@
 package wording
 
 import (
-	"github.com/blindspot-pg/blindspot/notifier/internal/ledger"
-
 	"cmp"
 	"encoding/json"
 	"net/http"
@@ -17,6 +15,7 @@ import (
 	"github.com/blindspot-pg/blindspot/event"
 	"github.com/blindspot-pg/blindspot/internal/sandbox/slackfake"
 	_ "github.com/blindspot-pg/blindspot/internal/testutil/seeded"
+	"github.com/blindspot-pg/blindspot/notifier/internal/ledger"
 )
 
 const runbook = "https://wiki.example.com/jobs?a=1&b=2"
