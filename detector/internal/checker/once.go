@@ -99,12 +99,7 @@ func (c *Checker) Installable(ctx context.Context) (sql.Queue, error) {
 }
 
 func (c *Checker) installable(ctx context.Context) (sql.Queue, error) {
-	// A watcher that cannot yet act as the worker is no reason not to install.
-	seen := observe(c.prober.Rehearse(ctx))
-	if err := c.ConfigError(seen); err != nil && !seen.Failure.CannotImitate {
-		return sql.Queue{}, backoff.Permanent(err)
-	}
-	r, err := c.prober.Rules(ctx)
+	r, key, err := c.prober.Installable(ctx)
 	if failure, ok := errors.AsType[*probe.Error](err); ok && failure.Busy {
 		return sql.Queue{}, c.located(err)
 	} else if err != nil {
@@ -112,11 +107,10 @@ func (c *Checker) installable(ctx context.Context) (sql.Queue, error) {
 	}
 	queue := sql.Queue{
 		Config: c.queue, Table: r.Table.Name, Bare: r.Table.Bare, Partitioned: r.Table.Kind == "p", View: r.Named().IsView(),
-		Key: c.prober.KeyColumns(), Worker: r.Acting.Raw, Watcher: r.Watcher.Raw,
+		Key: key, Worker: r.Acting.Raw, Watcher: r.Watcher.Raw, Probes: c.prober.ProbeFunctions(r),
 	}
 	if r.ClaimFunction != nil {
 		queue.ClaimFunction = r.ClaimFunction.Identity
 	}
-	queue.Probes, err = c.prober.ProbeFunctions(ctx)
-	return queue, err
+	return queue, nil
 }

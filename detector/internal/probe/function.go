@@ -2,7 +2,6 @@ package probe
 
 import (
 	"cmp"
-	"context"
 	"slices"
 
 	"github.com/blindspot-pg/blindspot/detector/internal/rules"
@@ -42,14 +41,14 @@ func (p *Prober) probeFunction(pl *plan, role rules.Role) sql.ProbeFunction {
 
 // ProbeFunctions returns the functions that the queue needs if the watcher cannot become the worker.
 // None runs as a superuser, whom no policy binds.
-func (p *Prober) ProbeFunctions(ctx context.Context) ([]sql.ProbeFunction, error) {
-	if err := p.prepare(ctx); err != nil || p.queue.Worker.Role == "" {
-		return nil, err
+func (p *Prober) ProbeFunctions(r *rules.Rules) []sql.ProbeFunction {
+	if p.queue.Worker.Role == "" {
+		return nil
 	}
-	return p.probeFunctions(p.plan), nil
-}
-
-func (p *Prober) probeFunctions(pl *plan) []sql.ProbeFunction {
+	pl, err := p.newPlan(r)
+	if err != nil {
+		return nil
+	}
 	var functions []sql.ProbeFunction
 	// The worker has one beside its claim function's owner, in case that stops being SECURITY DEFINER.
 	for _, role := range slices.CompactFunc([]rules.Role{pl.Acting, pl.Claimer}, func(a, b rules.Role) bool { return a.OID == b.OID }) {
@@ -58,10 +57,7 @@ func (p *Prober) probeFunctions(pl *plan) []sql.ProbeFunction {
 		}
 	}
 	for _, n := range pl.Needs {
-		other := p.proberOf(n, nil)
-		if needed, err := other.newPlan(n.Rules); err == nil {
-			functions = append(functions, other.probeFunctions(needed)...)
-		}
+		functions = append(functions, p.proberOf(r, n, nil).ProbeFunctions(n.Rules)...)
 	}
 	return functions
 }
@@ -81,19 +77,14 @@ func (p *Prober) chooseFunction(pl *plan) {
 	}
 }
 
-// adoptPlan has the rules read again if the plan shows that they lack something. It
-// reports whether they are complete.
-func (p *Prober) adoptPlan(pl *plan) bool {
-	if pl.actsAs == "" {
-		return true
+// neededFunctions names the probe functions that are to be read with the rules.
+func (p *Prober) neededFunctions(r *rules.Rules) (names []string) {
+	if p.actor.outOfReach(r) != "" {
+		for _, f := range p.ProbeFunctions(r) {
+			names = append(names, f.Name())
+		}
 	}
-	var names []string
-	for _, f := range p.probeFunctions(pl) {
-		names = append(names, f.Name())
-	}
-	complete := pl.actsAs == p.subject.Acting && slices.Equal(names, p.subject.ProbeFunctions)
-	p.subject.Acting, p.subject.ProbeFunctions = pl.actsAs, names
-	return complete
+	return names
 }
 
 // notInstalled returns the error of a plan that needs a probe function and has none, or nil.

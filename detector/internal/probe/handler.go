@@ -256,5 +256,5 @@ func (p *Prober) TryNeeded(ctx context.Context, result Result, policies []rules.
 	if example == nil {
 		return make([]PolicyResult, len(policies))
 	}
-	return p.proberOf(n.Need, n.settings(example)).Try(ctx, policies, neededRows([]*group{example}))
+	return p.proberOf(result.Rules, n.Need, n.settings(example)).Try(ctx, policies, neededRows([]*group{example}))
 }

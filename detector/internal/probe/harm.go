@@ -21,6 +21,9 @@ var rowLock = regexp.MustCompile(`(?i)\bfor\s+(no\s+key\s+|key\s+)?(update|share
 
 // touchesJobs reports whether the text of one of some functions locks or writes the job table.
 func (pl *plan) touchesJobs(functions []rules.Function) bool {
+	if len(functions) == 0 {
+		return false
+	}
 	table := strings.Trim(pl.Table.Bare, `"`)
 	write := regexp.MustCompile(`(?i)\b(update|delete\s+from|(insert|merge)\s+into)\s+(only\s+)?(\S+\.)?"?` + regexp.QuoteMeta(table) + `\b`)
 	return slices.ContainsFunc(functions, func(f rules.Function) bool {

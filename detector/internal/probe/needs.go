@@ -37,13 +37,13 @@ type need struct {
 }
 
 // proberOf returns a prober of a needed table, whose worker has the given settings too.
-func (p *Prober) proberOf(n rules.Need, settings map[string]string) *Prober {
+func (p *Prober) proberOf(jobs *rules.Rules, n rules.Need, settings map[string]string) *Prober {
 	queue := config.Queue{Table: n.Table.Name, Pending: "true", Claim: n.Config.Commands, Worker: p.queue.Worker}
 	queue.Worker.Settings = map[string]string{}
 	maps.Copy(queue.Worker.Settings, p.queue.Worker.Settings)
 	maps.Copy(queue.Worker.Settings, settings)
-	other := &Prober{queue: queue, neededBy: p.lastRules.Table.Name, timeout: p.timeout, watcher: p.watcher, worker: p.worker, actor: p.actor.with(queue.Worker), tenants: p.tenants}
-	other.subject = rules.Subject{Table: queue.Table, Login: n.Login.Raw, Acting: n.Acting.Raw}
+	other := &Prober{queue: queue, neededBy: jobs.Table.Name, timeout: p.timeout, watcher: p.watcher, worker: p.worker, actor: p.actor.with(queue.Worker), tenants: p.tenants}
+	other.subject = rules.Subject{Table: queue.Table, Login: n.Login.Raw, Acting: n.Acting.Raw, ProbeFunctions: other.neededFunctions}
 	return other
 }
 
@@ -64,7 +64,7 @@ func (p *Prober) planNeeds(pl *plan) error {
 
 		n.jobColumns = n.findJobColumns(pl)
 		var err error
-		if n.plan, err = p.proberOf(configured, nil).newPlan(n.Rules); err != nil {
+		if n.plan, err = p.proberOf(pl.Rules, configured, nil).newPlan(n.Rules); err != nil {
 			n.unknown = n.lookUpError()
 		} else if reading := n.Base().Privileges[event.Select]; reading.Any() && len(reading.Lacks(n.plan.key)) > 0 {
 			n.unknown = n.lookUpError()

@@ -74,6 +74,7 @@ func (p *Prober) subjectFor(login string) rules.Subject {
 	return rules.Subject{
 		Table: p.queue.Table, Pending: p.queue.Pending, Reads: p.queue.Reads, Library: p.queue.Library,
 		ClaimFunction: p.queue.ClaimFunction, Writes: p.queue.Writes, Needs: p.queue.Needs, Login: login, Acting: acting,
+		ProbeFunctions: p.neededFunctions,
 	}
 }
 
@@ -88,6 +89,20 @@ func (p *Prober) Rules(ctx context.Context) (*rules.Rules, error) {
 // LastRules returns the rules that were read last, even if no probe could use
 // them. It returns nil until some have been read.
 func (p *Prober) LastRules() *rules.Rules { return p.lastRules }
+
+// Installable takes the worker through its claim with no job, and returns the rules and the
+// raw names of the key's columns. A watcher that cannot yet act as the worker is no error.
+func (p *Prober) Installable(ctx context.Context) (*rules.Rules, []string, error) {
+	_, err := p.Rehearse(ctx)
+	if failure, ok := errors.AsType[*Error](err); p.lastRules == nil || ok && failure.Key != "" && !failure.CannotImitate {
+		return nil, nil, err
+	}
+	pl, err := p.newPlan(p.lastRules)
+	if err != nil || slices.Equal(pl.key, physicalKey) {
+		return p.lastRules, nil, err
+	}
+	return p.lastRules, pl.keyColumns(), nil
+}
 
 // KeyColumns returns the raw names of the columns that make a [Key]. There are
 // none before the rules have been read, or if jobs are known only by their place on disk.
@@ -144,7 +159,8 @@ func (p *Prober) tryToPlan(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if !p.adoptPlan(pl) {
+	if pl.actsAs != "" && pl.actsAs != p.subject.Acting {
+		p.subject.Acting = pl.actsAs // no session will say that the worker takes this role at login
 		return nil
 	}
 	p.plan = pl

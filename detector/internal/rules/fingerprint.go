@@ -2,13 +2,13 @@ package rules
 
 import (
 	"context"
-	"slices"
+	"encoding/json"
 	"strings"
 
 	"github.com/blindspot-pg/blindspot/internal/pg"
 )
 
-// takeFingerprint ends the transaction. One fingerprint covers the needed tables' rules too.
+// takeFingerprint reads the probe functions and ends the transaction. One fingerprint covers the needed tables' rules too.
 func (l *loader) takeFingerprint(ctx context.Context, subject Subject) error {
 	all := []*Rules{l.Rules}
 	for _, need := range l.Needs {
@@ -29,18 +29,25 @@ func (l *loader) takeFingerprint(ctx context.Context, subject Subject) error {
 			roles = append(roles, role.OID)
 		}
 	}
-	names := slices.Clone(subject.ProbeFunctions)
+	var names []string
+	if subject.ProbeFunctions != nil {
+		names = subject.ProbeFunctions(l.Rules)
+	}
+	installed := pg.Fixed(installedSQL, pg.Array(names))
 	if l.ClaimFunction != nil {
 		names = append(names, l.ClaimFunction.Raw)
 	}
 	statement := pg.Fixed(fingerprintSQL, pg.OIDs(relations), pg.OIDs(functions), pg.OIDs(roles),
 		l.Login.OID.String(), subject.Table, unqualified(subject.Reads), pg.Array(names))
-	rows, err := l.conn.Run(ctx, ownSearchPath, statement, pg.SQL("ROLLBACK"))
+	rows, err := l.conn.Run(ctx, ownSearchPath, statement, installed, pg.SQL("ROLLBACK"))
+	if err == nil && rows[2][0] != nil {
+		err = json.Unmarshal(rows[2][0], &l.Installed)
+	}
 	if err != nil {
 		return err
 	}
 	for _, r := range all {
-		r.Fingerprint, r.FingerprintQuery = rows[1].Text(0), statement
+		r.Fingerprint, r.FingerprintQuery, r.Installed = rows[1].Text(0), statement, l.Installed
 	}
 	return nil
 }

@@ -4,6 +4,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"unicode"
+	"unicode/utf8"
 
 	"github.com/blindspot-pg/blindspot/event"
 	"github.com/blindspot-pg/blindspot/internal/pg"
@@ -92,5 +94,17 @@ func Mentioned(columns []Column, text string) []Column {
 
 // Mentions reports whether text has a name as a whole word, in any case.
 func Mentions(text, name string) bool {
-	return regexp.MustCompile(`(?i)(^|[^\pL\pN_])` + regexp.QuoteMeta(name) + `($|[^\pL\pN_])`).MatchString(text)
+	text, name = strings.ToLower(text), strings.ToLower(name)
+	inWord := func(r rune, _ int) bool { return r == '_' || unicode.IsLetter(r) || unicode.IsNumber(r) }
+	for from := 0; from <= len(text); from++ {
+		i := strings.Index(text[from:], name)
+		if i < 0 {
+			break
+		}
+		from += i
+		if !inWord(utf8.DecodeLastRuneInString(text[:from])) && !inWord(utf8.DecodeRuneInString(text[from+len(name):])) {
+			return true
+		}
+	}
+	return false
 }

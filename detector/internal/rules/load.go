@@ -53,8 +53,8 @@ type Subject struct {
 	ClaimFunction string // as written in SQL
 	Writes        []config.Write
 	Needs         []config.Need
-	// ProbeFunctions are names in the schema blindspot.
-	ProbeFunctions []string
+	// ProbeFunctions, if set, names the functions in the schema blindspot that go with some rules.
+	ProbeFunctions func(*Rules) []string
 }
 
 // SettingError says that a setting of the queue does not fit the catalog.
@@ -80,21 +80,17 @@ func (e *MissingError) Error() string {
 // Load reads the rules in a transaction of its own, which after an error is left
 // for the caller to roll back. limits is the statement that sets its time limits.
 func Load(ctx context.Context, conn *pg.Conn, limits pg.Statement, subject Subject) (*Rules, error) {
-	l, err := load(ctx, conn, subject, pg.SQL("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"), limits, pg.SQL("SAVEPOINT own_search_path"))
+	l, err := load(ctx, conn, subject, pg.SQL("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"), limits,
+		// Just after a large migration, the catalog's statistics still say that it is small.
+		pg.Fixed("SET LOCAL enable_seqscan = off"), pg.SQL("SAVEPOINT own_search_path"))
 	if err != nil {
 		return nil, err
-	}
-	if len(subject.ProbeFunctions) > 0 {
-		if err := query(ctx, conn, &l.Installed, pg.Fixed(installedSQL, pg.Array(subject.ProbeFunctions))); err != nil {
-			return nil, err
-		}
 	}
 	for _, configured := range subject.Needs {
 		need, err := l.loadNeed(ctx, subject, configured)
 		if err != nil {
 			return nil, err
 		}
-		need.Installed = l.Installed
 		l.Needs = append(l.Needs, need)
 	}
 	return l.Rules, l.takeFingerprint(ctx, subject)

@@ -17,9 +17,8 @@ SELECT json_agg(json_build_object(
     'Connect', has_database_privilege(r.oid, current_database(), 'CONNECT'),
     'EndUsers', EXISTS (SELECT FROM pg_roles e WHERE e.rolname = ANY ($3::name[]) AND pg_has_role(e.oid, r.oid, 'USAGE')),
     'Lends', r.oid = ANY ($1::oid[]) AND EXISTS (
-        SELECT FROM pg_shdepend d, LATERAL (SELECT * FROM pg_class WHERE oid = d.objid OFFSET 0) v
-        WHERE d.refclassid = 'pg_authid'::regclass AND d.refobjid = r.oid AND d.deptype = 'o' AND d.classid = 'pg_class'::regclass
-          AND v.relkind = 'v' AND v.relowner = r.oid AND coalesce(v.reloptions::text, '') !~ 'security_invoker=(t|on|y|1)'
+        SELECT FROM pg_rewrite w, LATERAL (SELECT * FROM pg_class WHERE oid = w.ev_class OFFSET 0) v
+        WHERE w.ev_class >= 16384 AND v.relkind = 'v' AND v.relowner = r.oid AND coalesce(v.reloptions::text, '') !~ 'security_invoker=(t|on|y|1)'
           AND (has_any_column_privilege('public', v.oid, 'SELECT') OR EXISTS (
               SELECT FROM pg_roles e WHERE e.rolname = ANY ($3::name[]) AND has_any_column_privilege(e.oid, v.oid, 'SELECT')))),
     'Assumed', NOT r.rolcanlogin AND r.oid = ANY ($1::oid[]) AND EXISTS (
