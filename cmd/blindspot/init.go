@@ -62,7 +62,7 @@ What the URL leaves out comes from the PG* variables and .pgpass.`,
 		if len(args) == 1 {
 			options.URL = config.Secret(args[0])
 		}
-		options.FileOnly = *apply
+		options.Path, options.FileOnly = g.configPath, *apply
 		if options.File, err = g.loadFor(discover.Reads); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return fmt.Errorf("%w\ninit never overwrites a file: correct this one, or name another with --config", err)
 		}

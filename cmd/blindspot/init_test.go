@@ -87,10 +87,10 @@ func (r ran) lacks(t *testing.T, texts ...string) {
 
 func TestInitEndsWithAVerdict(t *testing.T) {
 	s := newSite(t)
-	s.init().expect(t, 0, "jobs: unknown", "admin may not SET ROLE to worker").lacks(t, "GRANT worker TO admin")
-	s.Exec(t, "grant worker to admin")
 	s.init().expect(t, 0, "as seen through admin", "jobs: working")
 	s.Exec(t, "alter table app.jobs enable row level security; create policy own on app.jobs using (owner = current_user)")
+	s.init().expect(t, 0, "jobs: unknown", "admin may not SET ROLE to worker").lacks(t, "GRANT worker TO admin")
+	s.Exec(t, "grant worker to admin")
 	s.init().expect(t, 0, "jobs: blind", "Policy own")
 	s.Exec(t, "alter table app.jobs force row level security")
 	s.init().expect(t, 0, "jobs: unknown", "can hide jobs from admin too").lacks(t, "ALTER ROLE admin")
@@ -223,4 +223,22 @@ queues:
 	s.Exec(t, "create database staging")
 	t.Setenv("DATABASE_URL", s.Server.URL("postgres", "staging"))
 	s.init("--apply", "--yes").expect(t, exitCannotTell, "leads elsewhere", "no queue in database postgres")
+}
+
+func TestInitSaysHowToNarrowAWatcher(t *testing.T) {
+	s := newSite(t)
+	s.Exec(t, `set role admin; create role blindspot_watcher login noinherit in role worker; grant select on app.jobs to blindspot_watcher;
+		alter table app.jobs enable row level security; create policy own on app.jobs using (owner = current_user)`)
+	said := s.init("--apply", "--yes").expect(t, 0, "more than this file needs")
+	s.Exec(t, regexp.MustCompile(`(?s)BEGIN;.*COMMIT;`).FindString(said.stdout))
+	s.want("not pg_has_role('blindspot_watcher', 'worker', 'member') and not has_column_privilege('blindspot_watcher', 'app.jobs', 'payload', 'select')")
+	s.init("--apply", "--yes").expect(t, 0).lacks(t, "REVOKE", "GRANT")
+	t.Setenv("DATABASE_URL", s.URL("blindspot_watcher"))
+	blindspot(t, "check", "--config", s.file).expect(t, exitFinding, "jobs: blind")
+}
+
+func TestInitApplyStopsAtAConditionThatTheServerRejects(t *testing.T) {
+	s := newSite(t)
+	s.init("--table", "app.jobs", "--pending", "state = 1", "--apply", "--yes").expect(t, exitCannotTell, "was not changed", "rejects pending")
+	s.want(untouched)
 }

@@ -28,7 +28,7 @@ type pooler struct {
 func startPooler(t *testing.T, db *pgtest.DB, settings string, size int) pooler {
 	port, err := pgserver.FreePort()
 	usertest.Must(t, err)
-	writeAsServer(t, db, "users.txt", `"admin" ""`+"\n"+`"watcher" ""`+"\n"+`"worker" ""`+"\n"+`"authenticator" ""`+"\n")
+	writeAsServer(t, db, "users.txt", `"admin" ""`+"\n"+`"watcher" ""`+"\n"+`"blindspot_watcher" ""`+"\n"+`"worker" ""`+"\n"+`"authenticator" ""`+"\n")
 	owner := writeAsServer(t, db, "pgbouncer.ini", fmt.Sprintf(`
 [databases]
 * = host=%s port=%d
@@ -144,5 +144,26 @@ func TestPgBouncer(t *testing.T) {
 				pool.wantCleanSessions(t, role)
 			}
 		})
+	}
+}
+
+func TestInitThroughPgBouncer(t *testing.T) {
+	t.Parallel()
+	db := newHost(t, pgserver.Options{})
+	usertest.ExecAs(t, db, "admin", privateJobs+"grant select, update on jobs to worker")
+	pool := startPooler(t, db, "pool_mode = transaction", 4)
+	user := setUp(t, db, pool.url("admin"), "100ms")
+	wantLeastPrivilege(t, db, "worker")
+
+	run := user.Run()
+	blindThenFix(t, user, db, "jobs", event.BySweep)
+	run.Stop()
+	pool.wantCleanSessions(t, "admin")
+	pool.wantCleanSessions(t, "blindspot_watcher")
+
+	t.Log("a role that the pooler does not know is set up all the same")
+	said := usertest.New(t).Do(2, "init", pool.url("admin"), "--apply", "--yes", "--watcher-role", "second_watcher")
+	if !strings.Contains(said.Stdout(), "Installed in") || !strings.Contains(said.Stderr(), "the pooler's list of users") {
+		t.Errorf("init said:\n%s%s", said.Stdout(), said.Stderr())
 	}
 }

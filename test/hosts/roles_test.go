@@ -27,10 +27,11 @@ func TestAnAdminWhoIsNoSuperuser(t *testing.T) {
 	user.Configure(jobsConfig("1h", db.URL("watcher"), byURL(db.URL("worker"))))
 	install := func() string { return user.Do(0, "install", "--admin", db.URL("admin")).Stderr() }
 
+	db.Exec(t, "alter role admin nocreaterole; revoke watcher from admin")
 	if said := install(); !strings.Contains(said, "GRANT watcher TO admin") {
 		t.Errorf("install does not say how to make the canary exact: %q", said)
 	}
-	usertest.ExecAs(t, db, "admin", "GRANT watcher TO admin")
+	db.Exec(t, "GRANT watcher TO admin")
 	for range 2 {
 		if said := install(); said != "" {
 			t.Errorf("install warns: %s", said)
@@ -78,31 +79,33 @@ func TestAWatcherUnderAnAllowAllPolicy(t *testing.T) {
 	want(2, event.WatcherFiltered)
 }
 
-// supabase has an API gateway log in as authenticator and take the role of the
-// request's key. Whatever admin creates is granted to all three.
+// supabase has an API gateway log in as authenticator and take the role of the request's key.
+// The default privileges are those since October 2026, which leave a new table's rows to explicit grants.
 const supabase = `
 	alter role admin bypassrls;
-	create role anon; create role authenticated; create role service_role bypassrls;
+	create role anon noinherit; create role authenticated noinherit; create role service_role noinherit bypassrls;
 	create role authenticator login noinherit in role anon, authenticated, service_role;
-	grant anon, authenticated, service_role to admin;
-	alter role watcher bypassrls noinherit; grant anon, service_role to watcher;
+	grant anon, authenticated, service_role, authenticator to admin with admin option;
 	create schema auth; grant usage on schema auth to public;
 	create function auth.uid() returns text language sql stable
 		return nullif(current_setting('request.jwt.claims', true), '')::jsonb ->> 'sub';
-	alter default privileges for role admin grant all on tables to anon, authenticated, service_role;
-	alter default privileges for role admin grant all on sequences to anon, authenticated, service_role;
-	alter default privileges for role admin grant all on functions to anon, authenticated, service_role;
-	alter default privileges for role admin grant usage on schemas to anon, authenticated, service_role;`
+	alter default privileges for role admin in schema public grant truncate, references, trigger on tables to anon, authenticated, service_role;
+	alter default privileges for role admin in schema public grant update on sequences to anon, authenticated, service_role;`
+
+const supabaseJobs = `
+	grant select, insert on jobs to authenticated; grant select, update on jobs to anon, service_role;
+	alter table jobs enable row level security;
+	create policy own_jobs on jobs to anon, authenticated using (owner = auth.uid());`
 
 func TestASupabaseLikeRoleSet(t *testing.T) {
 	t.Parallel()
-	db, user := newHost(t, pgserver.Options{}), usertest.New(t)
+	db := newHost(t, pgserver.Options{})
 	db.Exec(t, supabase)
-	usertest.ExecAs(t, db, "admin", jobsTable+`
-		alter table jobs enable row level security;
-		create policy own_jobs on jobs to anon, authenticated using (owner = auth.uid())`)
-	user.Configure(jobsConfig("100ms", db.URL("watcher"), "{role: service_role}") + "    canary_roles: [anon]\n")
-	user.Do(0, "install", "--admin", db.URL("admin"))
+	// These go beyond any that Supabase has had, since they hold in every schema.
+	usertest.ExecAs(t, db, "admin", privateJobs+supabaseJobs+`
+		alter default privileges grant all on tables to authenticated; alter default privileges grant all on sequences to authenticated;
+		alter default privileges grant all on functions to authenticated`)
+	user := setUp(t, db, db.URL("admin"), "100ms", "    worker:", "    canary_roles: [anon]\n    worker:")
 	user.Run()
 	user.AwaitNotices("jobs", event.Arriving)
 
@@ -145,7 +148,7 @@ func TestASupabaseLikeRoleSet(t *testing.T) {
 	user.AwaitIncident("jobs", event.Blind, event.SessionDiffers, event.ByWorker)
 
 	t.Log("no fix gives the public key more")
-	state := user.Check(1, usertest.ByFlags("--database", db.URL("watcher"), "--table", "jobs", "--pending", "status = 'pending'", "--worker-role", "anon")...)
+	state := user.Check(1, usertest.ByFlags("--database", db.URL("admin"), "--table", "jobs", "--pending", "status = 'pending'", "--worker-role", "anon")...)
 	if state.Cause.Code != event.PolicyFilter || len(state.Cause.Fixes) == 0 {
 		t.Errorf("%s: %+v", state.State, state.Cause)
 	}

@@ -1,5 +1,5 @@
 -- The policies and foreign keys of some tables, and the roles that can use them.
--- $1 is the tables, and $2 the name of the watcher's policy.
+-- $1 is the tables.
 WITH sessions AS MATERIALIZED (
     SELECT usesysid, application_name, query,
            query ~* '\mfor\s+(no\s+key\s+)?update\M|\mpg_try_advisory' AS claims
@@ -11,10 +11,6 @@ WITH sessions AS MATERIALIZED (
     FROM pg_roles WHERE rolname !~ '^pg_'
 )
 SELECT json_object_agg(c.oid, json_build_object(
-    'HasWatcherPolicy', EXISTS (SELECT FROM pg_policy WHERE polrelid = c.oid AND polname = $2::text),
-    'RestrictsAll', EXISTS (
-        SELECT FROM pg_policy
-        WHERE polrelid = c.oid AND NOT polpermissive AND polcmd IN ('r', '*') AND polqual IS NOT NULL AND 0 = ANY (polroles)),
     'Policies', (SELECT string_agg(pg_get_expr(polqual, polrelid), ' ') FROM pg_policy WHERE polrelid = c.oid),
     'References', (
         SELECT json_agg(json_build_object(

@@ -37,8 +37,8 @@ func (s *Survey) Plan() (string, error) {
 		names = append(names, q.Name)
 	}
 	p.line("- run `install` for %s, which puts functions in the schema blindspot and triggers on the job tables.", some(names))
-	if borrowed := s.borrowedRoles(); len(borrowed) > 0 {
-		p.line("  For that transaction only, %s becomes a member of %s.", s.me().Name, some(borrowed))
+	if !s.me().Superuser {
+		p.line("  Some will belong to the worker and to the watcher, so %s joins those roles for that transaction.", s.me().Name)
 	}
 	return p.String(), nil
 }
@@ -64,11 +64,14 @@ func (s *Survey) obstacle() error {
 		if t, err := s.tableNamed(q.Table); err == nil && !s.Roles[t.Owner].Inherited {
 			return fmt.Errorf("%s may not put triggers on %s, which belongs to %s; %s", s.me().Name, t.Name, s.Roles[t.Owner].Name, byHand)
 		}
-		if lacksWorkerLogin(q) {
+		if found := s.found(q); found != nil && lacksWorkerLogin(q) {
+			return fmt.Errorf("queue %s needs the worker's own login, since %s; set %s to it, or write worker.role in the file, and run this again",
+				q.Name, found.worker.whyLogin, found.worker.variable)
+		} else if lacksWorkerLogin(q) {
 			return fmt.Errorf("queue %s needs the worker's own login; set the variable in its worker.url, and run this again", q.Name)
 		}
 	}
-	return nil
+	return s.parseError
 }
 
 // Apply creates the watcher and installs, in a transaction each, so that a second
@@ -129,17 +132,5 @@ func (s *Survey) install(ctx context.Context, waiting func()) ([]string, error) 
 	if err != nil {
 		return nil, err
 	}
-	script := scripts[0] // the queues share one login
-	if roles := strings.Join(s.borrowedRoles(), ", "); roles != "" {
-		script.SQL = fmt.Sprintf("GRANT %s TO %s;\n%s\nREVOKE %[1]s FROM %[2]s;", roles, s.me().Name, script.SQL)
-	}
-	return script.Apply(ctx, s.url, waiting)
-}
-
-// borrowedRoles are those that `install` hands functions to, which takes membership.
-func (s *Survey) borrowedRoles() []string {
-	if w := s.watcher; s.me().Superuser || w.Assumable || w.exists && !s.mayGrant(w.role) {
-		return nil
-	}
-	return []string{s.watcher.Name}
+	return scripts[0].Apply(ctx, s.url, waiting) // the queues share one login
 }

@@ -45,13 +45,12 @@ type container struct {
 }
 
 type role struct {
-	Raw, Name                                           string
-	CanLogin, Superuser, CreateRole, BypassRLS, Inherit bool
+	Raw, Name                                  string
+	CanLogin, Superuser, CreateRole, BypassRLS bool
 
 	Powerful   bool // it is, or can become, a role that administers the server
 	EndUsers   bool // anon or authenticated, or a group of theirs
 	ThroughAPI bool // PostgREST's authenticator can become it
-	HasWatcher bool // the watcher is a member already
 
 	// NoPasswordVia is rds_iam or rds_ad if the role is a member of one, even through
 	// other roles. Amazon RDS turns off password login for every such member.
@@ -89,11 +88,9 @@ type columnValues struct {
 
 // access lists a table's policies and the roles that can use it.
 type access struct {
-	HasWatcherPolicy bool
-	RestrictsAll     bool   // a restrictive policy binds every role's SELECT
-	Policies         string // their USING expressions
-	Users            []user
-	References       []reference
+	Policies   string // their USING expressions
+	Users      []user
+	References []reference
 }
 
 // reference is a foreign key to another table.

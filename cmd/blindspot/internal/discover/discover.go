@@ -102,7 +102,7 @@ func Run(ctx context.Context, options Options) (*Survey, error) {
 
 	progress("reading the catalog")
 	s := &Survey{url: url, pooled: !conn.Direct}
-	if s.server, err = read[*server](ctx, conn, serverSQL, Watcher); err != nil {
+	if s.server, err = read[*server](ctx, conn, serverSQL); err != nil {
 		return nil, err
 	}
 	progress("looking for queues among " + humanize.Count(int64(len(s.Tables)), "table"))
@@ -119,10 +119,10 @@ func Run(ctx context.Context, options Options) (*Survey, error) {
 
 	progress("looking for the workers of " + humanize.Count(int64(len(s.queues)), "queue"))
 	var oids []pg.OID
-	for _, t := range s.watched() {
-		oids = append(oids, t.OID)
+	for _, q := range s.queues {
+		oids = append(oids, q.OID)
 	}
-	if s.access, err = read[map[pg.OID]access](ctx, conn, accessSQL, pg.OIDs(oids), watcherPolicy); err != nil {
+	if s.access, err = read[map[pg.OID]access](ctx, conn, accessSQL, pg.OIDs(oids)); err != nil {
 		return nil, err
 	}
 	if err := s.findClaimFunctions(ctx, conn); err != nil {
@@ -197,20 +197,6 @@ func (s *Survey) nameQueues() {
 		}
 		taken[strings.ToLower(q.name)] = true
 	}
-}
-
-// watched returns the tables that the watcher reads, each once.
-func (s *Survey) watched() (tables []*table) {
-	seen := map[*table]bool{}
-	for _, q := range s.queues {
-		for _, t := range append([]*table{q.table}, q.consults...) {
-			if !seen[t] {
-				seen[t] = true
-				tables = append(tables, t)
-			}
-		}
-	}
-	return tables
 }
 
 // adviseIndexes asks the planner, as this login. Where that may not read a

@@ -74,6 +74,17 @@ func follow(t *testing.T, db *pgtest.DB, as string, s *Survey) *config.Config {
 	return cfg
 }
 
+func install(t *testing.T, cfg *config.Config, admin string) {
+	t.Helper()
+	scripts, err := installer.Install(t.Context(), cfg)
+	if err == nil {
+		_, err = scripts[0].Apply(t.Context(), config.Secret(admin), func() {})
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
 func check(t *testing.T, cfg *config.Config, want event.Status) []detector.Checked {
 	t.Helper()
 	checked, err := detector.Check(t.Context(), cfg, detector.CheckOptions{})
@@ -139,13 +150,10 @@ func TestThePrintedStepsLeadToAVerdict(t *testing.T) {
 			if missing := check(t, cfg, event.Working)[0].MissingIndex; missing != "" && c.scripts == 1 && c.as == c.owner {
 				t.Errorf("init did not advise %s", missing)
 			}
-			scripts, err := installer.Install(t.Context(), cfg)
-			if err == nil {
-				_, err = scripts[0].Apply(t.Context(), config.Secret(db.URL(c.owner)), func() {})
+			if c.as == "admin" && c.owner != c.as {
+				db.Exec(t, "grant worker to owner") // as install's warning would ask
 			}
-			if err != nil {
-				t.Fatal(err)
-			}
+			install(t, cfg, db.URL(c.owner))
 
 			run(t, db, c.owner, `alter table app.jobs enable row level security;
 				create policy own on app.jobs using (owner in (select name from app.members))`)

@@ -44,6 +44,7 @@ func TestAWorkerThatOnlyCallsAFunctionIsFound(t *testing.T) {
 		t.Errorf("the watcher is given the owner's role:\n%s", s.SQL())
 	}
 	cfg := follow(t, db, "postgres", s)
+	install(t, cfg, db.URL("postgres"))
 	check(t, cfg, event.Working)
 	db.Exec(t, "alter policy api on jobs using (org = 1)")
 	check(t, cfg, event.Blind)

@@ -1,7 +1,6 @@
 package discover
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -17,9 +16,6 @@ type Script struct {
 
 const administrator = "an administrator"
 
-// bypassesRLS reports whether the watcher has or gets BYPASSRLS. Otherwise it needs policies.
-func (s *Survey) bypassesRLS() bool { return s.watcher.BypassRLS }
-
 // Scripts returns, in order, the SQL that gives the watcher what it lacks. There is
 // at most one script, unless the login lacks the right to some of it.
 func (s *Survey) Scripts() []Script {
@@ -32,10 +28,14 @@ func (s *Survey) Scripts() []Script {
 		}
 		scripts[i].SQL += printable(strings.Join(statements, "\n")) + "\n"
 	}
-	if statements := s.roleStatements(); len(statements) > 0 && s.mayCreateRoles() {
-		add("", statements...)
-	} else if len(statements) > 0 {
-		add(administrator, statements...)
+	create := "CREATE ROLE " + s.watcher.Name + " LOGIN NOINHERIT"
+	if s.watcher.BypassRLS {
+		create += " BYPASSRLS"
+	}
+	if !s.watcher.exists && s.mayCreateRoles() {
+		add("", create+";")
+	} else if !s.watcher.exists {
+		add(administrator, create+";")
 	}
 
 	owners, statements := s.ownerStatements()
@@ -52,29 +52,6 @@ func (s *Survey) Scripts() []Script {
 		}
 	}
 	return scripts
-}
-
-func (s *Survey) roleStatements() (statements []string) {
-	if !s.watcher.exists {
-		create := "CREATE ROLE " + s.watcher.Name + " LOGIN NOINHERIT"
-		if s.bypassesRLS() {
-			create += " BYPASSRLS"
-		}
-		statements = append(statements, create+";")
-	}
-	options := ""
-	if s.hasRoleOptions() {
-		options = " WITH INHERIT FALSE, SET TRUE"
-	}
-	granted := map[*role]bool{}
-	for _, q := range s.cfg.Queues {
-		w := s.Roles[cmp.Or(q.Worker.Settings["role"], q.Worker.Role)]
-		if q.Worker.Role != "" && w != nil && w != s.watcher.role && !w.HasWatcher && !w.Powerful && w.NoPasswordVia == "" && !granted[w] {
-			granted[w] = true
-			statements = append(statements, fmt.Sprintf("GRANT %s TO %s%s;", w.Name, s.watcher.Name, options))
-		}
-	}
-	return statements
 }
 
 // ownerStatements returns what only an object's owner can do, by owner.
@@ -96,18 +73,34 @@ func (s *Survey) ownerStatements() (owners []string, statements map[string][]str
 			entered = append(entered, g.Schema)
 			add(schema.Owner, "GRANT USAGE ON SCHEMA %s TO %s;", schema.Name, w.Name)
 		}
-		missing := slices.DeleteFunc(slices.Clone(g.columns), func(column string) bool { return slices.Contains(g.has.Columns, column) })
-		if len(missing) > 0 {
+		if missing := without(g.columns, g.Granted); len(missing) > 0 {
 			add(g.Owner, "GRANT SELECT (%s) ON %s TO %s;", strings.Join(missing, ", "), g.Name, w.Name)
-		} else if g.columns == nil && len(g.has.Columns) == 0 {
-			add(g.Owner, "GRANT SELECT ON %s TO %s;", g.Name, w.Name)
 		}
 		// The policy is made even while row-level security is off, so that it is there when that is turned on.
-		if !s.bypassesRLS() && !g.history && !g.has.Policy {
-			add(g.Owner, "CREATE POLICY %s ON %s FOR SELECT TO %s USING (true);", g.has.FreeName, g.Name, w.Name)
+		if s.filtered(g) && !g.Policy {
+			add(g.Owner, "CREATE POLICY %s ON %s FOR SELECT TO %s USING (true);", g.FreeName, g.Name, w.Name)
 		}
 	}
 	return owners, statements
+}
+
+// surplus returns the SQL that takes from an existing watcher what it can do without.
+func (s *Survey) surplus() (statements []string) {
+	w, groups := s.watcher, s.watcher.Groups
+	for _, q := range s.cfg.Queues {
+		for _, name := range []string{q.Worker.Role, q.Worker.Settings["role"]} {
+			if slices.Contains(groups, name) {
+				groups = without(groups, []string{name})
+				statements = append(statements, fmt.Sprintf("REVOKE %s FROM %s;", s.Roles[name].Name, w.Name))
+			}
+		}
+	}
+	for _, g := range s.grants {
+		if g.Whole && s.parseError == nil {
+			statements = append(statements, fmt.Sprintf("REVOKE SELECT ON %s FROM %s; GRANT SELECT (%s) ON %[1]s TO %[2]s;", g.Name, w.Name, strings.Join(g.columns, ", ")))
+		}
+	}
+	return statements
 }
 
 // Indexes returns a CREATE INDEX for each queue whose pending condition has none.
@@ -141,6 +134,10 @@ func (s *Survey) passwordCommands() []string {
 func (s *Survey) joinedScripts() string {
 	var sql strings.Builder
 	scripts := s.Scripts()
+	if s.parseError != nil && len(scripts) > 0 {
+		sql.WriteString(printable(fmt.Sprintf("-- %s could not try the settings of %s, so a column may be missing. Run init again as the table's owner.",
+			s.me().Name, some(s.unparsed))) + "\n")
+	}
 	for _, script := range scripts {
 		switch {
 		case script.RunAs != "":

@@ -30,7 +30,7 @@ func TestWorkerGuesses(t *testing.T) {
 		{"seen", "grant all on % to mailer, mail_worker", "role: mailer"},
 		{"supabase", "grant all on % to anon, authenticated, service_role", "role: service_role"},
 		{"shared", "alter table % owner to postgres; grant all on % to anon, authenticated, everyone, editor", "no role stands out"},
-		{"super", "alter table % owner to root", "should not be able to become an administrator"},
+		{"super", "alter table % owner to root", "role: root"},
 		{"login", "grant all on % to mailer; create policy p on % using (session_user = 'mailer')", "a policy reads session_user"},
 		{"setting", "grant all on % to mailer; create policy p on % using (status = current_setting('app.tenant'))", "#   app.tenant: VALUE"},
 		{"deleting", "grant select, delete on % to mailer", "claim: delete"},

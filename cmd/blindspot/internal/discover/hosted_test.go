@@ -12,8 +12,7 @@ func TestTheWatcherIsKeptOutOfRDSIAM(t *testing.T) {
 	db := pgtest.NewCluster(t, pgserver.Options{})
 	db.Exec(t, "create role rds_iam; create role services noinherit in role rds_iam; create role worker login in role services;"+application)
 	s := survey(t, db, "postgres", Options{})
-	contains(t, s.Config(), "url: ${WORKER_URL}", "is in rds_iam")
-	contains(t, s.Steps("blindspot.yaml", false), "worker is in rds_iam")
+	contains(t, s.Config(), "role: worker")
 	run(t, db, "postgres", s.SQL())
 
 	var member bool
@@ -21,6 +20,9 @@ func TestTheWatcherIsKeptOutOfRDSIAM(t *testing.T) {
 	if err != nil || member {
 		t.Errorf("the watcher is in rds_iam: %t, %v", member, err)
 	}
+
+	db.Exec(t, "create policy own on app.jobs using (owner = session_user)")
+	contains(t, survey(t, db, "postgres", Options{}).Steps("blindspot.yaml", false), "worker is in rds_iam")
 }
 
 func TestThePasswordIsSetInPlainTextOnNeon(t *testing.T) {
@@ -33,4 +35,10 @@ func TestThePasswordIsSetInPlainTextOnNeon(t *testing.T) {
 			t.Errorf("Neon refuses \\password:\n%s", text)
 		}
 	}
+
+	var said strings.Builder
+	if _, err := s.Apply(t.Context(), &said, func() {}); err != nil {
+		t.Fatal(err)
+	}
+	contains(t, said.String(), `\prompt`, ":PASSWORD@", "Installed in")
 }

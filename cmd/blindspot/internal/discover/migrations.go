@@ -12,9 +12,6 @@ import (
 // historyGrants returns the grants with which the watcher can name a migration.
 // It leaves out those that would be an extra step for somebody else.
 func (s *Survey) historyGrants(ctx context.Context, conn *pg.Conn) (grants []grant, err error) {
-	if len(s.grants) == 0 {
-		return nil, nil
-	}
 	var schemas []string
 	for _, g := range s.grants {
 		schemas = append(schemas, s.Schemas[g.Schema].Name)
@@ -30,7 +27,7 @@ func (s *Survey) historyGrants(ctx context.Context, conn *pg.Conn) (grants []gra
 	for _, history := range histories {
 		t, err := s.tableNamed(history.Name)
 		if schema := s.Schemas[history.Schema]; err == nil && actsFor(t.Owner) && (schema.Open || actsFor(schema.Owner)) {
-			grants = append(grants, grant{table: t, columns: history.Columns(), history: true})
+			grants = append(grants, grant{oid: t.OID, columns: history.Columns(), history: true})
 		}
 	}
 	return grants, nil

@@ -1,75 +1,148 @@
 package discover
 
 import (
+	"cmp"
 	"context"
 	_ "embed"
-	"regexp"
 	"slices"
 
+	"github.com/blindspot-pg/blindspot/detector"
+	"github.com/blindspot-pg/blindspot/internal/config"
 	"github.com/blindspot-pg/blindspot/internal/pg"
+	"github.com/blindspot-pg/blindspot/internal/sqltoken"
 )
 
 //go:embed granted.sql
 var grantedSQL string
 
-// grant is a table that the watcher reads.
+// grant is a table or view that the watcher reads.
 type grant struct {
-	*table
-	columns []string // as written in SQL; none for the whole table
-	history bool     // of a migration tool, which needs no policy
-	has     granted
+	relation
+	oid     pg.OID
+	columns []string // as written in SQL
+	history bool     // of a migration tool
 }
 
-// granted is what the watcher has on a table already.
-type granted struct {
-	Columns      []string
+// relation describes a table or view, and what the watcher has on it already.
+type relation struct {
+	Name, Schema, Owner string
+	View                bool
+	Key                 []string // the columns of a unique index
+
+	Whole        bool // by a grant to the watcher itself
+	Granted      []string
 	Policy       bool   // one that shows it every row
 	FreeName     string // for such a policy
 	RestrictsAll bool   // a restrictive policy binds every role's SELECT
 }
 
+// filtered reports whether row-level security could keep rows that matter from the watcher.
+func (s *Survey) filtered(g grant) bool { return !s.watcher.BypassRLS && !g.history && !g.View }
+
 // planGrants works out what the watcher must read, and how much of that it can.
 func (s *Survey) planGrants(ctx context.Context, conn *pg.Conn) (err error) {
-	if s.cfg, err = s.plannedConfig(); err != nil {
+	if s.cfg, err = s.plannedConfig(); err != nil || len(s.cfg.Queues) == 0 {
 		return err
 	}
-	s.grants = s.queueGrants()
+	reads, keyless := s.watcherReads(ctx)
+	places := map[pg.OID]int{}
+	for _, read := range reads {
+		if _, seen := places[read.Table]; !seen {
+			places[read.Table], s.grants = len(s.grants), append(s.grants, grant{oid: read.Table})
+		}
+		g := &s.grants[places[read.Table]]
+		g.columns = append(g.columns, without(read.Columns, g.columns)...)
+	}
+	if err := s.describe(ctx, conn, s.grants); err != nil {
+		return err
+	}
+	for _, oid := range keyless {
+		g := &s.grants[places[oid]]
+		g.columns = append(g.columns, without(slices.Concat(g.Key, []string{"ctid", "tableoid", "xmin", "xmax"}), g.columns)...)
+	}
 	histories, err := s.historyGrants(ctx, conn)
 	if err != nil {
 		return err
 	}
+	err = s.describe(ctx, conn, histories)
 	s.grants = append(s.grants, histories...)
+	return err
+}
 
+func (s *Survey) describe(ctx context.Context, conn *pg.Conn, grants []grant) error {
 	var oids []pg.OID
-	for _, g := range s.grants {
-		oids = append(oids, g.OID)
+	for _, g := range grants {
+		oids = append(oids, g.oid)
 	}
-	has, err := read[map[pg.OID]granted](ctx, conn, grantedSQL, pg.OIDs(oids), s.watcher.Raw, watcherPolicy)
-	for i, g := range s.grants {
-		s.grants[i].has = has[g.OID]
+	relations, err := read[map[pg.OID]relation](ctx, conn, grantedSQL, pg.OIDs(oids), s.watcher.Raw, watcherPolicy)
+	for i, g := range grants {
+		grants[i].relation = relations[g.oid]
 	}
 	return err
 }
 
-var readsTable = regexp.MustCompile(`(?i)\b(?:from|join)\s+((?:"(?:[^"]|"")*"|[\w$.])+)`)
-
-func (s *Survey) queueGrants() (grants []grant) {
-	for _, q := range s.cfg.Queues {
-		names, conditions := []string{q.Table}, q.Pending+"\n"+q.Paused+"\n"+q.CanaryRow
-		if q.Worker.Tenants != nil {
-			conditions += "\n" + q.Worker.Tenants.Query
+// watcherReads has the server parse the queues' conditions. Where it refuses, as it does for a login
+// that may not read a table, the names in them have to do, and keyless lists the tables whose keys are still to add.
+func (s *Survey) watcherReads(ctx context.Context) (reads []detector.Read, keyless []pg.OID) {
+	cfg := s.through(s.url)
+	for i, q := range cfg.Queues {
+		if q.Worker = s.workerOf(q); lacksWorkerLogin(q) {
+			q.Worker.Role = s.Me
 		}
-		for _, need := range q.Needs {
-			names = append(names, need.Table)
+		cfg.Queues[i] = q
+	}
+	if all, err := detector.WatcherReads(ctx, cfg); err == nil {
+		return slices.Concat(all...), nil
+	}
+	for _, q := range cfg.Queues {
+		one := *cfg
+		one.Queues = []config.Queue{q}
+		found, err := detector.WatcherReads(ctx, &one)
+		if err == nil {
+			reads = append(reads, found[0]...)
+			continue
 		}
-		for _, match := range readsTable.FindAllStringSubmatch(conditions, -1) {
-			names = append(names, match[1])
-		}
-		for _, name := range names {
-			if t, err := s.tableNamed(name); err == nil && !slices.ContainsFunc(grants, func(g grant) bool { return g.table == t }) {
-				grants = append(grants, grant{table: t})
-			}
+		s.unparsed, s.parseError = append(s.unparsed, q.Name), cmp.Or(s.parseError, err)
+		for _, read := range s.readsByName(q) {
+			reads, keyless = append(reads, read), append(keyless, read.Table)
 		}
 	}
-	return grants
+	return reads, keyless
+}
+
+// readsByName returns the tables that a queue's settings name, each with the columns that they name.
+func (s *Survey) readsByName(q config.Queue) (reads []detector.Read) {
+	text := "FROM " + q.Table + "\n" + q.Pending + "\n" + q.Paused + "\n" + q.CanaryRow
+	if q.Worker.Tenants != nil {
+		text += "\n" + q.Worker.Tenants.Query
+	}
+	for _, need := range q.Needs {
+		text += "\nFROM " + need.Table + "\n" + need.Where
+	}
+	tokens := sqltoken.Code(text + "\n; ; ;")
+	for i := range len(tokens) - 3 {
+		if !tokens[i].Is("from", "join") {
+			continue
+		}
+		name := tokens[i+1 : i+2]
+		if tokens[i+2].Is(".") {
+			name = tokens[i+1 : i+4]
+		}
+		t, err := s.tableNamed(sqltoken.Join(name))
+		if err != nil {
+			continue
+		}
+		read := detector.Read{Table: t.OID}
+		for _, c := range t.Columns {
+			if slices.Contains(q.Key, c.Raw) || slices.ContainsFunc(tokens, func(token sqltoken.Token) bool { return token.IsName() && token.Value == c.Raw }) {
+				read.Columns = append(read.Columns, c.Name)
+			}
+		}
+		reads = append(reads, read)
+	}
+	return reads
+}
+
+func without(names, unwanted []string) []string {
+	return slices.DeleteFunc(slices.Clone(names), func(name string) bool { return slices.Contains(unwanted, name) })
 }

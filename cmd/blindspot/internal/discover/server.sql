@@ -1,5 +1,4 @@
 -- The login, the roles, and every table's columns. It takes no lock on any table.
--- $1 the watcher's name.
 WITH version AS (SELECT current_setting('server_version_num')::int AS number)
 SELECT json_build_object(
     'Version', version.number,
@@ -31,7 +30,6 @@ SELECT json_build_object(
             'Superuser', r.rolsuper,
             'CreateRole', r.rolcreaterole,
             'BypassRLS', r.rolbypassrls,
-            'Inherit', r.rolinherit,
             'Powerful', EXISTS (SELECT FROM powerful p WHERE pg_has_role(r.oid, p.oid, 'MEMBER')),
             'NoPasswordVia', (SELECT min(n.oid::regrole::text) FROM no_password n WHERE pg_has_role(r.oid, n.oid, 'MEMBER') AND NOT r.rolsuper),
             'EndUsers', EXISTS (SELECT FROM end_users e WHERE pg_has_role(e.oid, r.oid, 'USAGE')),
@@ -39,8 +37,7 @@ SELECT json_build_object(
                 SELECT FROM pg_roles a WHERE a.rolname = 'authenticator' AND pg_has_role(a.oid, r.oid, 'MEMBER')),
             'Inherited', pg_has_role(r.oid, 'USAGE'),
             'Assumable', pg_has_role(r.oid, CASE WHEN version.number < 160000 THEN 'MEMBER' ELSE 'SET' END),
-            'Administered', pg_has_role(r.oid, 'MEMBER WITH ADMIN OPTION'),
-            'HasWatcher', EXISTS (SELECT FROM pg_auth_members m JOIN pg_roles w ON w.oid = m.member WHERE m.roleid = r.oid AND w.rolname = $1::text)))
+            'Administered', pg_has_role(r.oid, 'MEMBER WITH ADMIN OPTION')))
         FROM pg_roles r),
     'Tables', (
         SELECT json_agg(json_build_object(

@@ -16,6 +16,7 @@ const Reads = config.Definition | config.Triggers
 
 // Existing is what the user has set up already.
 type Existing struct {
+	Path string
 	File *config.Config // nil if there is no configuration yet
 	// FileOnly gives the watcher nothing for a queue that an existing File leaves out.
 	FileOnly    bool
@@ -36,7 +37,10 @@ type setup struct {
 	// cfg holds the queues to set up.
 	cfg    *config.Config
 	grants []grant
-	byName map[string]*table
+	// unparsed are the queues whose grants are only estimated, and parseError says why for the first.
+	unparsed   []string
+	parseError error
+	byName     map[string]*table
 }
 
 // takeExisting chooses the watcher, and leaves in s.queues only those that the file lacks.
@@ -159,7 +163,7 @@ func (s *Survey) plannedConfig() (*config.Config, error) {
 	}
 	// Whatever DATABASE_URL holds now is not the watcher's login.
 	text := strings.Replace(s.config(queues), "database: ${DATABASE_URL}", "database: postgres://", 1)
-	added, err := config.ParseFor("the new configuration", []byte(text), Reads)
+	added, err := config.ParseFor(cmp.Or(s.existing.Path, "blindspot.yaml"), []byte(text), Reads)
 	if err != nil {
 		return nil, err
 	}
@@ -176,6 +180,22 @@ func (s *Survey) through(login config.Secret) *config.Config {
 		cfg.Queues[i].Database = login
 	}
 	return &cfg
+}
+
+// found returns what init found out about a queue, or nil if the queue comes from the file.
+func (s *Survey) found(q config.Queue) *queue {
+	if i := slices.IndexFunc(s.queues, func(found *queue) bool { return found.name == q.Name }); i >= 0 {
+		return s.queues[i]
+	}
+	return nil
+}
+
+// workerOf returns a queue's worker. While the login of one that init found is not known, its role stands in.
+func (s *Survey) workerOf(q config.Queue) config.Worker {
+	if found := s.found(q); found != nil && found.worker.role != nil && lacksWorkerLogin(q) {
+		q.Worker.Role = found.worker.Raw
+	}
+	return q.Worker
 }
 
 // lacksWorkerLogin reports whether a queue's worker.url has a variable that is not set.

@@ -74,7 +74,7 @@ func (s *Survey) Steps(path string, flagged bool) string {
 	default:
 		p.line("\nThe watcher, %s, lacks no grant.", s.watcher.Name)
 	}
-	step("Install, and start watching. ADMIN_URL is a login with the rights of %s.", some(s.owners()))
+	step("Install, and start watching. ADMIN_URL is a login with the rights of %s that may grant the worker's role.", some(s.owners()))
 	if s.login == "" {
 		p.line("export DATABASE_URL=%s", shellWord(s.urlFor(s.watcher.Raw, blank)))
 	}
@@ -102,10 +102,14 @@ func command(path string, flagged bool) string {
 // advise adds what init never does by itself.
 func (s *Survey) advise(p *page) {
 	for _, g := range s.grants {
-		if !s.bypassesRLS() && !g.history && g.has.RestrictsAll {
+		if s.filtered(g) && g.RestrictsAll {
 			p.line("\nA restrictive policy on %s applies to every role, including the watcher. Until that", g.Name)
 			p.line("policy names its roles, or the watcher has BYPASSRLS, the watcher cannot count hidden jobs.")
 		}
+	}
+	if surplus := s.surplus(); len(surplus) > 0 {
+		p.line("\nThe watcher has more than this file needs. To take the rest away, run this and then `install` again:\n")
+		p.line("BEGIN;\n%s\nCOMMIT;", strings.Join(surplus, "\n"))
 	}
 	if indexes := s.Indexes(); len(indexes) > 0 {
 		p.line("\nWithout an index on the pending jobs, each scan reads the whole table. Run this outside a transaction:\n")
@@ -170,8 +174,7 @@ func (s *Survey) workerVariables(p *page) {
 			user = w.Raw
 		}
 		if w.role != nil && w.NoPasswordVia != "" {
-			p.line("# %s is in %s, so it has no password login, and blindspot cannot renew tokens. Move its", w.Name, w.NoPasswordVia)
-			p.line("# grants and policies to a role that is not, make it a member of that role, and name that role in worker.role.")
+			p.line("# %s is in %s, so it has no password login, and blindspot cannot renew tokens. Use worker.role instead.", w.Name, w.NoPasswordVia)
 		}
 		p.line("export %s=%s", w.variable, shellWord(s.urlFor(user, blank)))
 	}

@@ -21,10 +21,7 @@ func (s *Survey) Verdicts(ctx context.Context, asWatcher bool, options detector.
 
 	cfg := s.through(s.url)
 	for i, q := range cfg.Queues {
-		// A role that is only a guess still gives a first verdict.
-		if j := slices.IndexFunc(s.queues, func(found *queue) bool { return found.name == q.Name }); j >= 0 && lacksWorkerLogin(q) && s.queues[j].worker.role != nil {
-			cfg.Queues[i].Worker.Role = s.queues[j].worker.Raw
-		}
+		cfg.Queues[i].Worker = s.workerOf(q)
 	}
 	var skipped []detector.Checked
 	cfg.Queues = slices.DeleteFunc(cfg.Queues, func(q config.Queue) bool {

@@ -60,9 +60,6 @@ func (s *Survey) chooseWatcher(ctx context.Context, conn *pg.Conn, named, fileLo
 		s.watcher = watcher{role: s.Roles[name], held: found, exists: s.Roles[name] != nil, named: named != ""}
 		switch {
 		case s.watcher.exists && s.otherUse() == "":
-			for _, r := range s.Roles {
-				r.HasWatcher = slices.Contains(found.Groups, r.Raw)
-			}
 			return nil
 		case s.watcher.exists:
 			refusal = fmt.Errorf("role %s %s, so init will not make it the watcher; name a new role with --watcher-role",

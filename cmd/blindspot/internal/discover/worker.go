@@ -25,8 +25,8 @@ type worker struct {
 	reasons  string   // empty if the user named it
 	others   []string // the next most likely roles
 	deletes  bool     // it may delete jobs, and not update them
-	variable string   // the variable for its own login; empty if SET ROLE is enough
-	whyLogin string   // why SET ROLE is not enough
+	variable string   // the variable for its own login; empty if its role is enough
+	whyLogin string   // why its role is not enough
 }
 
 func (s *Survey) chooseWorkers(named string) error {
@@ -113,23 +113,17 @@ func (r *role) sharedWithEndUsers() bool {
 	return r.EndUsers || !workerName.MatchString(name) && (r.ThroughAPI || !r.CanLogin && peopleName.MatchString(name))
 }
 
-// needsLogin says why the watcher cannot, or should not, be a member of the worker's role.
+// needsLogin says why functions that run as the worker's role cannot stand in for its login.
 func (s *Survey) needsLogin(q *queue, r *role) string {
 	switch {
 	case r == nil:
 		return "no role stands out as the worker"
-	case r.Powerful:
-		return "the watcher should not be able to become an administrator"
 	case readsLogin.MatchString(s.access[q.OID].Policies):
 		return "a policy reads session_user"
-	case r.HasWatcher:
+	case r.Assumable && s.Roles[q.Owner].Inherited, slices.Contains(s.watcher.Groups, r.Raw):
 		return ""
-	case r.NoPasswordVia != "":
-		return "that role is in " + r.NoPasswordVia + ", which would turn off the watcher's password login"
-	case !s.mayGrant(r):
-		return s.me().Name + " may not grant that role to the watcher"
-	case s.watcher.Inherit && !s.hasRoleOptions():
-		return "the watcher would inherit that role's rights"
+	case !s.mayGrant(r) || r.Superuser && !s.me().Superuser:
+		return s.me().Name + " may not create functions that run as that role"
 	}
 	return ""
 }

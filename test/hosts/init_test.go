@@ -1,0 +1,124 @@
+package hosts
+
+import (
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/blindspot-pg/blindspot/event"
+	"github.com/blindspot-pg/blindspot/internal/pg"
+	"github.com/blindspot-pg/blindspot/internal/sandbox/pgserver"
+	"github.com/blindspot-pg/blindspot/internal/testutil/pgtest"
+	"github.com/blindspot-pg/blindspot/test/hosts/usertest"
+)
+
+// privateJobs is a job table that grants nobody anything yet.
+const privateJobs = `
+	create table jobs (
+		id bigint generated always as identity primary key, owner text, payload jsonb, run_at timestamptz not null default now(),
+		status text not null default 'pending' check (status in ('pending', 'done')));
+	insert into jobs (status) values ('done');`
+
+var exportedLogin = regexp.MustCompile(`(?m)^export (DATABASE_URL)='(.*)'$`)
+
+// setUp goes from nothing to a user who can `run`. The user first replaces each
+// old text of the file that init wrote with the new one that follows it.
+func setUp(t *testing.T, db *pgtest.DB, adminURL, interval string, oldNew ...string) *usertest.User {
+	t.Helper()
+	const memberships = "select coalesce(string_agg(m::text, ' ' order by m::text), '') from pg_auth_members m where roleid::regrole::text <> 'blindspot_watcher'"
+	before := usertest.Ask[string](t, db, "admin", memberships)
+
+	user := usertest.New(t)
+	user.Do(0, "init", adminURL)
+	written, err := os.ReadFile(filepath.Join(user.Home, "blindspot.yaml"))
+	usertest.Must(t, err)
+	user.Configure("interval: " + interval + "\n" + strings.NewReplacer(oldNew...).Replace(string(written)))
+	applied := user.Do(0, "init", adminURL, "--apply", "--yes")
+	login := exportedLogin.FindStringSubmatch(applied.Stdout())
+	if login == nil || !strings.Contains(applied.Stdout(), "jobs: idle") || strings.Contains(applied.Stderr(), "blindspot:") {
+		t.Fatalf("init --apply said:\n%s%s", applied.Stdout(), applied.Stderr())
+	}
+	user.Env = []string{login[1] + "=" + login[2]}
+
+	if after := usertest.Ask[string](t, db, "admin", memberships); after != before {
+		t.Errorf("the memberships were %s, and are %s", before, after)
+	}
+	return user
+}
+
+// wantLeastPrivilege logs in as the watcher, and tries what a reviewer would.
+func wantLeastPrivilege(t *testing.T, db *pgtest.DB, worker string) {
+	t.Helper()
+	watcher := db.Connect(t, "blindspot_watcher")
+	for _, statement := range []string{
+		"select payload from jobs", "update jobs set status = 'done'", "insert into jobs default values", "delete from jobs", "truncate jobs",
+		"set role " + worker, "set role admin",
+	} {
+		if _, err := watcher.Exec(t.Context(), statement); pg.Code(err) != pg.InsufficientPrivilege {
+			t.Errorf("the watcher's %q gave %v", statement, err)
+		}
+	}
+}
+
+// As on Amazon RDS, the admin is no superuser, has no BYPASSRLS, and is no member of the worker.
+func TestInitOnAnRDSLikeHost(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		roles, acting string
+		oldNew        []string
+	}{
+		"a worker with its own login":  {acting: "worker"},
+		"a worker that logs in by IAM": {acting: "worker", roles: "create role rds_iam; grant rds_iam to worker;"},
+		"a worker that takes a role": {
+			acting: "job_runner", roles: "create role job_runner; alter role worker noinherit; grant job_runner to worker;",
+			oldNew: []string{"role: job_runner", "role: worker\n      settings: {role: job_runner}"},
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			db := newHost(t, pgserver.Options{})
+			usertest.ExecAs(t, db, "admin", c.roles+privateJobs+"grant select, update on jobs to "+c.acting+"; alter table jobs force row level security")
+			user := setUp(t, db, db.URL("admin"), "1h", c.oldNew...)
+			wantLeastPrivilege(t, db, c.acting)
+
+			user.Run()
+			incident := goBlind(t, user, db, "jobs", event.ByNotice)
+			if incident.Role != c.acting {
+				t.Errorf("it judged %s", incident.Role)
+			}
+			usertest.ExecAs(t, db, "admin", usertest.FirstFix(t, incident))
+			user.AwaitEnd(incident)
+
+			user.Do(0, "install", "--admin", db.URL("admin"))
+			user.Do(0, "uninstall", "--admin", db.URL("admin"))
+			wantNoTrace(t, db)
+		})
+	}
+}
+
+func TestInitOnASupabaseLikeHost(t *testing.T) {
+	t.Parallel()
+	for name, oldNew := range map[string][]string{
+		"as init writes it": nil,
+		"through the API":   {"role: service_role", "role: authenticator\n      settings: {role: service_role}"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			db := newHost(t, pgserver.Options{})
+			db.Exec(t, supabase)
+			usertest.ExecAs(t, db, "admin", privateJobs+supabaseJobs)
+			user := setUp(t, db, db.URL("admin"), "100ms", oldNew...)
+			wantLeastPrivilege(t, db, "service_role")
+			user.Run()
+			user.AwaitHealth("jobs")
+
+			// service_role has BYPASSRLS, so it is a grant that a migration forgets.
+			usertest.ExecAs(t, db, "admin", "revoke update on jobs from service_role;"+addJob)
+			incident := user.AwaitIncident("jobs", event.Blind, event.PrivilegeMissing, "")
+			usertest.ExecAs(t, db, "admin", usertest.FirstFix(t, incident))
+			user.AwaitEnd(incident)
+		})
+	}
+}
