@@ -51,6 +51,9 @@ func setUp(t *testing.T, db *pgtest.DB, adminURL, interval string, oldNew ...str
 // wantLeastPrivilege logs in as the watcher, and tries what a reviewer would.
 func wantLeastPrivilege(t *testing.T, db *pgtest.DB, worker string) {
 	t.Helper()
+	if !usertest.Ask[bool](t, db, "admin", "select exists (select from pg_proc where proname ~ '^probe_' and prosecdef and proowner = '"+worker+"'::regrole)") {
+		t.Errorf("no probe function runs as %s", worker)
+	}
 	watcher := db.Connect(t, "blindspot_watcher")
 	for _, statement := range []string{
 		"select payload from jobs", "update jobs set status = 'done'", "insert into jobs default values", "delete from jobs", "truncate jobs",
@@ -71,6 +74,7 @@ func TestInitOnAnRDSLikeHost(t *testing.T) {
 	}{
 		"a worker with its own login":  {acting: "worker"},
 		"a worker that logs in by IAM": {acting: "worker", roles: "create role rds_iam; grant rds_iam to worker;"},
+		"a worker that is the admin":   {acting: "admin"},
 		"a worker that takes a role": {
 			acting: "job_runner", roles: "create role job_runner; alter role worker noinherit; grant job_runner to worker;",
 			oldNew: []string{"role: job_runner", "role: worker\n      settings: {role: job_runner}"},
@@ -100,24 +104,38 @@ func TestInitOnAnRDSLikeHost(t *testing.T) {
 
 func TestInitOnASupabaseLikeHost(t *testing.T) {
 	t.Parallel()
-	for name, oldNew := range map[string][]string{
-		"as init writes it": nil,
-		"through the API":   {"role: service_role", "role: authenticator\n      settings: {role: service_role}"},
+	for name, c := range map[string]struct {
+		worker, acting, migration string
+		code                      event.Code
+	}{
+		// service_role has BYPASSRLS, so it is a grant that a migration forgets.
+		"the service key": {
+			worker: "role: service_role", acting: "service_role",
+			migration: "revoke update on jobs from service_role", code: event.PrivilegeMissing,
+		},
+		"the service key, through the API": {
+			worker: "role: authenticator\n      settings: {role: service_role}", acting: "service_role",
+			migration: "revoke update on jobs from service_role", code: event.PrivilegeMissing,
+		},
+		"a user's token, through the API": {
+			worker: `role: authenticator` + "\n" + `      settings: {role: authenticated, request.jwt.claims: '{"sub": "robot"}'}`, acting: "authenticated",
+			migration: "alter policy own_jobs on jobs using (owner = auth.uid() || '@example.com')", code: event.PolicyFilter,
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			db := newHost(t, pgserver.Options{})
 			db.Exec(t, supabase)
-			usertest.ExecAs(t, db, "admin", privateJobs+supabaseJobs)
-			user := setUp(t, db, db.URL("admin"), "100ms", oldNew...)
-			wantLeastPrivilege(t, db, "service_role")
+			usertest.ExecAs(t, db, "admin", privateJobs+supabaseJobs+"grant update on jobs to authenticated")
+			user := setUp(t, db, db.URL("admin"), "100ms", "role: service_role", c.worker)
+			wantLeastPrivilege(t, db, c.acting)
+			usertest.ExecAs(t, db, "admin", "insert into jobs (owner) values ('robot')")
 			user.Run()
 			user.AwaitHealth("jobs")
 
-			// service_role has BYPASSRLS, so it is a grant that a migration forgets.
-			usertest.ExecAs(t, db, "admin", "revoke update on jobs from service_role;"+addJob)
-			incident := user.AwaitIncident("jobs", event.Blind, event.PrivilegeMissing, "")
-			usertest.ExecAs(t, db, "admin", usertest.FirstFix(t, incident))
+			usertest.ExecAs(t, db, "admin", c.migration)
+			incident := user.AwaitIncident("jobs", event.Blind, c.code, "")
+			usertest.ExecAs(t, db, "admin", "grant update on jobs to service_role; alter policy own_jobs on jobs using (owner = auth.uid())")
 			user.AwaitEnd(incident)
 		})
 	}
