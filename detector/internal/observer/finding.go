@@ -69,7 +69,13 @@ func (o *Observer) Finding(now time.Time) *Finding {
 
 // Report notes that a finding has become the queue's state. Until a poll disproves
 // it, a job that leaves the queue in some other way does not start the wait again.
-func (o *Observer) Report(finding *Finding) { o.finding = finding }
+func (o *Observer) Report(finding *Finding) {
+	o.finding = finding
+	for i := range o.pollers {
+		p := &o.pollers[i]
+		p.blamed = p.blamed || o.reported(event.Blind) && p.alike(finding.Session)
+	}
+}
 
 func (o *Observer) reported(status event.Status) bool {
 	return o.finding != nil && o.finding.Status == status

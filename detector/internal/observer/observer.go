@@ -180,5 +180,8 @@ func (o *Observer) Forget() {
 	for _, j := range o.jobs {
 		j.misses = misses{}
 	}
+	for i := range o.pollers {
+		o.pollers[i].blamed, o.pollers[i].relieved = false, 0
+	}
 	o.streak, o.held = misses{}, nil
 }

@@ -229,6 +229,20 @@ func TestAPoolIsRememberedWhileItIsIdle(t *testing.T) {
 	}
 }
 
+func TestAnIdlePoolBesideASlowWorkerStopsRaisingAlarms(t *testing.T) {
+	worker := pool{name: "slow", sees: "a", takes: "a", every: 30 * second, from: 20 * second, until: 600 * second}
+	w := newWorld(every(60*second, "a"), worker, pool{name: "idle", every: second})
+	var alarms []int
+	for w.runUntil(700*second, "") == event.Blind && w.now < 700*second {
+		alarms = append(alarms, w.now/second)
+		w.runUntil(700*second, event.Blind)
+	}
+	// The last is real, since the worker has gone.
+	if want := []int{6, 66, 660}; !slices.Equal(alarms, want) {
+		t.Errorf("blind at %v s, want %v", alarms, want)
+	}
+}
+
 func TestACancelledJobDoesNotEndABlindWorkersIncident(t *testing.T) {
 	w := newWorld(func(now int) string { return map[int]string{0: "aa"}[now] }, pool{name: "w", every: second})
 	w.runUntil(20*second, "")

@@ -75,6 +75,10 @@ type poller struct {
 	obtained string // the key of the last job that it could obtain
 	// pool is true once it has missed a job while it could obtain others.
 	pool bool
+	// blamed is true from when it is reported blind until another kind of session
+	// serves the queue, and relieved counts the times that this has happened.
+	blamed   bool
+	relieved int
 }
 
 // Poll takes a poll that was tried on the job with the given key, which was pending before and after it.
@@ -82,6 +86,9 @@ func (o *Observer) Poll(now time.Time, key string, poll Poll) {
 	by, j := o.notePoller(now, poll.Session), o.jobs[key]
 	if poll.Outcome >= Doubtful && (poll.Took || o.jobs[by.obtained] != nil || o.knownPool(poll.Session)) {
 		poll.Outcome = OtherJobs
+	}
+	if poll.Outcome == Missed && o.besideSlowWorker(poll.Session) {
+		poll.Outcome = Doubtful
 	}
 	by.pool = by.pool || poll.Outcome == OtherJobs
 	if poll.Took {
@@ -105,7 +112,23 @@ func (o *Observer) Poll(now time.Time, key string, poll Poll) {
 	if poll.Took || poll.Outcome == Obtained || poll.Outcome == OtherJobs {
 		o.served(now, o.jobs)
 		o.disprove(poll.Outcome == Obtained)
+		o.relieve(poll.Session)
 	}
+}
+
+func (o *Observer) relieve(by Session) {
+	for i := range o.pollers {
+		if p := &o.pollers[i]; p.blamed && !p.alike(by) {
+			p.blamed = false
+			p.relieved++
+		}
+	}
+}
+
+// besideSlowWorker reports whether such a session seems to be an idle pool beside the jobs' own worker. At first
+// that looks just like a bad deploy that was rolled back, and a second bad deploy must be found as quickly.
+func (o *Observer) besideSlowWorker(session Session) bool {
+	return o.stalledAfter > 0 && slices.ContainsFunc(o.pollers, func(p poller) bool { return p.relieved >= 2 && p.alike(session) })
 }
 
 // knownPool reports whether such a session serves other jobs, even if it has none at the moment.
@@ -115,11 +138,12 @@ func (o *Observer) knownPool(session Session) bool {
 
 // notePoller moves a session to the end of the list, and returns its entry.
 func (o *Observer) notePoller(now time.Time, session Session) *poller {
-	entry := poller{Session: session, at: now}
+	var entry poller
 	if i := slices.IndexFunc(o.pollers, func(p poller) bool { return p.alike(session) && p.Application == session.Application }); i >= 0 {
-		entry.obtained, entry.pool = o.pollers[i].obtained, o.pollers[i].pool
+		entry = o.pollers[i]
 		o.pollers = slices.Delete(o.pollers, i, i+1)
 	}
+	entry.Session, entry.at = session, now
 	o.pollers = append(o.pollers[max(len(o.pollers)+1-maxPollers, 0):], entry)
 	return &o.pollers[len(o.pollers)-1]
 }
