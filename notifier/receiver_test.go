@@ -2,6 +2,7 @@ package notifier
 
 import (
 	"bytes"
+	"encoding/json"
 	"fmt"
 	"net/http"
 	"reflect"
@@ -175,6 +176,23 @@ func TestStatesChooseWhatOpensAnAlert(t *testing.T) {
 	r.publish(step("slow", event.Opened, event.Stalled), ends("slow"),
 		step("jobs", event.Opened, event.Stalled), step("jobs", event.Updated, event.Blind), step("jobs", event.Updated, event.Unknown), ends("jobs"))
 	r.expectPages("jobs blind unknown resolved")
+}
+
+func TestANewReceiverGetsNoSecretFromAnEventOfFormat1(t *testing.T) {
+	r := newPagingRig(t)
+	const secret = "sk_live_0123456789"
+	e := event.NewState("/blindspot/app", time.Now(), opens("jobs"))
+	e.Masked, e.State.Cause = false, &event.Cause{
+		Code: event.PolicyError, Summary: "Policy p raises an error for worker: " + secret,
+		Policies: []event.Policy{{Using: secret}}, Fixes: []event.Fix{{Summary: "Undo it.", SQL: secret}},
+	}
+	wait.For(t, "NATS to store an event", func() bool { return r.conn.Publish(t.Context(), e) == nil })
+	r.run(r.toPager())
+	r.run(r.toHook())
+	wait.For(t, "both alerts", func() bool { return len(r.pager.Pages()) > 0 && len(r.hook.Events()) > 0 })
+	if sent, _ := json.Marshal([]any{r.pager.Pages(), r.hook.Events()}); strings.Contains(string(sent), secret) {
+		t.Errorf("sent %s", sent)
+	}
 }
 
 func TestARefusedAlertHoldsUpNoOther(t *testing.T) {

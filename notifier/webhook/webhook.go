@@ -80,7 +80,7 @@ func (r *Receiver) Send(ctx context.Context, s *delivery.Sender, due []ledger.Al
 	return err
 }
 
-// stored returns an event as the stream has it, or nil if it is no longer there.
+// stored returns an event as the stream has it, or nil if it is no longer there or may hold a secret.
 func (r *Receiver) stored(ctx context.Context, id string, sequence uint64) ([]byte, error) {
 	if sequence == 0 {
 		return nil, nil
@@ -96,8 +96,8 @@ func (r *Receiver) stored(ctx context.Context, id string, sequence uint64) ([]by
 	if err != nil {
 		return nil, r.conn.Explain(err)
 	}
-	if e, _ := event.Parse(message.Data); e.ID != id {
-		return nil, nil // the stream was made anew
+	if e, _ := event.Parse(message.Data); e.ID != id || !e.Masked {
+		return nil, nil // the stream was made anew, or the first release stored the event
 	}
 	return message.Data, nil
 }

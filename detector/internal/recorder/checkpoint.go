@@ -43,21 +43,25 @@ func readCheckpoint(stored []byte) (c checkpoint, ok bool) {
 	return c, true
 }
 
-// upgrade masks the secrets that format 1 stored in the checkpoint and in the last
-// state, which may be nil. It reports whether the checkpoint was in that format.
-func (c *checkpoint) upgrade(last *event.State) bool {
-	var causes []*event.Cause
+// upgrade masks the secrets that format 1 stored in the checkpoint, and reports whether it was in that format.
+func (c *checkpoint) upgrade() bool {
+	var blamed *event.Cause
 	if c.Blame != nil {
-		causes = append(causes, c.Blame.Cause)
+		blamed = c.Blame.Cause
 	}
-	if last != nil && last.Cause != nil {
-		// The stored event stays as it is.
-		last.Cause = new(*last.Cause)
-		last.Cause.Policies, last.Cause.Changes = slices.Clone(last.Cause.Policies), slices.Clone(last.Cause.Changes)
-		last.Cause.Fixes = slices.Clone(last.Cause.Fixes)
-		causes = append(causes, last.Cause)
+	return cause.Upgrade(c.Facts, c.Recent, blamed)
+}
+
+// maskedState returns a copy of an event's state, without the secrets that format 1 stored.
+func maskedState(e event.Event) *event.State {
+	e.State = new(*e.State)
+	if c := e.State.Cause; c != nil {
+		c = new(*c)
+		c.Policies, c.Changes, c.Fixes = slices.Clone(c.Policies), slices.Clone(c.Changes), slices.Clone(c.Fixes)
+		e.State.Cause = c
 	}
-	return cause.Upgrade(c.Facts, c.Recent, causes...)
+	cause.MaskEvent(e)
+	return e.State
 }
 
 // WorkedBefore reports whether a stored checkpoint shows that the settings with this digest once led to a verdict.

@@ -76,13 +76,10 @@ func Resume(settings Settings, past Past, now time.Time, log *slog.Logger) *Reco
 	}
 	var last *event.State
 	if past.Last != nil {
-		last = new(*past.Last.State)
+		last, r.pastSource = maskedState(*past.Last), past.Last.Source
 	}
-	r.unsaved = r.checkpoint.upgrade(last)
+	r.unsaved = r.checkpoint.upgrade()
 	r.track(last, past.WatchedUntil)
-	if past.Last != nil {
-		r.pastSource = past.Last.Source
-	}
 	// A pooler can give one database several names, so the name decides only if there is no identity.
 	if r.checkpoint.Database == "" && r.pastSource != settings.Source {
 		r.leaveOtherDatabase(now)

@@ -148,7 +148,12 @@ func OfState(e event.Event) Facts {
 		changes = append(changes, humanize.WithMigration(change.Summary, change.Migration))
 	}
 	f.Changes = latestChanges(changes)
-	f.setFixes(s.Cause.Fixes)
+	// The first release's fixes can hold a key, and its errors a row's value.
+	if e.Masked {
+		f.setFixes(s.Cause.Fixes)
+	} else if f.Code == event.PolicyError {
+		f.Cause = ""
+	}
 	return f
 }
 

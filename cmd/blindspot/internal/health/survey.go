@@ -10,6 +10,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/blindspot-pg/blindspot/detector"
 	"github.com/blindspot-pg/blindspot/event"
 	"github.com/blindspot-pg/blindspot/internal/config"
 	"github.com/blindspot-pg/blindspot/internal/stream"
@@ -90,6 +91,7 @@ func (s *Status) addLastStored(ctx context.Context, conn *stream.Conn, shared bo
 				return err
 			}
 			if last, err := event.Parse(message.Data); err == nil && last.State != nil {
+				detector.MaskEvent(last)
 				queue.LastStored = &last
 			}
 			return nil
