@@ -32,7 +32,7 @@ type Listener struct {
 	Sender *pg.Pool
 	Log    *slog.Logger
 
-	// OnNotice gets each Insert and Miss. It must not block.
+	// OnNotice gets every notice but the test notices. It must not block.
 	OnNotice func(sql.Notice)
 	// OnHearing is called with true when a test notice has arrived after a time in
 	// which notices may have been lost, and with false when notices do not arrive.

@@ -21,7 +21,7 @@ type session struct {
 	conn     *pg.Conn
 	database pg.Identity
 
-	channel  string // changes if the channel does; empty while nothing is installed
+	channel  string // identifies the installed channel; empty while there is none
 	verified health // as it was when notices were last known to arrive
 	received bool   // a real notice has come since the last check
 	token    string // of the test notice that is awaited

@@ -75,6 +75,14 @@ func Duration(d time.Duration) string {
 	}
 }
 
+// If returns text if a condition holds, and otherwise "".
+func If(condition bool, text string) string {
+	if condition {
+		return text
+	}
+	return ""
+}
+
 // ListFirst is List of at most n items: "a, b and 3 more".
 func ListFirst(n int, items []string) string {
 	if len(items) > n {

@@ -58,7 +58,7 @@ func AuditQueue(ctx context.Context, p *probe.Prober, queue config.Queue, option
 	}
 	// Other queues hold a watcher's connection while they wait for a worker's, so the reverse would deadlock.
 	session.Close()
-	if report.Access, err = take(ctx, p, session.SearchPath, queue, aimAtQueue(r, queue)); err != nil || options.Against == nil {
+	if report.Access, err = takeSnapshot(ctx, p, session.SearchPath, queue, queueTargets(r, queue)); err != nil || options.Against == nil {
 		return report, err
 	}
 	if session, err = p.OpenSession(ctx); err != nil {
@@ -111,7 +111,7 @@ func (c *comparison) lostByQueue() []finding.Finding {
 	claimed := c.is.Config["table"].SQL
 	for _, target := range c.was.Targets {
 		now := c.successorOf(target, byName)
-		if now == nil && target.Use == "library" && !c.is.live.exists[split(c.was.relations[target.Relation].Name)] {
+		if now == nil && target.Use == "library" && !c.is.live.exists[splitName(c.was.relations[target.Relation].Name)] {
 			continue // a new version of the library has dropped it
 		}
 		ids := is
@@ -178,7 +178,7 @@ func AuditRole(ctx context.Context, p *probe.Prober, queue config.Queue, against
 	if against != nil {
 		was = against.role
 	}
-	is, err := take(ctx, p, session.SearchPath, queue, aimAtRole(was))
+	is, err := takeSnapshot(ctx, p, session.SearchPath, queue, roleTargets(was))
 	if err != nil {
 		return nil, err
 	}
@@ -258,5 +258,5 @@ func (c *Counts) String() string {
 }
 
 func (c *Counts) note() string {
-	return when(c != nil, " ("+cmp.Or(c, &Counts{}).String()+" obtainable)")
+	return humanize.If(c != nil, " ("+cmp.Or(c, &Counts{}).String()+" obtainable)")
 }

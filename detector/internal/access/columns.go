@@ -18,7 +18,7 @@ func (r *renamer) findColumns(was, is *Relation) {
 		r.columns[was.Name] = renamed
 	}
 	for i, old := range was.Columns {
-		now := columnNamed(is.Columns, or(renamed, old.Name, old.Name))
+		now := columnNamed(is.Columns, lookUp(renamed, old.Name, old.Name))
 		r.findLabels(was, old, now)
 		if was.View == nil && now.Number > was.Columns[len(was.Columns)-1].Number && columnAt(is.Columns, old.Number).Name == "" {
 			was.Columns[i].Type, was.types = replaced, nil
@@ -28,7 +28,7 @@ func (r *renamer) findColumns(was, is *Relation) {
 }
 
 func columnNote(table, column, what string) note {
-	return note{"column " + column + " of " + table + " " + what, finding.Object{Kind: finding.KindColumn, Schema: split(table)[0], Table: bare(table), Name: column}}
+	return note{"column " + column + " of " + table + " " + what, finding.Object{Kind: finding.KindColumn, Schema: splitName(table)[0], Table: bareName(table), Name: column}}
 }
 
 // markStale notes the renames that a function's body did not follow.
@@ -40,7 +40,7 @@ func (r *renamer) markStale(f *Function) {
 		if rel == nil {
 			continue
 		}
-		if now, renamed := r.names[split(rel.Name)]; renamed {
+		if now, renamed := r.names[splitName(rel.Name)]; renamed {
 			f.notes = append(f.notes, note{rel.Name + " is now " + now + but, objectOf(rel)})
 		}
 		for _, column := range rel.Columns {

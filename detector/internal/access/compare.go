@@ -20,13 +20,14 @@ type comparison struct {
 	// ask runs a query in the worker's session.
 	ask func(query string, settings ...string) (pg.Row, error)
 	// varying lists the settings to which the worker gives values that are not known here.
-	varying      []string
+	varying []string
+	// unsetIsKnown is true if a setting that the config does not give is known to be unset.
 	unsetIsKnown bool
 
-	results map[string]*result
-	answers map[[2]any]answer
-	assumed bool
-	reading map[any]bool
+	results map[string]*result // of evaluate, by SQL
+	answers map[[2]any]answer  // of once, by pair of relations or functions
+	assumed bool               // once has taken an open question to be true
+	reading map[any]bool       // the relations and functions that safe is inside
 }
 
 // loss is something that the worker had, and that it cannot be proved to have still.
@@ -80,7 +81,7 @@ func (s *Snapshot) beneath(view *Relation) *Relation {
 		return nil
 	}
 	for _, used := range view.View.Uses {
-		if rel := s.relations[used]; rel != nil && split(rel.Name) == [2]string{query.From.At(0).Text, query.From.At(2).Text} {
+		if rel := s.relations[used]; rel != nil && splitName(rel.Name) == [2]string{query.From.At(0).Text, query.From.At(2).Text} {
 			return rel
 		}
 	}
@@ -189,7 +190,7 @@ func (c *comparison) lostGrants(was, is *Relation, target Target) []loss {
 				lost = append(lost, pg.Ident(column.Name))
 			}
 		}
-		what := strings.ToUpper(string(command))
+		what := keyword(command)
 		switch {
 		case len(lost) == 0 && len(is.Privileges[command]) > 0:
 			continue

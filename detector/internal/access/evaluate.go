@@ -114,7 +114,7 @@ func (c *comparison) constant(seq expr.Seq, scope *expr.Scope, depth int) (read 
 }
 
 func called(functions []*Function, name expr.Token) bool {
-	return slices.ContainsFunc(functions, func(f *Function) bool { return bare(f.Signature) == name.Text })
+	return slices.ContainsFunc(functions, func(f *Function) bool { return bareName(f.Signature) == name.Text })
 }
 
 // risky returns an atom of a new condition that may raise an error where the earlier conditions raised none.
@@ -237,7 +237,7 @@ func (c *comparison) safeToCall(f *Function) bool {
 		if s.At(i + 2).Is(".") {
 			i += 2
 		}
-		return !s.At(i+2).Opens("(") && !slices.ContainsFunc(relations, func(rel *Relation) bool { return bare(rel.Name) == s.At(i+1).Text })
+		return !s.At(i+2).Opens("(") && !slices.ContainsFunc(relations, func(rel *Relation) bool { return bareName(rel.Name) == s.At(i+1).Text })
 	})
 	return !missing && c.permitted(body, scope) && !slices.ContainsFunc(relations, func(rel *Relation) bool { return !c.safeToRead(rel) }) && c.safeTerms(body, scope, nil)
 }

@@ -13,6 +13,8 @@ import (
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+
+	"github.com/blindspot-pg/blindspot/internal/humanize"
 )
 
 const (
@@ -94,7 +96,7 @@ func (f *File) add(reports []Report) error {
 			return errors.New("it holds more than one audit")
 		case report.Queue != "":
 			f.queues[report.Queue] = report
-			if !part.whole() || part.Config["pending"] == nil || part.Config["table"] == nil {
+			if !part.indexAndCheck() || part.Config["pending"] == nil || part.Config["table"] == nil {
 				return errDamaged
 			}
 			continue
@@ -107,7 +109,7 @@ func (f *File) add(reports []Report) error {
 		}
 	}
 	if len(f.queues) < len(reports) {
-		if f.role = &role; len(f.queues) > 0 || len(f.counts) != role.Tables || !role.whole() {
+		if f.role = &role; len(f.queues) > 0 || len(f.counts) != role.Tables || !role.indexAndCheck() {
 			return errDamaged
 		}
 	}
@@ -116,8 +118,8 @@ func (f *File) add(reports []Report) error {
 
 var errDamaged = errors.New("a part of it is missing or has been edited")
 
-// whole reports whether a snapshot from a file has all that it refers to, and indexes it.
-func (s *Snapshot) whole() bool {
+// indexAndCheck reports whether a snapshot from a file has all that it refers to, and indexes it.
+func (s *Snapshot) indexAndCheck() bool {
 	if s.Format != format || s.Worker == nil || slices.Contains(s.Relations, nil) || slices.Contains(s.Functions, nil) {
 		return false
 	}
@@ -166,7 +168,7 @@ func (f *File) otherConfig(how string) error {
 
 // match brings the names of an earlier snapshot up to date, and returns an error if it is of another worker.
 func (f *File) match(queue string, was, is *Snapshot) error {
-	of := when(queue != "", " of queue "+queue)
+	of := humanize.If(queue != "", " of queue "+queue)
 	if was.Worker.Login != is.Worker.Login {
 		return f.otherConfig("the worker" + of + " was " + was.Worker.Login + ", and is " + is.Worker.Login)
 	}

@@ -67,7 +67,7 @@ func (c *comparison) finding(subject string, group []loss, r readings, fixes []e
 	for i, object := range f.Objects {
 		if object.Kind == event.KindGrant {
 			for _, group := range c.was.groups(object.Role) {
-				f.Objects[i].Groups = append(f.Objects[i].Groups, raw(group.Name))
+				f.Objects[i].Groups = append(f.Objects[i].Groups, rawName(group.Name))
 			}
 		}
 	}
@@ -81,14 +81,18 @@ func (c *comparison) finding(subject string, group []loss, r readings, fixes []e
 		slices.SortStableFunc(f.Objects, func(a, b finding.Object) int { return blame(b, l, f.Policies) - blame(a, l, f.Policies) })
 		f.Objects = append(f.Objects, objectOf(rel))
 	}
-	f.Summary = c.is.Worker.Role + " " + headline(l, humanize.List(commands), table) + when(len(changed) > 0, ": "+humanize.ListFirst(3, changed)) + "."
+	f.Summary = c.is.Worker.Role + " " + headline(l, humanize.List(commands), table) + humanize.If(len(changed) > 0, ": "+humanize.ListFirst(3, changed)) + "."
 	return f
 }
 
 func objectOf(rel *Relation) finding.Object {
-	return cause.ObjectOf(event.Kind(cmp.Or(when(rel.View != nil, "view"), "row_security")), rel.Name)
+	if rel.View != nil {
+		return cause.ObjectOf(event.KindView, rel.Name)
+	}
+	return cause.ObjectOf(event.KindRowSecurity, rel.Name)
 }
 
+// blame is 1 for an object that is likely to be the cause of a loss, and otherwise 0.
 func blame(object finding.Object, l loss, policies []event.Policy) int {
 	rejects := slices.ContainsFunc(policies, func(p event.Policy) bool { return p.Name == object.Name })
 	if l.code == event.PrivilegeMissing && object.Kind == event.KindGrant || l.code != event.PrivilegeMissing && object.Kind == event.KindPolicy && rejects {
@@ -112,15 +116,15 @@ func headline(l loss, commands, table string) string {
 	case event.CheckFailed:
 		return fmt.Sprintf("may now have the rows that it writes by %s rejected in %s", commands, table)
 	default:
-		return "may have lost rows of " + table + when(commands != "", " for "+commands)
+		return "may have lost rows of " + table + humanize.If(commands != "", " for "+commands)
 	}
 }
 
 func published(rel *Relation, command event.Command, newRow bool) []event.Policy {
 	var list []event.Policy
 	for _, p := range rel.policies(command) {
-		list = append(list, event.Policy{Name: raw(p.Name), Using: p.Using.String(), Restrictive: p.Restrictive,
-			Check: when(newRow || p.Using == nil, p.Check.String())})
+		list = append(list, event.Policy{Name: rawName(p.Name), Using: p.Using.String(), Restrictive: p.Restrictive,
+			Check: humanize.If(newRow || p.Using == nil, p.Check.String())})
 	}
 	return list
 }

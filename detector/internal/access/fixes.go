@@ -9,6 +9,7 @@ import (
 	"github.com/blindspot-pg/blindspot/detector/internal/expr"
 	"github.com/blindspot-pg/blindspot/detector/internal/rules"
 	"github.com/blindspot-pg/blindspot/event"
+	"github.com/blindspot-pg/blindspot/internal/humanize"
 )
 
 // fixes lists the ways to give the worker back what it lost on one relation, which may be nil, and nothing that it did not have.
@@ -50,7 +51,7 @@ func (c *comparison) isTarget(rel *Relation) bool {
 }
 
 func (f *Function) object() string {
-	return cmp.Or(when(f.Procedure, "PROCEDURE "), "FUNCTION ") + f.Signature
+	return cmp.Or(humanize.If(f.Procedure, "PROCEDURE "), "FUNCTION ") + f.Signature
 }
 
 // remedy is empty unless grants and policies can make up for all the losses on the relation.
@@ -80,8 +81,9 @@ func (c *comparison) addPolicies(m *cause.Remedy, l loss) bool {
 		return false
 	}
 	earlier := l.was.policies(l.command)
+	hadAll := conditionSQL(l.was, l.command, false) == "true" && conditionSQL(l.was, l.command, true) == "true"
 	for _, p := range earlier {
-		if conditionSQL(l.was, l.command, false)+conditionSQL(l.was, l.command, true) != "truetrue" && (!c.stillMeans(p.Using, l) || !c.stillMeans(p.Check, l)) {
+		if !hadAll && (!c.stillMeans(p.Using, l) || !c.stillMeans(p.Check, l)) {
 			return false
 		}
 	}

@@ -23,22 +23,22 @@ func (r *renamer) findLabels(rel *Relation, was, is rules.NumberedColumn) {
 		}
 		now, how := label+" (dropped)", "is gone"
 		if i < len(is.Labels) && !slices.Contains(was.Labels, is.Labels[i]) {
-			now, how = is.Labels[i], "is now "+quoted(is.Labels[i])
+			now, how = is.Labels[i], "is now "+quoteLabel(is.Labels[i])
 		}
-		r.labels[[2]string{was.Enum, stamp(quoted(label))}] = stamp(quoted(now))
-		rel.notes = append(rel.notes, note{"label " + quoted(label) + " of " + was.Enum + " " + how,
-			finding.Object{Kind: finding.KindLabel, Schema: split(rel.Name)[0], Table: was.Enum, Name: label}})
+		r.labels[[2]string{was.Enum, stamp(quoteLabel(label))}] = stamp(quoteLabel(now))
+		rel.notes = append(rel.notes, note{"label " + quoteLabel(label) + " of " + was.Enum + " " + how,
+			finding.Object{Kind: finding.KindLabel, Schema: splitName(rel.Name)[0], Table: was.Enum, Name: label}})
 	}
 }
 
-func quoted(label string) string { return "'" + strings.ReplaceAll(label, "'", "''") + "'" }
+func quoteLabel(label string) string { return "'" + strings.ReplaceAll(label, "'", "''") + "'" }
 
 // label returns the literal at i as it would have to be written now. Unless it is cast to an enum, it goes
 // with the last column before it or, in a function, where variables come between, with any that is named.
 func (r *renamer) label(words expr.Seq, i int, columns []rules.NumberedColumn, inFunction bool) string {
 	literal := words[i].SQL
 	if words.At(i+1).Is("::") && words.At(i+3).Is(".") {
-		return or(r.labels, [2]string{words.At(i + 4).Text, literal}, literal)
+		return lookUp(r.labels, [2]string{words.At(i + 4).Text, literal}, literal)
 	}
 	if !inFunction {
 		words = words[:i]

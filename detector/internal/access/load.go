@@ -41,11 +41,11 @@ func newLoader(ctx context.Context, c *rules.Catalog, searchPath string, granted
 		name := [2]string{object.Schema, object.Raw}
 		l.named[name] = append(l.named[name], object)
 	}
-	return l, cmp.Or(err, l.meet(ctx, []pg.OID{c.Acting.OID}))
+	return l, cmp.Or(err, l.readRoles(ctx, []pg.OID{c.Acting.OID}))
 }
 
-// meet reads what is needed of some roles.
-func (l *loader) meet(ctx context.Context, roles []pg.OID) (err error) {
+// readRoles reads what is needed of some roles.
+func (l *loader) readRoles(ctx context.Context, roles []pg.OID) (err error) {
 	for _, role := range roles {
 		if _, known := l.usable[role]; !known && err == nil {
 			l.usable[role], err = l.UsableSchemas(ctx, role)
@@ -83,7 +83,7 @@ func (l *loader) readAll(ctx context.Context) error {
 			}
 		}
 		l.waiting = nil
-		if err := l.meet(ctx, roles); err != nil {
+		if err := l.readRoles(ctx, roles); err != nil {
 			return err
 		}
 		if err := l.readRelations(ctx, relations); err != nil {
@@ -157,7 +157,7 @@ func privileges(rel *rules.Relation) map[event.Command][]string {
 			held[command] = []string{wholeTable}
 		}
 		for _, column := range privilege.Columns {
-			held[command] = append(held[command], raw(column))
+			held[command] = append(held[command], rawName(column))
 		}
 	}
 	return held
@@ -170,7 +170,7 @@ func (l *loader) readFunctions(ctx context.Context, nodes []node) error {
 		return err
 	}
 	for _, call := range calls {
-		if err := l.meet(ctx, []pg.OID{call.RunsAs}); err != nil {
+		if err := l.readRoles(ctx, []pg.OID{call.RunsAs}); err != nil {
 			return err
 		}
 		f := &Function{Signature: call.Signature, Caller: l.other(call.Caller), User: l.other(call.RunsAs), Procedure: call.Procedure,

@@ -24,7 +24,7 @@ type readings struct {
 func (c *comparison) readings(was, is []string, losses []loss) readings {
 	relationsA, functionsA := c.was.reach(was...)
 	relationsB, functionsB := c.is.reach(is...)
-	r := readings{settings: slices.Concat(settings(relationsA, functionsA), settings(relationsB, functionsB))}
+	r := readings{settings: slices.Concat(settingsRead(relationsA, functionsA), settingsRead(relationsB, functionsB))}
 	r.relations, r.functions = [2][]*Relation{relationsA, relationsB}, [2][]*Function{functionsA, functionsB}
 	before := c.asRules(c.was, relationsA, functionsA, relationsB)
 	r.now = c.asRules(c.is, relationsB, functionsB, relationsB)
@@ -76,7 +76,7 @@ func (c *comparison) asRules(s *Snapshot, relations []*Relation, functions []*Fu
 	r := &rules.Rules{ServerVersion: c.is.live.ServerVersion, Database: c.is.live.Database, Watcher: c.is.live.Watcher}
 	byName := map[string]rules.Role{}
 	for i, stored := range s.Roles {
-		role := rules.Role{OID: ^pg.OID(i), Name: stored.Name, Raw: raw(stored.Name)} //nolint:gosec // any number that no role has
+		role := rules.Role{OID: ^pg.OID(i), Name: stored.Name, Raw: rawName(stored.Name)} //nolint:gosec // any number that no role has
 		if i := slices.IndexFunc(c.is.live.Roles, func(live rules.Role) bool { return live.Name == stored.Name }); i >= 0 {
 			role = c.is.live.Roles[i]
 		}
@@ -117,7 +117,7 @@ func asRelation(rel, now *Relation, actor rules.Role) rules.Relation {
 		out.Privileges[command] = rules.Privilege{Whole: rel.grants(command, wholeTable), Columns: columns}
 	}
 	for _, p := range rel.Policies {
-		policy := rules.Policy{Name: p.Name, Raw: raw(p.Name), Command: p.Command, Restrictive: p.Restrictive, Roles: p.Roles,
+		policy := rules.Policy{Name: p.Name, Raw: rawName(p.Name), Command: p.Command, Restrictive: p.Restrictive, Roles: p.Roles,
 			ForActor: !p.ForOthers, Using: p.Using.String(), Check: p.Check.String(), ForEndUsers: !slices.Equal(p.Roles, []string{actor.Name})}
 		for _, other := range now.Policies {
 			gone := !slices.ContainsFunc(now.Policies, func(n *Policy) bool { return n.Name == p.Name })
@@ -125,7 +125,7 @@ func asRelation(rel, now *Relation, actor rules.Role) rules.Relation {
 			renamed := gone && other.Command == p.Command && slices.Equal(other.Roles, p.Roles) && other.Restrictive == p.Restrictive &&
 				using == other.Using.String() && check == other.Check.String()
 			if other.Name == p.Name || renamed {
-				policy.Name, policy.Raw, policy.Using, policy.Check = other.Name, raw(other.Name), using, check
+				policy.Name, policy.Raw, policy.Using, policy.Check = other.Name, rawName(other.Name), using, check
 			}
 		}
 		if policy.Using == "" {

@@ -18,8 +18,8 @@ import (
 
 var allCommands = []event.Command{event.Select, rules.Insert, event.Update, event.Delete}
 
-// take reads a snapshot. aim says what the worker uses, and returns the node of each target that it adds.
-func take(ctx context.Context, p *probe.Prober, searchPath string, queue config.Queue, aim func(*loader, *Snapshot) []node) (*Snapshot, error) {
+// takeSnapshot reads a snapshot. choose says what the worker uses, and returns the node of each target that it adds.
+func takeSnapshot(ctx context.Context, p *probe.Prober, searchPath string, queue config.Queue, choose func(*loader, *Snapshot) []node) (*Snapshot, error) {
 	s := &Snapshot{Format: format, Config: configOf(queue), Worker: &Worker{}}
 	var l *loader
 	var targets []node
@@ -27,7 +27,7 @@ func take(ctx context.Context, p *probe.Prober, searchPath string, queue config.
 		if l, err = newLoader(ctx, c, searchPath, queue.Table == ""); err != nil {
 			return err
 		}
-		targets = aim(l, s)
+		targets = choose(l, s)
 		return l.readAll(ctx)
 	})
 	if err != nil {
@@ -46,8 +46,8 @@ func take(ctx context.Context, p *probe.Prober, searchPath string, queue config.
 	return s, nil
 }
 
-// aimAtQueue chooses what a queue's worker uses.
-func aimAtQueue(r *rules.Rules, queue config.Queue) func(*loader, *Snapshot) []node {
+// queueTargets chooses what a queue's worker uses.
+func queueTargets(r *rules.Rules, queue config.Queue) func(*loader, *Snapshot) []node {
 	return func(l *loader, s *Snapshot) (nodes []node) {
 		add := func(target Target, n node) { s.Targets, nodes = append(s.Targets, target), append(nodes, l.want(n)) }
 		worker, claimer := r.Acting.OID, r.Claimer.OID
@@ -63,7 +63,7 @@ func aimAtQueue(r *rules.Rules, queue config.Queue) func(*loader, *Snapshot) []n
 			if len(commands) == 0 && slices.Contains(queue.Library.Required, object.Raw) {
 				commands = []event.Command{event.Select}
 			}
-			if len(commands) > 0 && !object.Function && object.Schema == raw(r.Table.Schema) {
+			if len(commands) > 0 && !object.Function && object.Schema == rawName(r.Table.Schema) {
 				add(Target{Use: "library", Commands: commands}, node{object.OID, worker, worker, false})
 			}
 		}
@@ -81,12 +81,12 @@ func aimAtQueue(r *rules.Rules, queue config.Queue) func(*loader, *Snapshot) []n
 	}
 }
 
-// aimAtRole chooses what a role was granted, and what it was granted earlier.
-func aimAtRole(earlier *Snapshot) func(*loader, *Snapshot) []node {
+// roleTargets chooses what a role was granted, and what it was granted earlier.
+func roleTargets(earlier *Snapshot) func(*loader, *Snapshot) []node {
 	return func(l *loader, s *Snapshot) (nodes []node) {
 		had := map[[2]string]bool{}
 		for _, target := range earlier.Targets {
-			had[split(target.Relation)] = true
+			had[splitName(target.Relation)] = true
 		}
 		schemas := schemasOn(l.searchPath, l.Acting.Raw)
 		for _, object := range l.objects {
@@ -204,7 +204,7 @@ var sessionSettings = []string{"search_path", "role", "row_security", rules.Read
 func (s *Snapshot) addWorker(r *rules.Rules) {
 	s.Worker.Login, s.Worker.Role, s.Worker.Connects = r.Login.Name, r.Acting.Name, !r.Login.Barred() && r.Login.CanAssume(r.Acting)
 	s.Worker.Defaults = map[string]Default{}
-	read := settings(s.Relations, s.Functions)
+	read := settingsRead(s.Relations, s.Functions)
 	if pending := s.Config["pending"]; pending != nil {
 		read = append(read, pending.seq().Settings()...)
 	}

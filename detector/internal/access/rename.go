@@ -38,9 +38,9 @@ func rename(was, is *Snapshot) {
 		schemas[name[0]] = true
 	}
 	for _, rel := range was.Relations {
-		if now[rel.Name] == nil && !is.live.exists[split(rel.Name)] {
-			if found := successor(rel, added, !schemas[split(rel.Name)[0]]); found != nil && !taken[found] {
-				r.names[split(rel.Name)], now[rel.Name], taken[found] = found.Name, found, true
+		if now[rel.Name] == nil && !is.live.exists[splitName(rel.Name)] {
+			if found := successor(rel, added, !schemas[splitName(rel.Name)[0]]); found != nil && !taken[found] {
+				r.names[splitName(rel.Name)], now[rel.Name], taken[found] = found.Name, found, true
 			}
 		}
 		if found := now[rel.Name]; found != nil {
@@ -51,7 +51,7 @@ func rename(was, is *Snapshot) {
 	for known := -1; known < len(r.names); {
 		known = len(r.names)
 		for _, f := range was.Functions {
-			if !is.live.exists[split(f.Signature)] {
+			if !is.live.exists[splitName(f.Signature)] {
 				r.findFunction(f, is)
 			}
 		}
@@ -63,7 +63,7 @@ func rename(was, is *Snapshot) {
 
 func successor(rel *Relation, added []*Relation, schemaGone bool) *Relation {
 	alike := slices.DeleteFunc(slices.Clone(added), func(other *Relation) bool {
-		return (rel.View == nil) != (other.View == nil) || rel.View == nil && !other.renamed && (!schemaGone || bare(other.Name) != bare(rel.Name)) ||
+		return (rel.View == nil) != (other.View == nil) || rel.View == nil && !other.renamed && (!schemaGone || bareName(other.Name) != bareName(rel.Name)) ||
 			sharedNames(rel.Columns, other.Columns)*2 <= len(rel.Columns)
 	})
 	if len(alike) > 1 {
@@ -74,7 +74,7 @@ func successor(rel *Relation, added []*Relation, schemaGone bool) *Relation {
 		alike = slices.DeleteFunc(alike, func(other *Relation) bool { return sharedNames(rel.Columns, other.Columns) < most })
 	}
 	if len(alike) > 1 { // a schema may have been renamed
-		alike = slices.DeleteFunc(alike, func(other *Relation) bool { return bare(other.Name) != bare(rel.Name) })
+		alike = slices.DeleteFunc(alike, func(other *Relation) bool { return bareName(other.Name) != bareName(rel.Name) })
 	}
 	if len(alike) != 1 {
 		return nil
@@ -96,7 +96,7 @@ func (r *renamer) findFunction(f *Function, is *Snapshot) {
 		isNew := !slices.ContainsFunc(r.was.Functions, func(f *Function) bool { return f.Signature == other.Signature })
 		if isNew && other.parts().all().Key() == key {
 			words := expr.Words(other.Signature)
-			r.names[split(f.Signature)] = words.At(0).SQL + "." + words.At(2).SQL
+			r.names[splitName(f.Signature)] = words.At(0).SQL + "." + words.At(2).SQL
 		}
 	}
 }
@@ -132,24 +132,24 @@ func (r *renamer) apply(is *Snapshot) {
 	for _, rel := range r.was.Relations {
 		renamed := r.columns[rel.Name]
 		for i, column := range rel.Columns {
-			rel.Columns[i].Name = or(renamed, column.Name, column.Name)
+			rel.Columns[i].Name = lookUp(renamed, column.Name, column.Name)
 		}
 		for _, columns := range rel.Privileges {
 			for i, column := range columns {
-				columns[i] = or(renamed, column, column)
+				columns[i] = lookUp(renamed, column, column)
 			}
 		}
-		rel.Name, rel.types = or(r.names, split(rel.Name), rel.Name), nil
+		rel.Name, rel.types = lookUp(r.names, splitName(rel.Name), rel.Name), nil
 	}
 	for _, f := range r.was.Functions {
 		f.Signature, f.parsed = r.rewrite(&Text{SQL: f.Signature}, "", false), nil
 	}
 	for i, target := range r.was.Targets {
-		r.was.Targets[i].Jobs = or(r.names, split(target.Jobs), target.Jobs)
+		r.was.Targets[i].Jobs = lookUp(r.names, splitName(target.Jobs), target.Jobs)
 	}
 }
 
-func or[K comparable](values map[K]string, key K, otherwise string) string {
+func lookUp[K comparable](values map[K]string, key K, otherwise string) string {
 	if value, found := values[key]; found {
 		return value
 	}
@@ -158,20 +158,20 @@ func or[K comparable](values map[K]string, key K, otherwise string) string {
 
 // rewrite replaces the names in a text. A column without a table's name is one of home's or, if loose is set, of any that the text uses.
 func (r *renamer) rewrite(text *Text, home string, loose bool) string {
-	tables, short := map[string]string{bare(home): home}, map[string]string{}
+	tables, short := map[string]string{bareName(home): home}, map[string]string{}
 	unqualified := []string{home}
 	names := slices.Clone(text.Uses)
 	for _, used := range text.Uses {
 		if rel := r.was.relations[used]; rel != nil {
-			tables[bare(rel.Name)], names = rel.Name, append(names, rel.Name)
+			tables[bareName(rel.Name)], names = rel.Name, append(names, rel.Name)
 			if loose {
 				unqualified = append(unqualified, rel.Name)
 			}
 		}
 	}
 	for _, name := range append(names, home) {
-		if now, renamed := r.names[split(name)]; renamed {
-			short[bare(name)] = expr.Words(now).At(2).SQL
+		if now, renamed := r.names[splitName(name)]; renamed {
+			short[bareName(name)] = expr.Words(now).At(2).SQL
 		}
 	}
 

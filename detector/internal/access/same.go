@@ -21,9 +21,9 @@ func (c *comparison) side(scope *expr.Scope) *Snapshot {
 
 // scope returns the scope of a text that tests the rows of a relation, which may be nil.
 func (s *Snapshot) scope(rel *Relation, user string, text *Text) *expr.Scope {
-	scope := &expr.Scope{User: raw(cmp.Or(user, s.Worker.Role)), Uses: text.Uses, Now: s.live != nil}
+	scope := &expr.Scope{User: rawName(cmp.Or(user, s.Worker.Role)), Uses: text.Uses, Now: s.live != nil}
 	if rel != nil {
-		scope.Table, scope.Types = bare(rel.Name), rel.columnTypes()
+		scope.Table, scope.Types = bareName(rel.Name), rel.columnTypes()
 	}
 	return scope
 }
@@ -32,9 +32,9 @@ func (s *Snapshot) scope(rel *Relation, user string, text *Text) *expr.Scope {
 func (c *comparison) named(seq expr.Seq, scope *expr.Scope) (relations []*Relation, functions []*Function) {
 	s, dynamic := c.side(scope), seq.Has("execute")
 	for _, used := range scope.Uses {
-		if rel := s.relations[used]; rel != nil && (dynamic || seq.Names(bare(rel.Name))) {
+		if rel := s.relations[used]; rel != nil && (dynamic || seq.Names(bareName(rel.Name))) {
 			relations = append(relations, rel)
-		} else if f := s.functions[used]; f != nil && (dynamic || seq.Names(bare(f.Signature))) {
+		} else if f := s.functions[used]; f != nil && (dynamic || seq.Names(bareName(f.Signature))) {
 			functions = append(functions, f)
 		}
 	}
@@ -101,12 +101,12 @@ func (c *comparison) sameRoles() bool {
 // groups returns a role, the worker's login, and all their groups.
 func (s *Snapshot) groups(user string) []Role {
 	var found []Role
-	for names := []string{user, raw(s.Worker.Login)}; len(names) > 0; names = names[1:] {
-		is := func(role Role) bool { return raw(role.Name) == names[0] }
+	for names := []string{user, rawName(s.Worker.Login)}; len(names) > 0; names = names[1:] {
+		is := func(role Role) bool { return rawName(role.Name) == names[0] }
 		if i := slices.IndexFunc(s.Roles, is); i >= 0 && !slices.ContainsFunc(found, is) {
 			found = append(found, s.Roles[i])
 			for _, group := range slices.Concat(s.Roles[i].Inherits, s.Roles[i].MemberOf) {
-				names = append(names, raw(group))
+				names = append(names, rawName(group))
 			}
 		}
 	}

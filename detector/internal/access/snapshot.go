@@ -230,8 +230,8 @@ func (r *Relation) grants(command event.Command, column string) bool {
 	return slices.Contains(r.Privileges[command], wholeTable) || slices.Contains(r.Privileges[command], column)
 }
 
-// split returns the raw schema and name of a relation or function.
-func split(name string) (parts [2]string) {
+// splitName returns the raw schema and name of a relation or function.
+func splitName(name string) (parts [2]string) {
 	if schema, bare, plain := strings.Cut(name, "."); plain && !strings.Contains(name, `"`) {
 		bare, _, _ = strings.Cut(bare, "(")
 		return [2]string{schema, bare}
@@ -240,10 +240,10 @@ func split(name string) (parts [2]string) {
 	return [2]string{words.At(0).Text, words.At(2).Text}
 }
 
-func bare(name string) string { return split(name)[1] }
+func bareName(name string) string { return splitName(name)[1] }
 
-// raw returns a name without its quotes.
-func raw(name string) string {
+// rawName returns a name without its quotes.
+func rawName(name string) string {
 	if !strings.HasPrefix(name, `"`) {
 		return name
 	}
@@ -269,8 +269,8 @@ func (s *Snapshot) reach(ids ...string) (relations []*Relation, functions []*Fun
 	return relations, functions
 }
 
-// settings lists the settings that some relations and functions read.
-func settings(relations []*Relation, functions []*Function) []string {
+// settingsRead lists the settings that some relations and functions read.
+func settingsRead(relations []*Relation, functions []*Function) []string {
 	var names []string
 	for _, rel := range relations {
 		for _, text := range rel.texts() {

@@ -103,7 +103,7 @@ func (c *comparison) shareOf(rel *Relation, command event.Command) share {
 		}
 	}
 	if got.rel != nil && got.rel.View == nil && !strings.Contains(got.reason, got.rel.Name) {
-		got.reason = got.rel.Name + when(got.rel.As != "", " as "+got.rel.As) + ": " + got.reason
+		got.reason = got.rel.Name + humanize.If(got.rel.As != "", " as "+got.rel.As) + ": " + got.reason
 	}
 	// A view's own filter is what it is for, unless it goes by the session.
 	if read := c.settingsOf(rel.View); len(read) > 0 && command != rules.Insert {
@@ -145,9 +145,9 @@ func (c *comparison) shareOfPolicies(rel *Relation, command event.Command, newRo
 		got.code = event.RestrictivePolicy
 	}
 	got.settings = c.settingsOf(texts...)
-	got.reason = cmp.Or(when(len(names) > 1, "policies "), "policy ") + humanize.ListFirst(3, names) + describeSettings(got.settings) + when(raises, ", and raises an error")
+	got.reason = cmp.Or(humanize.If(len(names) > 1, "policies "), "policy ") + humanize.ListFirst(3, names) + describeSettings(got.settings) + humanize.If(raises, ", and raises an error")
 	if len(got.settings) == 0 && !raises {
-		got.reason += cmp.Or(when(never, " passes no row"), " goes by the row")
+		got.reason += cmp.Or(humanize.If(never, " passes no row"), " goes by the row")
 	}
 	return got
 }
@@ -155,7 +155,7 @@ func (c *comparison) shareOfPolicies(rel *Relation, command event.Command, newRo
 func (c *comparison) settingsOf(texts ...*Text) []event.Setting {
 	var names []string
 	for _, text := range texts {
-		names = slices.Concat(names, text.seq().Settings(), settings(c.is.reach(text.Uses...)))
+		names = slices.Concat(names, text.seq().Settings(), settingsRead(c.is.reach(text.Uses...)))
 	}
 	slices.Sort(names)
 	var read []event.Setting
@@ -170,9 +170,9 @@ func (c *comparison) settingsOf(texts ...*Text) []event.Setting {
 func describeSettings(read []event.Setting) string {
 	var names []string
 	for _, setting := range read {
-		names = append(names, setting.Name+when(setting.Unset, " (unset)"))
+		names = append(names, setting.Name+humanize.If(setting.Unset, " (unset)"))
 	}
-	return when(len(names) > 0, " reads "+humanize.ListFirst(3, names))
+	return humanize.If(len(names) > 0, " reads "+humanize.ListFirst(3, names))
 }
 
 // never reports whether a condition passes no row in the worker's session, and whether that is because it raises an error.
@@ -184,14 +184,14 @@ func (c *comparison) never(cond *expr.Cond) (never, raises bool) {
 		never = cond.Op == expr.Or
 		for _, part := range cond.Parts {
 			partNever, partRaises := c.never(part)
+			raises = raises || partRaises
 			if cond.Op == expr.Or {
-				never, raises = never && partNever, raises || partRaises
+				never = never && partNever
 			} else {
-				never, raises = never || partNever, raises || partRaises
+				never = never || partNever
 			}
 		}
 		return never, never && raises
-	default:
 	}
 	if found := c.evaluate(cond.Seq, cond.Scope); found != nil {
 		return found.value != "t", found.raises
@@ -221,7 +221,7 @@ func (c *comparison) surveyFinding(granted *Relation, commands []event.Command, 
 	for _, p := range got.rel.policies(commands[0]) {
 		f.Objects = append(f.Objects, cause.ObjectOf(event.KindPolicy, p.Name+" on "+got.rel.Name))
 	}
-	f.Objects = append(f.Objects, cause.ObjectOf(event.Kind(cmp.Or(when(got.rel.View != nil, "view"), "row_security")), got.rel.Name))
+	f.Objects = append(f.Objects, objectOf(got.rel))
 	if got.passes != none {
 		return f
 	}
@@ -240,7 +240,7 @@ func (c *comparison) surveyFinding(granted *Relation, commands []event.Command, 
 	if got.code == event.NoPolicy && got.rel == granted && reading != "false" {
 		m := cause.Remedy{Role: c.is.live.Acting, Table: granted.live}
 		for _, command := range commands {
-			m.Policies = append(m.Policies, rules.Policy{Command: string(command), Using: when(command != rules.Insert, reading), Check: when(command == rules.Insert, reading)})
+			m.Policies = append(m.Policies, rules.Policy{Command: string(command), Using: humanize.If(command != rules.Insert, reading), Check: humanize.If(command == rules.Insert, reading)})
 		}
 		f.Fixes = append(f.Fixes, m.Fixes(c.is.live.Rules, c.queue)...)
 	} else if got.code == event.NoPolicy {

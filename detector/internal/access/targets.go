@@ -14,7 +14,7 @@ func (c *comparison) lostOn(target Target, now *Target) []loss {
 	was := c.was.relations[target.Relation]
 	if now == nil {
 		l := loss{code: event.WrongRelation, was: was, before: was.Name, after: "no such table or view"}
-		if c.is.live.exists[split(was.Name)] {
+		if c.is.live.exists[splitName(was.Name)] {
 			l.after = "that name means another relation to the worker"
 		}
 		return []loss{l}
@@ -30,7 +30,7 @@ func (c *comparison) lostOn(target Target, now *Target) []loss {
 			before: "USAGE on schema " + schema, after: "no such privilege", grant: "USAGE ON SCHEMA " + schema})
 	case target.OnPath && !now.OnPath:
 		found = append(found, loss{code: event.WrongRelation, was: was, is: is,
-			before: "the name " + bare(is.Name) + " meant this relation", after: "without its schema, that name means another or none"})
+			before: "the name " + bareName(is.Name) + " meant this relation", after: "without its schema, that name means another or none"})
 	}
 	if c.readOnly(c.is) && !c.readOnly(c.was) {
 		for _, command := range target.Commands {
@@ -101,13 +101,6 @@ func (c *comparison) lostInFunction(claimed string) []loss {
 			after: "the function, or something that it reads, is no longer the same"}}
 	}
 	return found
-}
-
-func when(condition bool, text string) string {
-	if condition {
-		return text
-	}
-	return ""
 }
 
 func keyword(command event.Command) string { return strings.ToUpper(string(command)) }

@@ -68,7 +68,7 @@ func (o *Outbox) goneInstances(ctx context.Context) ([]string, error) {
 	checks.SetLimit(16)
 	for i, id := range ids {
 		checks.Go(func() error {
-			_, gone, err := o.outlast(ctx, id)
+			_, gone, err := o.endIfSilent(ctx, id)
 			if !gone {
 				ids[i] = ""
 			}

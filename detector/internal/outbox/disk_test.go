@@ -57,8 +57,8 @@ func TestAHungDiskIsNotAFreeze(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c, limits := newContents(quiet), timingFor(false)
 		ts := &terms{name: "jobs", contents: c, writeLimit: limits.write, role: role{err: os.ErrDeadlineExceeded}}
-		ts.pulse = &pulse{limit: limits.freeze, onFreeze: ts.end, log: quiet}
-		go ts.pulse.run(t.Context(), limits.lease.Renew, c.markWatched)
+		ts.freezes = &freezeDetector{limit: limits.freeze, onFreeze: ts.end, log: quiet}
+		go ts.freezes.run(t.Context(), limits.lease.Renew, c.markWatched)
 		w := &watcher{Term: ts.begin(new(instanceState)), t: t, name: "jobs"}
 
 		began := time.Now()

@@ -93,9 +93,9 @@ func TestAFreezeEndsTheTermAndIsNotWatchedTime(t *testing.T) {
 	w := p.lead("jobs")
 	w.see(idle)
 	frozenAt := time.Now().Add(-2 * p.timing.freeze)
-	p.pulse.mu.Lock()
-	p.pulse.awakeAt = frozenAt
-	p.pulse.mu.Unlock()
+	p.freezes.mu.Lock()
+	p.freezes.awakeAt = frozenAt
+	p.freezes.mu.Unlock()
 	if err := w.Append(nil, w.next(blind)); !errors.Is(err, ErrTermOver) || !w.over() {
 		t.Fatalf("appending after the freeze gave %v", err)
 	}

@@ -60,7 +60,7 @@ type Outbox struct {
 	databases *databases
 	instance  *instance
 	peers     *peers
-	pulse     *pulse
+	freezes   *freezeDetector
 	queues    map[string]*queue // those of the config
 
 	heartbeats chan event.Event
@@ -89,7 +89,7 @@ func openWith(cfg *config.Config, conn *stream.Conn, log *slog.Logger, timing ti
 	}
 	o.instance = newInstance(o.bucket, o.contents, databases, log)
 	o.peers = newPeers(o.bucket, databases, o.embedded, log)
-	o.pulse = &pulse{limit: timing.freeze, onFreeze: o.endTerms, log: log}
+	o.freezes = &freezeDetector{limit: timing.freeze, onFreeze: o.endTerms, log: log}
 	for _, q := range cfg.Queues {
 		o.queues[q.Name] = newQueue(o, q.Name)
 	}
@@ -104,7 +104,7 @@ func (o *Outbox) Run(ctx context.Context) error {
 	flushed, stop := o.start(outlasting)
 	<-ctx.Done()
 
-	o.pulse.check()
+	o.freezes.check()
 	close(o.stopping)
 	o.endTerms(time.Now())
 	select {
@@ -133,7 +133,7 @@ func (o *Outbox) start(ctx context.Context) (flushed <-chan struct{}, stop func(
 	queues.Go(func() { o.removeQueues(ctx) })
 	done := make(chan struct{})
 	tasks.Go(func() { queues.Wait(); close(done) })
-	tasks.Go(func() { o.pulse.run(ctx, o.timing.lease.Renew, o.contents.markWatched) })
+	tasks.Go(func() { o.freezes.run(ctx, o.timing.lease.Renew, o.contents.markWatched) })
 	for _, task := range []func(context.Context){o.disk.run, o.disk.syncLateEvents, o.instance.run, o.deleteOldKeys, o.sendHeartbeats} {
 		tasks.Go(func() { task(ctx) })
 	}
@@ -167,7 +167,7 @@ func (o *Outbox) Lead(ctx context.Context, name string) (*Term, error) {
 	q := o.queues[name]
 	q.markWanted()
 	for {
-		o.pulse.check()
+		o.freezes.check()
 		state := o.instance.state()
 		if term := q.terms.begin(state); term != nil {
 			return term, nil

@@ -26,7 +26,7 @@ func newQueue(o *Outbox, name string) *queue {
 	q := &queue{name: name, outbox: o, log: o.log.With("queue", name), wanted: make(chan struct{})}
 	q.markWanted = sync.OnceFunc(func() { close(q.wanted) })
 	q.terms = &terms{
-		name: name, contents: o.contents, pulse: o.pulse, writeLimit: o.timing.write, stopping: o.stopping,
+		name: name, contents: o.contents, freezes: o.freezes, writeLimit: o.timing.write, stopping: o.stopping,
 		changed: make(chan struct{}, 1), appended: make(chan struct{}, 1),
 	}
 	return q

@@ -95,7 +95,7 @@ func (o *Outbox) replaces(ctx context.Context, id string) (bool, error) {
 	if err != nil || len(shared) == 0 {
 		return false, err
 	}
-	peer, gone, err := o.outlast(ctx, id)
+	peer, gone, err := o.endIfSilent(ctx, id)
 	if err != nil || !gone {
 		return false, err
 	}
@@ -116,8 +116,8 @@ func (o *Outbox) replaces(ctx context.Context, id string) (bool, error) {
 	return false, err
 }
 
-// outlast ends another instance's lease if it is silent, and reports whether that is over.
-func (o *Outbox) outlast(ctx context.Context, id string) (last leaseValue, gone bool, err error) {
+// endIfSilent ends another instance's lease if it is silent, and reports whether that is over.
+func (o *Outbox) endIfSilent(ctx context.Context, id string) (last leaseValue, gone bool, err error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	deadline, alive := time.Now().Add(2*o.timing.lease.Takeover), false

@@ -43,7 +43,7 @@ func (t *Term) Append(checkpoint []byte, events ...event.Event) error {
 			return fmt.Errorf("event %q is not a state or change of queue %s", e.ID, t.terms.name)
 		}
 	}
-	t.terms.pulse.check()
+	t.terms.freezes.check()
 	written, err := t.terms.append(t, checkpoint, events)
 	if written != nil {
 		select {
@@ -59,7 +59,7 @@ func (t *Term) Append(checkpoint []byte, events ...event.Event) error {
 type terms struct {
 	name       string
 	contents   *contents
-	pulse      *pulse
+	freezes    *freezeDetector
 	writeLimit time.Duration
 	stopping   <-chan struct{}
 	changed    chan struct{} // wakes Lead
@@ -127,7 +127,9 @@ func (t *terms) restate() (restated bool) {
 		return false
 	}
 	again.Phase, again.Gap = event.Updated, nil
-	t.contents.add(t.name, nil, event.NewState(state.Stored.Source, time.Now(), again))
+	e := event.NewState(state.Stored.Source, time.Now(), again)
+	e.Masked = state.Stored.Masked
+	t.contents.add(t.name, nil, e)
 	return true
 }
 

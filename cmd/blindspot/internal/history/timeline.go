@@ -99,13 +99,18 @@ func (t *Timeline) state(e event.Event) {
 	}
 }
 
+// Fate is the word for the jobs that a state counts as hidden.
+func Fate(state *event.State) string {
+	if humanize.StageOf(state) != event.StageClaim {
+		return "affected"
+	}
+	return "hidden"
+}
+
 // Counts describes the jobs of a state event. It is empty if the state already
 // implies that they could not be counted.
 func Counts(state *event.State) string {
-	fate := "hidden"
-	if humanize.StageOf(state) != event.StageClaim {
-		fate = "affected"
-	}
+	fate := Fate(state)
 	switch {
 	case state.State.Hiding() && state.Pending == nil:
 		return "the number of " + fate + " jobs is not known"

@@ -123,12 +123,7 @@ func (r *report) finding() string {
 }
 
 // Fate is the word for the jobs that the events count as hidden.
-func (r *report) Fate() string {
-	if humanize.StageOf(r.worst.State) != event.StageClaim {
-		return "affected"
-	}
-	return "hidden"
-}
+func (r *report) Fate() string { return history.Fate(r.worst.State) }
 
 func (r *report) caveats() []string {
 	var caveats []string
