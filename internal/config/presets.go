@@ -18,7 +18,7 @@ import (
 var presetsYAML []byte
 
 // Preset is what blindspot knows of one queue library. In what Presets returns,
-// Pending, Paused and Consults are templates: For fills them in.
+// Pending and Paused are templates: For fills them in.
 type Preset struct {
 	Name         string          `yaml:"name"`
 	Table        string          `yaml:"table"`         // empty where each queue has its own
@@ -52,9 +52,8 @@ type Library struct {
 
 // Conditions say which of a library's jobs are ready, and which wait on purpose.
 type Conditions struct {
-	Pending  string   `yaml:"pending"`
-	Paused   string   `yaml:"paused"`
-	Consults []string `yaml:"consults"` // the other tables that they read, on which the watcher needs SELECT
+	Pending string `yaml:"pending"`
+	Paused  string `yaml:"paused"`
 }
 
 // Signature tells a library's job table from any other.
@@ -136,11 +135,7 @@ func (p Preset) conditions(table relation, columns []string) Conditions {
 		c = p.Variants[i].Conditions
 	}
 	fill := strings.NewReplacer("{schema}", table.qualifier(), "{table}", table.name).Replace
-	filled := Conditions{Pending: fill(c.Pending), Paused: fill(c.Paused)}
-	for _, sibling := range c.Consults {
-		filled.Consults = append(filled.Consults, table.qualifier()+sibling)
-	}
-	return filled
+	return Conditions{Pending: fill(c.Pending), Paused: fill(c.Paused)}
 }
 
 // library returns what the preset says of the worker of a queue with the given pending condition.

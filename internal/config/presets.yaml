@@ -7,7 +7,6 @@
 #   pending   true of a job that is ready. The worker evaluates it too, so it must read only
 #             what the worker has to see, and in one snapshot must not turn false as time passes.
 #   paused    true of a pending job that waits on purpose; only the watcher evaluates it
-#   consults  the other tables that those two read, on which the watcher needs SELECT
 #   requires  true of every job, unless the worker cannot see the tables in `required`.
 #             Only the worker evaluates it, so the watcher needs no privilege on them.
 #   access    every command that a worker needs to start and to take, finish, retry and clear
@@ -30,7 +29,6 @@
     and (state = 'available' or scheduled_at <= now() - interval '1 minute')
   paused: >-
     {table}.queue in (select q.name from {schema}river_queue q where q.paused_at is not null)
-  consults: [river_queue]
   access:
     "{table}": [select, update, delete]
     river_leader: [select, insert, update, delete]
@@ -52,7 +50,6 @@
   paused: >-
     {table}.job_queue_id is not null
     and {table}.job_queue_id in (select q.id from {schema}_private_job_queues q where not q.is_available)
-  consults: [_private_tasks, _private_job_queues]
   access:
     "{table}": [select, update, delete]
     _private_job_queues: [select, update]
@@ -74,7 +71,6 @@
   # Only the newest versions have paused_on.
   paused: &pg-boss-paused >-
     {table}.name in (select q.name from {schema}queue q where to_jsonb(q) ->> 'paused_on' is not null)
-  consults: [queue]
   access:
     "{table}": [select, insert, update, delete] # a retry deletes the job and inserts it again
     job: [insert] # dead letters
@@ -96,11 +92,9 @@
         {table}.name in (select q.name from {schema}queue q where to_jsonb(q) ->> 'paused_on' is not null)
         or (select exists (select from {schema}{table} o where blocked and o.name = {table}.name and o.id = {table}.id)
         from (select false as blocked) as fallback)
-      consults: [queue]
     - lacks: blocked
       pending: state < 'active' and start_after <= now()
       paused: *pg-boss-paused
-      consults: [queue]
 
 - name: pgmq
   table_example: pgmq.q_emails
@@ -146,7 +140,6 @@
     exists (select from {schema}good_job_settings s where s.key = 'pauses' and (
     s.value -> 'queues' ? {table}.queue_name or s.value -> 'job_classes' ? {table}.job_class
     or s.value -> 'labels' ?| {table}.labels))
-  consults: [good_job_settings]
   access:
     "{table}": [select, update, delete]
     good_job_executions: [select, insert, update, delete]
@@ -163,7 +156,6 @@
   pending: "true"
   paused: >-
     {table}.queue_name in (select p.queue_name from {schema}solid_queue_pauses p)
-  consults: [solid_queue_pauses]
   # An execution holds only the ID of its job, and a foreign key guarantees that the job exists.
   requires: job_id in (select j.id from {schema}solid_queue_jobs j)
   required: [solid_queue_jobs]
@@ -290,7 +282,6 @@
     and exists (select from {schema}job j where j.id = jobid)
   # A fetched job may still be running, if InvisibilityTimeout was raised.
   paused: "{table}.fetchedat is not null"
-  consults: [job]
   access:
     "{table}": [select, insert, update, delete] # a retry is queued again
     job: [select, update, delete]
@@ -365,7 +356,6 @@
     group by 1 having count(*) >= partition_rate_limit_max) p where p.queue_partition_key is not null))
     from (select null::int as partition_concurrency, null::int as partition_rate_limit_max,
     null::int as partition_rate_limit_period_sec) as fallback)
-  consults: [queues]
   access:
     "{table}": [select, update]
     workflow_input: [select]

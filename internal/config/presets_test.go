@@ -100,7 +100,7 @@ func recognise(t *testing.T, conn *pgx.Conn) map[string]config.Preset {
 	return found
 }
 
-// checkConditions runs as a role that has only the grants the preset asks for.
+// checkConditions runs as a role that may not read every column of the job table.
 func checkConditions(t *testing.T, conn *pgx.Conn, preset config.Preset, name string) {
 	table := otherSchema + "." + name
 	cfg, err := config.FromFlags(config.Flags{Preset: preset.Name, Table: table, WorkerRole: "w"})
@@ -115,10 +115,8 @@ func checkConditions(t *testing.T, conn *pgx.Conn, preset config.Preset, name st
 	columns := column(t, conn, "select quote_ident(attname) from pg_attribute where attrelid = $1::regclass", table)
 	root := column(t, conn, "select coalesce(pg_partition_root($1::regclass), $1::regclass)::text", table)[0]
 	execute(t, conn, "alter table "+root+" add secret text")
+	execute(t, conn, "grant select on all tables in schema "+otherSchema+" to preset_watcher; revoke select on "+root+", "+table+" from preset_watcher")
 	execute(t, conn, "grant select ("+strings.Join(columns, ", ")+") on "+table+" to preset_watcher")
-	for _, consulted := range preset.For(table, nil).Consults {
-		execute(t, conn, "grant select on "+consulted+" to preset_watcher")
-	}
 	execute(t, conn, "grant usage on schema "+otherSchema+" to preset_watcher; set role preset_watcher")
 	defer execute(t, conn, "reset role")
 

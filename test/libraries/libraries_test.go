@@ -172,7 +172,7 @@ func TestInitRecognisesTheRealSchema(t *testing.T) {
 		}
 		a.Configure(string(written))
 		a.Env = []string{"DATABASE_URL=" + a.db.URL("blindspot_watcher")}
-		a.Do(0, "install", "--admin", a.db.URL("app"))
+		a.Do(0, "install", "--admin", a.db.URL("postgres"))
 
 		a.do("add")
 		a.addUserPolicy()

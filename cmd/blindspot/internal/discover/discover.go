@@ -52,11 +52,10 @@ type Survey struct {
 
 type queue struct {
 	*table
-	name     string
-	preset   *config.Preset // nil for a home-made table
-	guess    guess          // of a home-made table
-	consults []*table
-	worker   worker
+	name   string
+	preset *config.Preset // nil for a home-made table
+	guess  guess          // of a home-made table
+	worker worker
 	// functions seem to claim its jobs. The most likely is first.
 	functions []detector.ClaimFunction
 	index     string // the CREATE INDEX that it lacks

@@ -12,10 +12,8 @@ import (
 // to no library or extension.
 func (s *Survey) recogniseLibraries() (queues []*queue, others []*table) {
 	siblings := map[string][]string{}
-	byName := map[string]*table{}
 	for _, t := range s.Tables {
 		siblings[t.Schema] = append(siblings[t.Schema], t.Raw)
-		byName[t.Name] = t
 	}
 
 	presets := config.Presets()
@@ -30,11 +28,6 @@ func (s *Survey) recogniseLibraries() (queues []*queue, others []*table) {
 			continue
 		}
 		q := &queue{table: t, preset: &presets[i]}
-		for _, name := range q.preset.For(t.Name, columns).Consults {
-			if consulted := byName[name]; consulted != nil {
-				q.consults = append(q.consults, consulted)
-			}
-		}
 		queues, taken[t] = append(queues, q), true
 		if !slices.Contains(installed[t.Schema], q.preset) {
 			installed[t.Schema] = append(installed[t.Schema], q.preset)

@@ -1,6 +1,7 @@
 package discover
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -49,12 +50,17 @@ func TestEveryPresetIsRecognisedAndWatched(t *testing.T) {
 	}
 	cfg := follow(t, db, "admin", s)
 	check(t, cfg, event.Working)
+	run(t, db, "postgres", `do $$ begin assert not exists (
+		select from pg_attribute where attname in ('payload', 'body', 'arguments', 'jobasjson', 'handler')
+		and attrelid >= 16384 and has_column_privilege('`+Watcher+`', attrelid, attnum, 'select')), 'the watcher reads a payload'; end $$`)
 	var got []string
 	for _, q := range cfg.Queues {
 		got = append(got, q.Table)
 		if !q.HasPreset() {
 			t.Errorf("%s has no preset", q.Table)
 		}
+		// A check does not evaluate `paused`, for which the watcher's column grants must also suffice.
+		run(t, db, Watcher, fmt.Sprintf("select from %s where %s", q.Table, cmp.Or(q.Paused, "true")))
 	}
 	want := []string{
 		`"db-scheduler".scheduled_tasks`, "dbos.workflow_status", `"dbos-without-partition-limits".workflow_status`,
