@@ -25,6 +25,8 @@ type ProbeFunction struct {
 	Conditions []string `json:"conditions"`
 	// Writes holds the expressions that the worker assigns, by raw column name.
 	Writes map[string][]string `json:"writes"`
+	// TenantSetting is the one setting that a request may have it set. It is a custom one, which the watcher could set itself.
+	TenantSetting string `json:"tenant_setting,omitempty"`
 
 	// The search path is that of the claim function, or else the configured one, or else the login's.
 	ClaimFunction string  `json:"claim_function,omitempty"`
@@ -48,14 +50,16 @@ type Action string
 
 // The actions. Places count from 0, and are those of the request's keys or values.
 const (
-	Resolve    Action = "resolve"     // the OID of what the role reads
-	Unseen     Action = "unseen"      // the places of the keys that a SELECT does not return
-	Count      Action = "count"       // how many rows a SELECT returns
-	Checksum   Action = "checksum"    // that, and a sum of their places on disk
-	PlanSelect Action = "plan_select" // the shape of that SELECT's plan
-	PlanClaim  Action = "plan_claim"  // the shape of the plan of a FOR UPDATE that locks nothing
-	CountClaim Action = "count_claim" // that plan, run, with how many rows it would have locked
-	Failing    Action = "failing"     // the places of the computed rows that fail Condition
+	Resolve     Action = "resolve"      // the OID of what the role reads
+	Unseen      Action = "unseen"       // the places of the keys that a SELECT does not return
+	Count       Action = "count"        // how many rows a SELECT returns
+	Checksum    Action = "checksum"     // that, and a sum of their places on disk
+	KeyChecksum Action = "key_checksum" // that, and a sum of their keys' hashes
+	Keys        Action = "keys"         // the keys that it returns
+	PlanSelect  Action = "plan_select"  // the shape of that SELECT's plan
+	PlanClaim   Action = "plan_claim"   // the shape of the plan of a FOR UPDATE that locks nothing
+	CountClaim  Action = "count_claim"  // that plan, run, with how many rows it would have locked
+	Failing     Action = "failing"      // the places of the computed rows that fail Condition
 )
 
 // ProbeRequest is a question to a probe function.
@@ -66,12 +70,23 @@ type ProbeRequest struct {
 	// ByKey narrows the rows to the given keys. For Failing, it says that each of Values is the key of a job to start from.
 	ByKey  bool     `json:"by_key,omitempty"`
 	Blocks []string `json:"blocks,omitempty"`
+	// After and Until narrow the rows to those after the first of two given keys, and to those up to the second.
+	After bool `json:"after,omitempty"`
+	Until bool `json:"until,omitempty"`
 	// Condition joins Parts of the table's policies by AND and OR. It has "(%s)" in place of each.
 	Condition string   `json:"condition,omitempty"`
 	Parts     []string `json:"parts,omitempty"`
 	// Versions compute a row from each of Values, each from the version before it.
 	Versions [][]ComputedColumn `json:"versions,omitempty"`
 	Values   [][]*string        `json:"values,omitempty"`
+	// Turns repeat Keys or Failing as one tenant after another. The answer is then a JSON array of their answers.
+	Turns []Turn `json:"turns,omitempty"`
+}
+
+// Turn is a value of the function's TenantSetting, and the Values to try with it.
+type Turn struct {
+	Tenant string      `json:"tenant"`
+	Values [][]*string `json:"values,omitempty"`
 }
 
 // ComputedColumn is a column of one version of a row. It keeps its value unless it has an expression or is supplied.

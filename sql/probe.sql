@@ -3,7 +3,7 @@
 
 -- Returns a condition that a request puts together from parts of the caller's policies.
 CREATE OR REPLACE FUNCTION blindspot.probe_condition(target jsonb, job_table oid, request jsonb) RETURNS text
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS {{.Body}}
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan AS {{.Body}}
 DECLARE
     parts text[] := ARRAY(SELECT jsonb_array_elements_text(request -> 'parts'));
     part text;
@@ -36,7 +36,7 @@ END {{.Body}};
 
 -- Returns a FROM item with one row, which each of the request's versions computes from the one before.
 CREATE OR REPLACE FUNCTION blindspot.probe_row(target jsonb, job_table oid, request jsonb) RETURNS text
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS {{.Body}}
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan AS {{.Body}}
 DECLARE
     computed text;
     version jsonb;
@@ -63,10 +63,10 @@ BEGIN
     RETURN coalesce(computed, '(SELECT) blindspot_row');
 END {{.Body}};
 
--- Returns the statement that answers a request. Its parameters are the keys, the two ends of
--- a block range, and the supplied values.
+-- Returns the statement that answers a request. Its parameters are the keys or the two ends of
+-- a key range, the two ends of a block range, and the supplied values.
 CREATE OR REPLACE FUNCTION blindspot.probe_statement(target jsonb, request jsonb) RETURNS text
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS {{.Body}}
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan AS {{.Body}}
 DECLARE
     reads text := target ->> 'from';
     condition text := coalesce(request ->> 'rows', 'true');
@@ -81,7 +81,7 @@ BEGIN
     SELECT c.oid INTO job_table FROM parse_ident(target ->> 'table') part, pg_class c
     WHERE relname = part[2]::name AND relnamespace = (SELECT oid FROM pg_namespace WHERE nspname = part[1]::name);
     SELECT count(*) AS columns, format('(%s)', string_agg(value, ', ' ORDER BY place)) AS row,
-        min(format('$1[1:1]::%s[]', type)) AS only_array,
+        min(type) AS only_type, string_agg(value || '::text', ', ' ORDER BY place) AS texts,
         string_agg(format('pg_catalog.unnest($1[%s:%1$s]::%s[])', place, type), ', ' ORDER BY place) AS arrays,
         string_agg('blindspot_' || place, ', ' ORDER BY place) AS names,
         string_agg(format('(blindspot_values ->> %s)::%s', place - 1, type), ', ' ORDER BY place) AS supplied
@@ -108,8 +108,10 @@ BEGIN
 
     condition := concat_ws(' AND ', condition,
         CASE WHEN NOT request ? 'by_key' THEN NULL
-             WHEN key.columns = 1 THEN format('%s = ANY (%s)', key.row, key.only_array)
+             WHEN key.columns = 1 THEN format('%s = ANY ($1[1:1]::%s[])', key.row, key.only_type)
              ELSE format('%s IN (SELECT * FROM ROWS FROM (%s) blindspot_key)', key.row, key.arrays) END,
+        CASE WHEN request ? 'after' THEN format('%s > $1[1][1]::%s', key.row, key.only_type) END,
+        CASE WHEN request ? 'until' THEN format('%s <= $1[1][2]::%s', key.row, key.only_type) END,
         CASE WHEN request ? 'blocks' THEN 'ctid >= $2 AND ctid < $3' END,
         CASE WHEN request ? 'condition' THEN format('(%s)', blindspot.probe_condition(target, job_table, request)) END);
     claim := format('SELECT FROM (SELECT FROM %s WHERE %s) blindspot_job '
@@ -118,6 +120,8 @@ BEGIN
     WHEN 'resolve' THEN RETURN format('SELECT pg_catalog.to_regclass(%L)::pg_catalog.oid', target ->> 'reads');
     WHEN 'count' THEN RETURN format('SELECT pg_catalog.count(*) FROM %s WHERE %s', reads, condition);
     WHEN 'checksum' THEN RETURN format('SELECT pg_catalog.concat_ws('' '', pg_catalog.count(*), pg_catalog.sum(pg_catalog.hashtid(ctid))) FROM %s WHERE %s', reads, condition);
+    WHEN 'key_checksum' THEN RETURN format('SELECT pg_catalog.concat_ws('' '', pg_catalog.count(*), pg_catalog.sum(pg_catalog.hash_array(ARRAY[%s]))) FROM %s WHERE %s', key.row, reads, condition);
+    WHEN 'keys' THEN RETURN format('SELECT pg_catalog.json_agg(ARRAY[%s]) FROM %s WHERE %s', key.texts, reads, condition);
     WHEN 'plan_select' THEN RETURN format('EXPLAIN (FORMAT JSON) SELECT FROM %s WHERE %s', reads, condition);
     WHEN 'plan_claim' THEN RETURN 'EXPLAIN (FORMAT JSON) ' || claim;
     WHEN 'count_claim' THEN RETURN 'EXPLAIN (ANALYZE, TIMING OFF, COSTS OFF, FORMAT JSON) ' || claim;
@@ -160,7 +164,7 @@ PERFORM pg_catalog.set_config('search_path', NULL, true);
 server_path := (SELECT setting FROM pg_catalog.pg_settings WHERE name = 'search_path' AND source IN ('configuration file', 'command line'));
 PERFORM pg_catalog.set_config('search_path', 'pg_catalog, pg_temp', true);
 EXECUTE format('CREATE OR REPLACE FUNCTION blindspot.probe_path(target jsonb) RETURNS text '
-    'LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS %L', format({{.Body}}
+    'LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan AS %L', format({{.Body}}
 BEGIN
     RETURN concat_ws(', ', nullif(coalesce(
         (SELECT substr(entry, 13) FROM parse_ident(target ->> 'claim_function') part, pg_proc, unnest(proconfig) entry
@@ -173,47 +177,70 @@ BEGIN
         %L), ''), 'pg_temp');
 END {{.Body}}, coalesce(server_path, '"$user", public')));
 
--- Answers a request. Whatever a policy's function writes, locks or sets is rolled back before this returns.
+-- Answers a request. Whatever a policy's function writes, locks or sets is rolled back after each turn.
 CREATE OR REPLACE FUNCTION blindspot.probe(target jsonb, request jsonb, keys text[]) RETURNS text
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET client_min_messages = error SET standard_conforming_strings = on AS {{.Body}}
 DECLARE
     action text := request ->> 'action';
     first tid := request -> 'blocks' ->> 0;
     last tid := request -> 'blocks' ->> 1;
-    supplied json := request -> 'values';
-    had_id boolean := pg_current_xact_id_if_assigned() IS NOT NULL;
+    turns jsonb := request -> 'turns';
+    supplied json;
+    had_id boolean;
     statement text;
+    path text;
     answer text;
+    answers text[];
     harmful boolean;
     context text;
+    unused text; -- an assignment is quicker than PERFORM
 BEGIN
-    BEGIN
-        IF pg_my_temp_schema() <> 0 THEN
-            RAISE SQLSTATE 'BS003' USING MESSAGE = 'a session with temporary objects may not probe';
-        END IF;
-        statement := blindspot.probe_statement(target, request);
-        IF action = 'failing' THEN
-            SET LOCAL transaction_read_only = on;
-        ELSIF action LIKE '%claim' THEN
-            SET LOCAL join_collapse_limit = 1;
-        END IF;
-        PERFORM pg_catalog.set_config('search_path', blindspot.probe_path(target), true);
-        EXECUTE statement INTO answer USING keys, first, last, supplied;
-        SET LOCAL search_path = pg_catalog, pg_temp;
+    FOR turn IN 0..coalesce(jsonb_array_length(turns), 1) - 1 LOOP
+        BEGIN
+            harmful := NULL;
+            had_id := pg_current_xact_id_if_assigned() IS NOT NULL;
+            IF pg_my_temp_schema() <> 0 THEN
+                RAISE SQLSTATE 'BS003' USING MESSAGE = 'a session with temporary objects may not probe';
+            ELSIF turns IS NOT NULL AND (target ? 'tenant_setting' AND action IN ('keys', 'failing')) IS NOT TRUE THEN
+                RAISE SQLSTATE 'BS003' USING MESSAGE = 'a probe may take turns only among configured tenants, and only to ask for keys or places';
+            ELSIF turn = 0 THEN
+                statement := blindspot.probe_statement(target, request);
+                path := blindspot.probe_path(target);
+            END IF;
+            IF turns IS NOT NULL THEN
+                unused := set_config(target ->> 'tenant_setting', turns -> turn ->> 'tenant', true);
+            END IF;
+            IF action = 'failing' THEN
+                supplied := coalesce(turns -> turn, request) -> 'values';
+                unused := set_config('transaction_read_only', 'on', true);
+            ELSIF action LIKE '%claim' THEN
+                unused := set_config('join_collapse_limit', '1', true);
+            END IF;
+            unused := set_config('search_path', path, true);
+            EXECUTE statement INTO answer USING keys, first, last, supplied;
+            unused := pg_catalog.set_config('search_path', 'pg_catalog, pg_temp', true);
 
-        -- A transaction has an ID once it has written or locked a row. If it has written to no table, it has locked one.
-        harmful := pg_current_xact_id_if_assigned() IS NOT NULL AND (
-            SELECT coalesce(bool_or(relation::regclass::text = target ->> 'jobs'), NOT had_id) FROM pg_locks
-            WHERE pid = pg_backend_pid() AND mode = 'RowExclusiveLock');
-        RAISE SQLSTATE 'BS001';
-    EXCEPTION WHEN OTHERS OR query_canceled OR assert_failure THEN
-        IF harmful IS NULL OR SQLSTATE <> 'BS001' THEN
-            GET STACKED DIAGNOSTICS context = PG_EXCEPTION_CONTEXT;
-            PERFORM blindspot.probe_error(SQLSTATE, SQLERRM, context, statement);
+            -- A transaction has an ID once it has written or locked a row. If it has written to no table, it has locked one.
+            IF pg_current_xact_id_if_assigned() IS NULL THEN
+                harmful := false;
+            ELSE
+                SELECT coalesce(bool_or(relation::regclass::text = target ->> 'jobs'), NOT had_id) INTO harmful FROM pg_locks
+                WHERE pid = pg_backend_pid() AND mode = 'RowExclusiveLock';
+            END IF;
+            RAISE SQLSTATE 'BS001';
+        EXCEPTION WHEN OTHERS OR query_canceled OR assert_failure THEN
+            IF harmful IS NULL OR SQLSTATE <> 'BS001' THEN
+                GET STACKED DIAGNOSTICS context = PG_EXCEPTION_CONTEXT;
+                PERFORM blindspot.probe_error(SQLSTATE, SQLERRM, context, statement);
+            END IF;
+        END;
+        IF harmful THEN
+            RAISE SQLSTATE '{{.Harmful}}' USING MESSAGE = 'a function that the policies call locks or writes jobs';
         END IF;
-    END;
-    IF harmful THEN
-        RAISE SQLSTATE '{{.Harmful}}' USING MESSAGE = 'a function that the policies call locks or writes jobs';
+        answers[turn] := answer;
+    END LOOP;
+    IF turns IS NOT NULL THEN
+        RETURN to_json(answers);
     ELSIF statement LIKE 'EXPLAIN%' THEN
         RETURN jsonb_build_array(jsonb_build_object('Plan', blindspot.probe_outline(answer::jsonb -> 0 -> 'Plan')));
     END IF;

@@ -134,7 +134,7 @@ func (p *Prober) examineBacklog(ctx context.Context, pending int64, now *activit
 
 	for from, blocks := int64(0), max(p.pace.checksumBlocks/4, 1); from != tableEnd; {
 		within := p.pace.blockRange(from, blocks)
-		head.within = func(*plan) string { return within.condition() }
+		head.within = span{blockRange: within}.condition
 		cost := p.Stopwatch()
 		if err := p.addToCensus(ctx, found, head); err != nil {
 			return false, err

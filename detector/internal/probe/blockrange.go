@@ -13,6 +13,8 @@ const (
 	// probeTime is how long a probe of a block range should take, and so how long a
 	// notice or a migration waits for one.
 	probeTime = 40 * time.Millisecond
+	// tenantTime is what a probe may take besides, for each tenant.
+	tenantTime = time.Millisecond
 	// firstBlocks is the size of the first range of a table that nothing is known of.
 	firstBlocks = 2048
 	tableEnd    = math.MaxInt64
@@ -33,15 +35,6 @@ func (r blockRange) bounds() (from, to string) {
 	return fmt.Sprintf("(%d,0)", r.from), fmt.Sprintf("(%d,0)", min(r.to, math.MaxUint32-1))
 }
 
-// condition returns the range as SQL for the watcher.
-func (r blockRange) condition() string {
-	if r.whole() {
-		return "true"
-	}
-	from, to := r.bounds()
-	return fmt.Sprintf("ctid >= '%s' AND ctid < '%s'", from, to)
-}
-
 // pace is what earlier scans learned about how to cover the table.
 type pace struct {
 	blocks         int64 // of the largest partition, when last measured
@@ -49,8 +42,8 @@ type pace struct {
 	checksumBlocks int64 // the size of a range that is probed by checksum
 	wholeAtOnce    bool  // one probe covered the table quickly
 	crowded        bool  // it holds more pending jobs than a probe takes
-	// firstBusy and lastBusy are the first and the last range in which jobs were pending.
-	firstBusy, lastBusy blockRange
+	// firstBusy and lastBusy are the first and the last part in which jobs were pending.
+	firstBusy, lastBusy span
 }
 
 func (p *pace) blockRange(from, blocks int64) blockRange {
@@ -61,8 +54,10 @@ func (p *pace) blockRange(from, blocks int64) blockRange {
 }
 
 // size is the number of blocks from which to work out the size of the next range.
-func (p *pace) size(r blockRange) int64 {
+func (p *pace) size(r span) int64 {
 	switch {
+	case r.ofKeys():
+		return r.size
 	case r.whole():
 		return p.blocks
 	case r.last():
@@ -74,6 +69,11 @@ func (p *pace) size(r blockRange) int64 {
 
 // timeFactor scales a range that took so long to one that takes probeTime.
 func timeFactor(took time.Duration) float64 { return float64(probeTime) / float64(max(took, 1)) }
+
+// withoutTenants takes off a probe's time what it spends on each tenant, which no smaller range would save.
+func (p *Prober) withoutTenants(took time.Duration) time.Duration {
+	return max(took-min(time.Duration(len(p.tenants))*tenantTime, p.timeout/2), 0)
+}
 
 // pageFactor scales a range that held so many jobs to fit one probe, with room to spare.
 func pageFactor(jobs int64) float64 { return 0.7 * pageSize / float64(max(jobs, 1)) }

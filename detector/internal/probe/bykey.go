@@ -35,6 +35,8 @@ type scope struct {
 	order string
 	// all makes the probe fail with errOverflow if there are more rows than limit.
 	all bool
+	// span is the part of the table that within stands for, in a scan.
+	span *span
 }
 
 // pending is the scope of the pending jobs.
@@ -57,7 +59,7 @@ func (sc scope) among(keys []Key) scope {
 	if keys == nil {
 		keys = []Key{}
 	}
-	sc.within, sc.keys, sc.order = (*plan).amongKeys, keys, ""
+	sc.within, sc.keys, sc.order, sc.span = (*plan).amongKeys, keys, "", nil
 	return sc
 }
 
@@ -73,10 +75,10 @@ func (p *Prober) Recheck(ctx context.Context, keys []Key) (Result, error) {
 	return p.probeByKey(ctx, sc.among(keys), nil)
 }
 
-// Sample probes some jobs from the block range in which the latest scan last found any.
+// Sample probes some jobs from the part of the table in which the latest scan last found any.
 func (p *Prober) Sample(ctx context.Context) (Result, error) {
 	sc := p.pending()
-	sc.within, sc.limit = func(*plan) string { return p.pace.lastBusy.condition() }, pageSize/10
+	sc.within, sc.limit = p.pace.lastBusy.condition, pageSize/10
 	return p.probeByKey(ctx, sc, nil)
 }
 

@@ -12,9 +12,22 @@ import (
 	"github.com/blindspot-pg/blindspot/sql"
 )
 
-// checksum sums up a set of row versions, as their number and a hash. The hash tells apart sets of equal
-// size, as when jobs fall due or are taken between the two sessions' snapshots.
-const checksum = "pg_catalog.concat_ws(' ', pg_catalog.count(*), pg_catalog.sum(pg_catalog.hashtid(ctid)))"
+// checksum sums up a set of rows, as their number and a hash of their places or their keys. The hash tells
+// apart sets of equal size, as when jobs fall due or are taken between the two sessions' snapshots.
+func (pl *plan) checksum(action sql.Action) string {
+	hash := "hashtid(ctid)"
+	if action == sql.KeyChecksum {
+		hash = "hash_array(ARRAY[" + pl.keyRow() + "])"
+	}
+	return "pg_catalog.concat_ws(' ', pg_catalog.count(*), pg_catalog.sum(pg_catalog." + hash + "))"
+}
+
+func (r span) checksum() sql.Action {
+	if r.ofKeys() {
+		return sql.KeyChecksum
+	}
+	return sql.Checksum
+}
 
 // rowsIn returns the number of rows that a checksum covers.
 func rowsIn(checksum string) int64 {
@@ -23,23 +36,27 @@ func rowsIn(checksum string) int64 {
 	return rows
 }
 
-// canChecksum reports whether the worker can sum up a block range by itself, so
-// that a backlog's keys need not pass through this process.
-func (p *Prober) canChecksum() bool {
-	return p.plan != nil && p.queue.Worker.Tenants == nil && p.plan.workerMayNameBlocks() && !p.plan.raisedLately()
+// canChecksum reports whether the worker can sum up a range of keys or else of blocks
+// by itself, so that a backlog's keys need not pass through this process.
+func (p *Prober) canChecksum(ofKeys bool) bool {
+	return p.plan != nil && p.queue.Worker.Tenants == nil && (ofKeys || p.plan.workerMayNameBlocks()) && !p.plan.raisedLately()
 }
 
-// probeNextByChecksum covers the next block range if the worker gets all of its jobs,
+// probeNextByChecksum covers the next range if the worker gets all of its jobs,
 // or none for a reason that is already known. Otherwise it arranges for the range
 // to be probed in smaller parts or by key, and returns errOverflow.
-func (s *Scan) probeNextByChecksum(ctx context.Context) (Result, blockRange, error) {
+func (s *Scan) probeNextByChecksum(ctx context.Context) (Result, span, error) {
 	p, pace := s.prober, &s.prober.pace
 	suspect := s.next < s.suspectUntil
-	next := pace.blockRange(s.next, pace.checksumBlocks)
+	size := pace.checksumBlocks
 	if suspect {
-		next = pace.blockRange(s.next, pace.keyBlocks)
+		size = pace.keyBlocks
 	}
 	cost := p.Stopwatch()
+	next, err := s.nextSpan(ctx, size)
+	if err != nil {
+		return Result{}, next, err
+	}
 	part, err := p.probeByChecksum(ctx, next, s.Result.Fault)
 	factor := timeFactor(cost())
 	if tooSlow(err) {
@@ -67,13 +84,13 @@ func (s *Scan) probeNextByChecksum(ctx context.Context) (Result, blockRange, err
 	return part, next, err
 }
 
-// probeByChecksum compares the two sessions' checksums of a block range. Equal sums
+// probeByChecksum compares the two sessions' checksums of a range. Equal sums
 // prove that the worker sees every job. A difference proves nothing, since a job
 // may have been taken in between.
-func (p *Prober) probeByChecksum(ctx context.Context, within blockRange, known *Fault) (Result, error) {
+func (p *Prober) probeByChecksum(ctx context.Context, within span, known *Fault) (Result, error) {
 	sc := p.pending()
 	return p.compare(ctx, sc, known, func(ctx context.Context, c *comparison) error {
-		if !known.total() && !p.canChecksum() {
+		if !known.total() && !p.canChecksum(within.ofKeys()) || !within.fits(c.plan) {
 			return errOverflow
 		}
 		// The worker takes its snapshot first, so that the two are one round trip apart
@@ -81,7 +98,7 @@ func (p *Prober) probeByChecksum(ctx context.Context, within blockRange, known *
 		if err := c.worker.begin(ctx); err != nil {
 			return err
 		}
-		sum, err := c.beginWatcher(ctx, pg.SQL("SELECT "+checksum+" FROM "+c.plan.Table.Name+" WHERE "+sc.condition+" AND "+within.condition()))
+		sum, err := c.beginWatcher(ctx, pg.SQL("SELECT "+c.plan.checksum(within.checksum())+" FROM "+c.plan.Table.Name+" WHERE "+sc.condition+" AND "+within.condition(c.plan)))
 		if err != nil {
 			return err
 		}
@@ -100,10 +117,10 @@ func (p *Prober) probeByChecksum(ctx context.Context, within blockRange, known *
 	})
 }
 
-// tryRestOfRange takes the jobs of a block range through the steps and the needs without
+// tryRestOfRange takes the jobs of a range through the steps and the needs without
 // their keys. As with a checksum, only "none hidden" and "all hidden" are exact.
-func (c *comparison) tryRestOfRange(ctx context.Context, sc scope, within blockRange) error {
-	sc.within = func(*plan) string { return within.condition() }
+func (c *comparison) tryRestOfRange(ctx context.Context, sc scope, within span) error {
+	sc.within = within.condition
 	if err := c.supply(ctx, sc, nil); err != nil {
 		return err
 	}
@@ -124,13 +141,13 @@ func (c *comparison) tryRestOfRange(ctx context.Context, sc scope, within blockR
 
 // compareChecksum stops at the first command that loses jobs, so only "none
 // hidden" and "all hidden" are exact.
-func (s *session) compareChecksum(ctx context.Context, sc scope, within blockRange, watchersSum string) error {
+func (s *session) compareChecksum(ctx context.Context, sc scope, within span, watchersSum string) error {
 	r := s.result
 	if r.Pending == 0 && !s.plan.mayRaise {
 		return s.tryWithoutJobs(ctx)
 	}
 	test := claimTest{session: s, query: query{condition: sc.workerCondition}.within(within)}
-	row, err := s.conn.Row(ctx, s.plan.statement(sql.Checksum, test.query, nil))
+	row, err := s.conn.Row(ctx, s.plan.statement(within.checksum(), test.query, nil))
 	if err != nil {
 		r.Fault, err = s.faultOfJobs(event.Select, err)
 		return err

@@ -48,11 +48,11 @@ func (t *claimTest) add(ctx context.Context, command event.Command, keys []Key, 
 		return passing, nil
 	}
 	rows, err := t.count(ctx, keys)
-	if err != nil || rows == 0 || len(t.session.plan.Views()) == 0 {
+	if err != nil || rows == 0 || len(t.session.plan.Views()) == 0 || !t.query.byKey {
 		return rows, err
 	}
 
-	// A view with a join can show one job twice, and then rows do not count jobs.
+	// A view with a join can show one job twice, and then rows do not count jobs. A checksum has ruled that out.
 	switch shown, err := t.selected.count(ctx, keys); {
 	case err != nil || shown == len(keys):
 		return rows, err
@@ -71,7 +71,7 @@ func (t *claimTest) addUpdate(ctx context.Context, keys []Key) (stricter bool, e
 		t.denied = !base.Privileges[event.Update].Any()
 		return false, nil
 	}
-	if pl.readOnly || pl.untestable[event.Update] {
+	if pl.readOnly || pl.unlockable {
 		t.session.leaveUntested(event.Update)
 		return false, nil
 	}
@@ -82,7 +82,7 @@ func (t *claimTest) addUpdate(ctx context.Context, keys []Key) (stricter bool, e
 		if err != nil && !unlockable {
 			return false, err
 		}
-		pl.untestable[event.Update] = unlockable
+		pl.unlockable = unlockable
 		pl.lockFree = err == nil && locksNothing(rows[1][0])
 		if !pl.lockFree || pl.rewritten(event.Update) {
 			t.session.leaveUntested(event.Update)
@@ -95,7 +95,7 @@ func (t *claimTest) addUpdate(ctx context.Context, keys []Key) (stricter bool, e
 
 // addDelete puts the policies' text into the SELECT, because even a DELETE that
 // matches nothing fires the application's statement triggers.
-func (t *claimTest) addDelete(ctx context.Context, keys []Key) (stricter bool, err error) {
+func (t *claimTest) addDelete(ctx context.Context, _ []Key) (stricter bool, err error) {
 	pl := t.session.plan
 	base := pl.Base()
 	needed := append(pl.Views(), base)
@@ -109,27 +109,35 @@ func (t *claimTest) addDelete(ctx context.Context, keys []Key) (stricter bool, e
 		t.locking && policies.Follows(base.PolicySet(event.Update)) {
 		return false, nil
 	}
+	runs, err := t.session.textRuns(ctx, event.Delete)
+	if !runs {
+		t.session.leaveUntested(event.Delete)
+		return false, err
+	}
+	t.query.policies = policies.Condition()
+	return true, nil
+}
+
+// textRuns reports whether the text of a command's policies can stand in for them in the worker's SELECT.
+func (s *session) textRuns(ctx context.Context, command event.Command) (bool, error) {
+	pl := s.plan
+	base := pl.Base()
 	// Beneath a view, a policy looks in other tables with the view owner's rights,
 	// and at the table's columns where the view may have its own of the same name.
 	differs := func(p rules.Policy) bool {
 		return base.Actor != pl.Claimer.OID && len(p.Reads) > 0 || pl.viewRenames() && len(p.Columns) > 0
 	}
-	if pl.untestable[event.Delete] || slices.ContainsFunc(policies.Deciding(), differs) {
-		t.session.leaveUntested(event.Delete)
+	policies := base.PolicySet(command)
+	if pl.textRejected[command] || slices.ContainsFunc(policies.Deciding(), differs) {
 		return false, nil
 	}
-
 	// The real policy needs no right to the columns and schemas that its text names.
-	narrower := t.query
-	narrower.policies = policies.Condition()
-	_, err = t.session.try(ctx, pl.statement(sql.Count, query{condition: narrower.condition, policies: narrower.policies, byKey: true}, nil))
+	_, err := s.try(ctx, pl.statement(sql.Count, query{policies: policies.Condition()}.among(), nil))
 	if pg.Rejected(err) {
-		pl.untestable[event.Delete] = true
-		t.session.leaveUntested(event.Delete)
+		pl.textRejected[command] = true
 		return false, nil
 	}
-	t.query = narrower
-	return true, err
+	return err == nil, err
 }
 
 func (s *session) leaveUntested(command event.Command) {

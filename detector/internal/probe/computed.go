@@ -154,12 +154,16 @@ func (pl *plan) failing(test rowTest, rows [][]*string) pg.Statement {
 		values, _ := json.Marshal(rows) // strings cannot fail
 		return pg.SQL(test.sql, string(values))
 	}
+	return test.request(rows).Call(pl.function, nil)
+}
+
+func (test rowTest) request(rows [][]*string) sql.ProbeRequest {
 	request := sql.ProbeRequest{Action: sql.Failing, ByKey: test.byKey, Versions: test.versions, Values: rows}
 	if test.byKey {
 		request.Versions = test.versions[1:]
 	}
 	request.Condition, request.Parts = takeApart(test.condition)
-	return request.Call(pl.function, nil)
+	return request
 }
 
 // row returns a FROM item, under the table's name, with some columns of a version. It adds each version on the way to the test.

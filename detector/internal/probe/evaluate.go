@@ -8,8 +8,8 @@ import (
 	"github.com/blindspot-pg/blindspot/internal/pg"
 )
 
-// evaluate runs a statement over computed rows. It is read-only, whatever an expression calls.
-func (s *session) evaluate(ctx context.Context, statement pg.Statement) (pg.Row, error) {
+// asEvaluator returns what comes before a statement over computed rows. That is read-only, whatever an expression calls.
+func (s *session) asEvaluator() []pg.Statement {
 	statements := []pg.Statement{pg.Fixed("SET LOCAL transaction_read_only = on")}
 	if s.plan.evaluator != "" {
 		statements = append(statements, setLocal("role", s.plan.evaluator))
@@ -18,6 +18,11 @@ func (s *session) evaluate(ctx context.Context, statement pg.Statement) (pg.Row,
 		// The owner sees all of those tables, so the stand-in must fail if it does not.
 		statements = append(statements, setLocal("row_security", "off"))
 	}
+	return statements
+}
+
+func (s *session) evaluate(ctx context.Context, statement pg.Statement) (pg.Row, error) {
+	statements := s.asEvaluator()
 	rows, err := s.try(ctx, append(statements, statement)...)
 	if err != nil {
 		return nil, err
@@ -30,7 +35,7 @@ func (s *session) evaluate(ctx context.Context, statement pg.Statement) (pg.Row,
 func (s *session) trySteps(ctx context.Context, sc scope, steps []*step, groups []*group, jobs *jobSet) error {
 	for _, st := range steps {
 		ofClaim := st.fault.Stage == ""
-		if ofClaim && !slices.Contains(sc.claim, st.fault.Command) || !ofClaim && !sc.wholeJob || st.inconclusive && jobs.empty() {
+		if !st.partOf(sc) || st.inconclusive && jobs.empty() {
 			continue
 		}
 		failed, raised, err := s.tryStep(ctx, st, groups)
@@ -61,6 +66,14 @@ func (s *session) trySteps(ctx context.Context, sc scope, steps []*step, groups 
 		jobs.lose(st.fault, failed, st.test.sql == "" || len(failed) == len(groups) && len(groups) > 0)
 	}
 	return nil
+}
+
+// partOf reports whether a scope's jobs go through the step.
+func (st *step) partOf(sc scope) bool {
+	if st.fault.Stage == "" {
+		return slices.Contains(sc.claim, st.fault.Command)
+	}
+	return sc.wholeJob
 }
 
 // raising is the groups of jobs for which a test raised an error.

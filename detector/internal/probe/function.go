@@ -36,6 +36,9 @@ func (p *Prober) probeFunction(pl *plan, role rules.Role) sql.ProbeFunction {
 	if path, ok := p.queue.Worker.Settings["search_path"]; ok {
 		f.SearchPath = &path
 	}
+	if tenants := p.queue.Worker.Tenants; tenants != nil && isCustom(tenants.Setting) {
+		f.TenantSetting = tenants.Setting
+	}
 	return f
 }
 
@@ -101,17 +104,23 @@ func (pl *plan) notInstalled() error {
 	return e.withFix("To probe with nothing installed, give the worker's own login in worker.url.", "")
 }
 
-// call is [plan.statement] by way of the probe function.
-func (pl *plan) call(action sql.Action, q query, keys []Key) pg.Statement {
-	request := sql.ProbeRequest{Action: action, Rows: q.condition, ByKey: q.byKey}
-	if q.blocks != nil {
-		from, to := q.blocks.bounds()
+// request is [plan.statement] as a probe function takes it, with an array for each key column.
+func (pl *plan) request(action sql.Action, q query, keys []Key) (request sql.ProbeRequest, arrays []string) {
+	request, arrays = sql.ProbeRequest{Action: action, Rows: q.condition, ByKey: q.byKey}, pl.withKeys("", keys).Args
+	switch part := q.span; {
+	case part == nil:
+	case part.ofKeys():
+		request.After, request.Until = part.after != nil, part.until != nil
+		// An end that is not asked for is never read.
+		arrays = []string{pg.Array([]string{*cmp.Or(part.after, new("")), *cmp.Or(part.until, new(""))})}
+	default:
+		from, to := part.bounds()
 		request.Blocks = []string{from, to}
 	}
 	if q.policies != "" {
 		request.Condition, request.Parts = takeApart(q.policies)
 	}
-	return request.Call(pl.function, pl.withKeys("", keys).Args)
+	return request, arrays
 }
 
 // takeApart returns a condition with "(%s)" in place of each part of a policy, and those parts.

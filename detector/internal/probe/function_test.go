@@ -72,6 +72,8 @@ func TestTheWatcherCanDoNothingElse(t *testing.T) {
 	failing := `{"action": "failing", "by_key": true, "values": [["1"]], `
 	for _, request := range []string{
 		`{"action": "select payload from jobs"}`,
+		`{"action": "keys", "turns": [{"tenant": "a"}]}`,
+		`{"action": "keys", "rows": "payload like 's%'"}`,
 		`{"action": "count", "rows": "payload like 's%'"}`,
 		`{"action": "count", "condition": "payload like 's%'"}`,
 		`{"action": "count", "condition": "(%s)", "parts": ["payload ~~ 's%'::text"]}`,
@@ -88,7 +90,10 @@ func TestTheWatcherCanDoNothingElse(t *testing.T) {
 			t.Errorf("%s is answered: %s, %v", request, answer, err)
 		}
 	}
-	for request, want := range map[string]string{`{"action": "count", "by_key": true}`: "1", `{"action": "unseen"}`: "[1]"} {
+	for request, want := range map[string]string{
+		`{"action": "count", "by_key": true}`: "1", `{"action": "unseen"}`: "[1]",
+		`{"action": "keys", "until": true}`: `[["1"]]`, `{"action": "keys", "after": true}`: "",
+	} {
 		if answer, err := w.ask(t, request); answer != want {
 			t.Errorf("%s: got %s, %v, want %s", request, answer, err, want)
 		}
@@ -122,7 +127,7 @@ func TestAProbeFunctionLetsNoValueOutAndKeepsNoWrite(t *testing.T) {
 		if _, err := w.Exec(t.Context(), "set statement_timeout = 300"); err != nil {
 			t.Fatal(err)
 		}
-		for _, action := range []string{"count", "unseen", "plan_select", "count_claim"} {
+		for _, action := range []string{"count", "unseen", "keys", "plan_select", "count_claim"} {
 			_, _ = w.ask(t, `{"action": "`+action+`"}`)
 		}
 		var left string

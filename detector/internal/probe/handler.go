@@ -138,10 +138,7 @@ func bySettings(groups []*group) [][]*group {
 }
 
 func withRows(groups []*group, keys []Key) []*group {
-	wanted := map[string]bool{}
-	for _, key := range keys {
-		wanted[key.Joined()] = true
-	}
+	wanted := keySet(keys)
 	return slices.DeleteFunc(slices.Clone(groups), func(g *group) bool { return !wanted[g.Row[:len(g.Row)-1].Joined()] })
 }
 
@@ -191,8 +188,10 @@ func (s *session) withoutPassing(ctx context.Context, claim *plan, n *need, sets
 		return sets, nil
 	case err != nil:
 		return nil, s.prober.outage(err, "worker")
-	case len(rows) > len(statements) && rows[len(statements)].Bool(0):
-		return nil, s.stopRunningRules()
+	case len(rows) > len(statements):
+		if err := s.judgeWrites(rows[len(statements)]); err != nil {
+			return nil, err
+		}
 	}
 	var suspects [][]*group
 	for i, alike := range sets {

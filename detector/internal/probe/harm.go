@@ -31,10 +31,9 @@ func (pl *plan) touchesJobs(functions []rules.Function) bool {
 	})
 }
 
-// A transaction has an ID once it has written or locked a row. If it has
-// written to no table, it has locked one.
+// touchedJobsSQL says what the transaction has written to. It has an ID once it has written or locked a row.
 const touchedJobsSQL = `SELECT CASE WHEN pg_catalog.pg_current_xact_id_if_assigned() IS NOT NULL THEN (
-	SELECT coalesce(bool_or(relation = $1::oid), true) FROM pg_catalog.pg_locks
+	SELECT CASE bool_or(relation = $1::oid) WHEN true THEN 'jobs' WHEN false THEN 'other' ELSE 'nothing' END FROM pg_catalog.pg_locks
 	WHERE pid = pg_catalog.pg_backend_pid() AND mode = 'RowExclusiveLock') END`
 
 // touchedJobs returns the statement that asks that, unless the rules call no function
@@ -56,7 +55,15 @@ func (s *session) checkHarmless(ctx context.Context, jobs pg.OID) error {
 	if err != nil {
 		return s.prober.outage(err, "worker")
 	}
-	if row.Bool(0) {
+	return s.judgeWrites(row)
+}
+
+// judgeWrites takes the row of touchedJobs. A transaction that has an ID and has written
+// to nothing has locked a row, unless a write elsewhere was rolled back.
+func (s *session) judgeWrites(row pg.Row) error {
+	written, pl := row.Text(0), s.prober.plan
+	pl.writesElsewhere = pl.writesElsewhere || written == "other"
+	if written == "jobs" || written == "nothing" && !pl.writesElsewhere {
 		return s.stopRunningRules()
 	}
 	return nil

@@ -16,10 +16,16 @@ func (k Key) Among(keys []Key) bool {
 	return slices.ContainsFunc(keys, func(other Key) bool { return slices.Equal(k, other) })
 }
 
-func without(keys, unwanted []Key) []Key {
-	drop := make(map[string]bool, len(unwanted))
-	for _, key := range unwanted {
-		drop[key.Joined()] = true
+// keySet holds each key as [Key.Joined] has it.
+func keySet(keys []Key) map[string]bool {
+	set := make(map[string]bool, len(keys))
+	for _, key := range keys {
+		set[key.Joined()] = true
 	}
+	return set
+}
+
+func without(keys, unwanted []Key) []Key {
+	drop := keySet(unwanted)
 	return slices.DeleteFunc(slices.Clone(keys), func(key Key) bool { return drop[key.Joined()] })
 }

@@ -24,6 +24,9 @@ const (
 // the next keys, or else those beside it on disk and at the table's end.
 func (p *Prober) Newest(ctx context.Context, since Key) (Result, error) {
 	s := p.pending()
+	if p.queue.Worker.Tenants != nil {
+		s.limit = pageSize / 10 // each tenant is sent the keys
+	}
 	if p.plan != nil && len(since) == 1 && len(p.plan.key) == 1 && integer(p.plan.key[0].Type) {
 		if first, err := strconv.ParseInt(since[0], 10, 64); err == nil {
 			s.within = func(pl *plan) string {
@@ -53,7 +56,7 @@ func (p *Prober) Newest(ctx context.Context, since Key) (Result, error) {
 	}
 	var result Result
 	for _, within := range ranges {
-		s.within = func(*plan) string { return within.condition() + recent }
+		s.within = func(pl *plan) string { return span{blockRange: within}.condition(pl) + recent }
 		var err error
 		if result, err = p.probeByKey(ctx, s, nil); err != nil || result.Fault != nil {
 			return result, err

@@ -44,8 +44,12 @@ type plan struct {
 
 	// lockFree is true once the test of the claim is known to stop short of locking.
 	lockFree bool
-	// untestable holds the commands whose test the server rejects.
-	untestable map[event.Command]bool
+	// writesElsewhere is true when a policy's function has written to a table other than the jobs'.
+	writesElsewhere bool
+	// unlockable is true when the server rejects that test.
+	unlockable bool
+	// textRejected holds the commands whose policies' text the worker cannot run.
+	textRejected map[event.Command]bool
 	// alwaysFalse holds the outcome of each proof, by the policy's text.
 	alwaysFalse    map[string]bool
 	raisedAt       time.Time // when a policy last raised an error
@@ -79,7 +83,8 @@ func (p *Prober) newPlan(r *rules.Rules) (*plan, error) {
 	}
 	pl.watcherBound = slices.ContainsFunc(r.Used(rules.ForWatcher), func(rel *rules.Relation) bool { return rel.Bound })
 	pl.session, pl.watcherSession = p.actor.setup(r).withFunctionSettings(r.ClaimFunction), p.watcherSetup(r)
-	pl.untestable, pl.alwaysFalse = map[event.Command]bool{}, map[string]bool{}
+	pl.textRejected, pl.alwaysFalse = map[event.Command]bool{}, map[string]bool{}
+	pl.tenantRotation.raising = map[string]bool{}
 	if err := pl.chooseKey(p.queue.Key); err != nil {
 		return nil, err
 	}

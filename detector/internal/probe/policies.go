@@ -62,8 +62,7 @@ func (s *session) tryPolicies(ctx context.Context, results []PolicyResult, tests
 		if test.sql == "" || len(rows) == 0 {
 			continue
 		}
-		statements := s.asEachTenant(s.plan.failing(test, rows))
-		answers, err := s.try(ctx, statements...)
+		answers, err := s.failingAsAnyTenant(ctx, test, rows)
 		if pg.Rejected(err) {
 			results[i].Raises = raisedByEvaluation(err)
 			continue
@@ -72,10 +71,10 @@ func (s *session) tryPolicies(ctx context.Context, results []PolicyResult, tests
 			return s.prober.outage(err, "worker")
 		}
 		results[i].Passes = make([]bool, len(rows))
-		for a := len(answers) - 1; a >= 0; a -= 2 {
+		for _, answer := range answers {
 			var failing []int
-			if answers[a][0] != nil {
-				if err := json.Unmarshal(answers[a][0], &failing); err != nil {
+			if answer != nil {
+				if err := json.Unmarshal(answer, &failing); err != nil {
 					return err
 				}
 			}
@@ -87,16 +86,23 @@ func (s *session) tryPolicies(ctx context.Context, results []PolicyResult, tests
 	return nil
 }
 
-// asEachTenant repeats a statement for each tenant, after one that sets that tenant.
-func (s *session) asEachTenant(statement pg.Statement) []pg.Statement {
+// failingAsAnyTenant returns the places of the rows that fail a test, for each tenant or else for the session as it is.
+func (s *session) failingAsAnyTenant(ctx context.Context, test rowTest, rows [][]*string) (answers [][]byte, err error) {
 	if len(s.prober.tenants) == 0 {
-		return []pg.Statement{statement}
+		answered, err := s.try(ctx, s.plan.failing(test, rows))
+		if err != nil {
+			return nil, err
+		}
+		return answered[0], nil
 	}
-	var statements []pg.Statement
-	for _, tenant := range s.prober.tenants {
-		statements = append(statements, setLocal(s.prober.queue.Worker.Tenants.Setting, tenant), statement)
+	for tenants := range slices.Chunk(s.prober.tenants, maxTurns) {
+		more, err := s.failingInTurn(ctx, nil, test, turnsOf(tenants, rows))
+		if err != nil {
+			return nil, err
+		}
+		answers = append(answers, more...)
 	}
-	return statements
+	return answers, nil
 }
 
 func (s *session) proveUntried(ctx context.Context, results []PolicyResult, policies []rules.Policy) error {

@@ -69,7 +69,7 @@ func (c *pollCheck) giveUp(now time.Time) {
 // needsPollCheck reports whether a row that is not pending could make the worker's poll fail.
 func (p *Prober) needsPollCheck() bool {
 	// A checksum runs the policies on every row of its block range anyway.
-	return p.plan != nil && p.plan.mayRaise && (!p.pace.crowded || !p.canChecksum())
+	return p.plan != nil && p.plan.mayRaise && (!p.pace.crowded || !p.canChecksum(false))
 }
 
 // policiesMayRaise reports whether a policy of the claim can raise an error on some row.
@@ -143,18 +143,17 @@ func (c *comparison) repeatPollFault(ctx context.Context) error {
 // It leaves the transaction unfit for anything else.
 func (s *session) poll(ctx context.Context, within blockRange) (checked blockRange, fault *Fault, err error) {
 	p := s.prober
-	try := func() (*Fault, bool, error) {
+	try := func() (*Fault, error) {
 		var cause error
 		if checked, cause = s.runPoll(ctx, within); cause == nil {
-			return nil, true, s.checkHarmless(ctx, s.plan.Table.OID)
+			return nil, s.checkHarmless(ctx, s.plan.Table.OID)
 		}
-		fault, err := s.faultOf(event.Select, cause)
-		return fault, false, err
+		return s.faultOf(event.Select, cause)
 	}
 	if len(p.tenants) > 0 {
-		fault, err = s.forEachTenant(ctx, &p.poll.tenants, try)
+		fault, err = s.asAnyTenant(ctx, &p.poll.tenants, try)
 	} else {
-		fault, _, err = try()
+		fault, err = try()
 	}
 	if fault != nil && fault.Kind == Raised {
 		fault.Command, fault.OnOtherRow = s.plan.firstThatMayRaise(p.queue.Claim), true
@@ -187,7 +186,7 @@ func (s *session) runPoll(ctx context.Context, within blockRange) (blockRange, e
 	checked := wholeTable
 	switch indexless := explained.onlySequential(); {
 	case indexless && s.plan.workerMayNameBlocks():
-		checked, test.query = within, test.query.within(within)
+		checked, test.query = within, test.query.within(span{blockRange: within})
 	case !indexless && p.pace.crowded:
 		return wholeTable, nil // the poll finds its jobs by index, long before the end of the backlog
 	case !indexless && p.poll.pending > fewJobs:

@@ -46,7 +46,7 @@ type Prober struct {
 
 // New returns a prober. It connects when first used.
 func New(connections *Connections, queue config.Queue, timeout time.Duration) (*Prober, error) {
-	p := &Prober{KeepHidden: 16, queue: queue, timeout: timeout, pace: pace{firstBusy: wholeTable, lastBusy: wholeTable}}
+	p := &Prober{KeepHidden: 16, queue: queue, timeout: timeout, pace: pace{firstBusy: span{blockRange: wholeTable}, lastBusy: span{blockRange: wholeTable}}}
 	var err error
 	if p.watcher, err = connections.watcher(queue.Database); err != nil {
 		return nil, queue.Errorf("database", "%w", err)

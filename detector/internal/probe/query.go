@@ -4,8 +4,6 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/jackc/pgx/v5/pgtype"
-
 	"github.com/blindspot-pg/blindspot/internal/pg"
 	"github.com/blindspot-pg/blindspot/sql"
 )
@@ -15,7 +13,7 @@ type query struct {
 	condition string // one of the queue's; empty for any row
 	policies  string // a condition made of the table's policies, if any
 	byKey     bool
-	blocks    *blockRange
+	span      *span
 }
 
 // among narrows the query to the keys that its statement is given.
@@ -24,20 +22,21 @@ func (q query) among() query {
 	return q
 }
 
-// within narrows the query to a block range.
-func (q query) within(blocks blockRange) query {
-	if !blocks.whole() {
-		q.blocks = &blocks
+// within narrows the query to a part of the table.
+func (q query) within(part span) query {
+	if !part.whole() {
+		q.span = &part
 	}
 	return q
 }
 
 // statement returns the worker's statement for an action. sql/probe.sql builds the same ones
-// inside a probe function. Keys and blocks are parameters, because pg_stat_statements does
+// inside a probe function. Keys and bounds are parameters, because pg_stat_statements does
 // not normalize the constants of an EXPLAIN.
 func (pl *plan) statement(action sql.Action, q query, keys []Key) pg.Statement {
 	if pl.function != "" {
-		return pl.call(action, q, keys)
+		request, arrays := pl.request(action, q, keys)
+		return request.Call(pl.function, arrays)
 	}
 	conditions := []string{"true"}
 	if q.condition != "" {
@@ -46,22 +45,18 @@ func (pl *plan) statement(action sql.Action, q query, keys []Key) pg.Statement {
 	if q.byKey && action != sql.Unseen {
 		conditions = append(conditions, pl.amongKeys())
 	}
-	if q.blocks != nil {
-		conditions = append(conditions, "ctid >= $1 AND ctid < $2")
+	var statement pg.Statement
+	switch {
+	case q.byKey:
+		statement = pl.withKeys("", keys)
+	case q.span != nil:
+		conditions = append(conditions, q.span.conditionWith(pl, func(value string, t pg.OID) string { return addParameter(&statement, t, &value) }))
 	}
 	if q.policies != "" {
 		conditions = append(conditions, q.policies)
 	}
-	text := pl.queryText(action, strings.Join(conditions, " AND "))
-	switch {
-	case q.byKey:
-		return pl.withKeys(text, keys)
-	case q.blocks != nil:
-		from, to := q.blocks.bounds()
-		return pg.Statement{SQL: text, Args: []string{from, to}, Types: []uint32{pgtype.TIDOID, pgtype.TIDOID}}
-	default:
-		return pg.SQL(text)
-	}
+	statement.SQL = pl.queryText(action, strings.Join(conditions, " AND "))
+	return statement
 }
 
 func (pl *plan) queryText(action sql.Action, where string) string {
@@ -74,8 +69,10 @@ func (pl *plan) queryText(action sql.Action, where string) string {
 		return fmt.Sprintf(`SELECT pg_catalog.json_agg(blindspot_place - 1)
 FROM %s WITH ORDINALITY blindspot_key (%s, blindspot_place)
 WHERE NOT EXISTS (SELECT FROM %s WHERE %s = (%[2]s) AND %[5]s)`, pl.keyList(), strings.Join(columns, ", "), pl.reads, pl.keyRow(), where)
-	case sql.Checksum:
-		return "SELECT " + checksum + " FROM " + pl.reads + " WHERE " + where
+	case sql.Checksum, sql.KeyChecksum:
+		return "SELECT " + pl.checksum(action) + " FROM " + pl.reads + " WHERE " + where
+	case sql.Keys:
+		return "SELECT pg_catalog.json_agg(" + pl.textArray(pl.key) + ") FROM " + pl.reads + " WHERE " + where
 	case sql.PlanSelect:
 		return "EXPLAIN (FORMAT JSON) SELECT FROM " + pl.reads + " WHERE " + where
 	case sql.PlanClaim:

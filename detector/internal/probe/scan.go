@@ -13,7 +13,7 @@ import (
 var errOverflow = errors.New("too many pending jobs for one probe")
 
 // Scan covers all pending jobs. A small or well-indexed queue takes one probe. A
-// large one is covered one block range at a time, each in a transaction of its
+// large one is covered one span at a time, each in a transaction of its
 // own, so that no lock is held for long and memory stays flat.
 type Scan struct {
 	// Result is what has been found so far. It is Complete at the end.
@@ -22,6 +22,9 @@ type Scan struct {
 	prober  *Prober
 	started bool
 	next    int64 // the first block not yet covered
+	// order is nil until the scan has chosen how to cover a backlog.
+	order   *keyOrder
+	lastKey *string // that has been covered, in key order
 	// After a checksum has differed, its range is summed again in small parts up to
 	// suspectUntil, and a part that differs is probed by key up to byKeyUntil.
 	suspectUntil, byKeyUntil int64
@@ -124,10 +127,15 @@ func (s *Scan) probeNextRange(ctx context.Context) error {
 		}
 	}
 	s.started = true
+	if p.pace.crowded && s.order == nil {
+		if err := s.chooseOrder(ctx); err != nil {
+			return err
+		}
+	}
 
 	probe := s.probeNextByKey
 	onlyCounting := s.Result.Fault.total() && len(s.Result.HiddenKeys) > 0
-	if p.pace.crowded && s.next >= s.byKeyUntil && (p.canChecksum() || onlyCounting) {
+	if p.pace.crowded && s.next >= s.byKeyUntil && (p.canChecksum(s.inKeyOrder()) || onlyCounting) {
 		probe = s.probeNextByChecksum
 	}
 	part, covered, err := probe(ctx)
@@ -143,22 +151,25 @@ func (s *Scan) probeNextRange(ctx context.Context) error {
 			p.pace.firstBusy = covered
 		}
 	}
-	s.next = covered.to
+	s.next, s.lastKey = covered.to, covered.until
 	return nil
 }
 
-func (s *Scan) probeNextByKey(ctx context.Context) (Result, blockRange, error) {
+func (s *Scan) probeNextByKey(ctx context.Context) (Result, span, error) {
 	p, pace := s.prober, &s.prober.pace
-	next := pace.blockRange(s.next, pace.keyBlocks)
+	next, err := s.nextSpan(ctx, pace.keyBlocks)
+	if err != nil {
+		return Result{}, next, err
+	}
 	sc := p.pending()
-	sc.within, sc.all = func(*plan) string { return next.condition() }, true
+	sc.within, sc.span, sc.all = next.condition, &next, true
 	if !next.last() && pace.keyBlocks == 1 || next.last() && pace.blocks-next.from <= 1 {
 		sc.limit *= 100 // this is one block of each of very many partitions
 	}
 
 	cost := p.Stopwatch()
 	part, err := p.probeByKey(ctx, sc, s.Result.Fault)
-	took := cost()
+	took := p.withoutTenants(cost())
 	switch {
 	case errors.Is(err, errOverflow) && sc.limit > pageSize && !next.last():
 		return part, next, cannotTell(event.QueryFailed, "%s has too many partitions with pending jobs to be watched as one queue.", p.queue.Table)

@@ -111,7 +111,7 @@ func (s *session) begin(ctx context.Context) error {
 	identity.Nulls = []bool{s.plan.byText || s.plan.function != ""} // this session need have no right to the name
 	statements = append(statements, p.workerLimits(), identity)
 	if s.plan.function != "" && p.queue.Reads != "" {
-		statements = append(statements, s.plan.call(sql.Resolve, query{}, nil))
+		statements = append(statements, s.plan.statement(sql.Resolve, query{}, nil))
 	}
 
 	rows, err := s.conn.Run(ctx, statements...)

@@ -4,11 +4,11 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"math"
 	"slices"
 
 	"github.com/blindspot-pg/blindspot/event"
 	"github.com/blindspot-pg/blindspot/internal/pg"
+	"github.com/blindspot-pg/blindspot/sql"
 )
 
 // maxTenants bounds the values of a setting that come from a query.
@@ -39,102 +39,127 @@ FROM (SELECT DISTINCT value::text FROM %s tenant (value) WHERE value IS NOT NULL
 	return nil
 }
 
-// tenantRotation says with which tenant a probe starts.
+// tenantRotation is what probes have learned about the tenants' errors.
 type tenantRotation struct {
+	// first is the place of the tenant with which a probe starts.
 	first int
-	// allFailed is true when the latest probe ended in an error for every tenant.
-	// The server logs each error, so later probes try one tenant each, in turn,
-	// until one gets through.
-	allFailed bool
+	// failed counts the tenants in a row that have ended in an error. The server logs each
+	// error, so once all have, a probe tries one tenant, in turn, until one gets through.
+	failed int
+	// raising holds the tenants that last ended in an error, which would spoil a batch.
+	raising map[string]bool
 }
 
-// forEachTenant calls try as one tenant after another, until it says that it is done.
-// It returns a fault if try returned one for every tenant.
-func (s *session) forEachTenant(ctx context.Context, rotation *tenantRotation, try func() (fault *Fault, done bool, err error)) (*Fault, error) {
+// asTenant calls try as one tenant, and undoes what that set.
+func (s *session) asTenant(ctx context.Context, tenant string, try func() (*Fault, error)) (*Fault, error) {
 	p := s.prober
-	if _, err := s.conn.Run(ctx, pg.SQL("SAVEPOINT tenant")); err != nil {
+	var fault *Fault
+	_, err := s.conn.Run(ctx, pg.SQL("SAVEPOINT tenant"), setLocal(p.queue.Worker.Tenants.Setting, tenant))
+	if err != nil {
+		fault, err = s.faultOf(event.Select, err)
+	} else if fault, err = try(); err == nil {
+		err = s.checkHarmless(ctx, s.plan.Table.OID)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if _, err := s.conn.Run(ctx, pg.SQL("ROLLBACK TO tenant"), pg.SQL("RELEASE tenant")); err != nil {
 		return nil, p.outage(err, "worker")
 	}
-	var last *Fault
-	allFailed, first := true, rotation.first
-	for i := range p.tenants {
-		tenant := p.tenants[(first+i)%len(p.tenants)]
-		if _, err := s.conn.Run(ctx, pg.SQL("ROLLBACK TO tenant"), setLocal(p.queue.Worker.Tenants.Setting, tenant)); err != nil {
-			return s.faultOf(event.Select, err)
+	return fault, nil
+}
+
+// asAnyTenant calls try as one tenant after another, until it returns no fault. If it does for all, it returns the last.
+func (s *session) asAnyTenant(ctx context.Context, rotation *tenantRotation, try func() (*Fault, error)) (*Fault, error) {
+	tenants := s.prober.tenants
+	for {
+		rotation.first %= len(tenants)
+		fault, err := s.asTenant(ctx, tenants[rotation.first], try)
+		switch {
+		case err != nil:
+			return nil, err
+		case fault == nil:
+			rotation.failed = 0
+			return nil, nil
+		case s.stopsEveryTenant(fault):
+			return fault, nil
 		}
-		fault, done, err := try()
+		rotation.first++
+		if rotation.failed++; rotation.failed >= len(tenants) {
+			return fault, nil
+		}
+	}
+}
+
+// stopsEveryTenant reports whether a fault is a privilege that the catalog shows to be missing.
+func (s *session) stopsEveryTenant(fault *Fault) bool {
+	return fault.total() && fault.Kind == Denied && (fault.Err == nil || !s.plan.Named().Privileges[fault.Command].Any())
+}
+
+// maxTurns is the most tenants in one batch.
+const maxTurns = 128
+
+func turnsOf(tenants []string, values [][]*string) []sql.Turn {
+	turns := make([]sql.Turn, len(tenants))
+	for i, tenant := range tenants {
+		turns[i] = sql.Turn{Tenant: tenant, Values: values}
+	}
+	return turns
+}
+
+// keysInTurn returns, for each tenant, the keys of a query as JSON.
+func (s *session) keysInTurn(ctx context.Context, q query, keys []Key, turns []sql.Turn) ([][]byte, error) {
+	request, arrays := s.plan.request(sql.Keys, q, keys)
+	statement := s.plan.statement(sql.Keys, q, keys)
+	return s.inTurn(ctx, nil, turns, request, arrays, func(sql.Turn) pg.Statement { return statement })
+}
+
+// failingInTurn returns, for each tenant, the places of its values that fail a test, as JSON.
+func (s *session) failingInTurn(ctx context.Context, opening []pg.Statement, test rowTest, turns []sql.Turn) ([][]byte, error) {
+	return s.inTurn(ctx, opening, turns, test.request(nil), nil, func(turn sql.Turn) pg.Statement { return s.plan.failing(test, turn.Values) })
+}
+
+// inTurn asks the same as several tenants, in one round trip. A probe function that may set
+// the tenant is given the request once. Otherwise each tenant has a statement.
+func (s *session) inTurn(ctx context.Context, opening []pg.Statement, turns []sql.Turn,
+	request sql.ProbeRequest, arrays []string, statement func(sql.Turn) pg.Statement,
+) ([][]byte, error) {
+	pl, setting := s.plan, s.prober.queue.Worker.Tenants.Setting
+	answers := make([][]byte, len(turns))
+	if pl.function != "" && isCustom(setting) {
+		request.Turns = turns
+		rows, err := s.try(ctx, append(opening, request.Call(pl.function, arrays))...)
 		if err != nil {
 			return nil, err
 		}
-		last, allFailed = fault, allFailed && fault != nil
-		if allFailed {
-			rotation.first = (first + i + 1) % len(p.tenants)
-		}
-		if done || allFailed && rotation.allFailed {
-			break
-		}
-	}
-	rotation.allFailed = allFailed
-	if allFailed {
-		return last, nil
-	}
-	// A function that locked a job shows only in the locks of the latest tenant's
-	// subtransaction, so that is rolled back only if it has failed.
-	if last != nil {
-		if _, err := s.conn.Run(ctx, pg.SQL("ROLLBACK TO tenant")); err != nil {
-			return nil, p.outage(err, "worker")
-		}
-	}
-	return nil, nil
-}
-
-// tryEachTenant finds the jobs that no tenant's session obtains. A job counts
-// under the furthest command that any tenant took it to.
-func (s *session) tryEachTenant(ctx context.Context, sc scope, keys []Key) (losses, error) {
-	remaining := keys
-	furthest := map[string]int{}
-	pastClaim := map[string]*Fault{}
-	var latest losses
-	fault, err := s.forEachTenant(ctx, &s.plan.tenantRotation, func() (*Fault, bool, error) {
-		var err error
-		latest, err = s.tryKeys(ctx, sc, remaining, math.MaxInt)
-		if err != nil || latest.fault.total() {
-			return latest.fault, false, err // another tenant may get through
-		}
-		remaining = nil
-		for place, command := range sc.claim {
-			for _, key := range latest.keys[command] {
-				remaining = append(remaining, key)
-				furthest[key.Joined()] = max(furthest[key.Joined()], place)
+		var texts []*string
+		err = json.Unmarshal(rows[len(opening)][0], &texts)
+		for i, text := range texts {
+			if text != nil {
+				answers[i] = []byte(*text)
 			}
 		}
-		for _, l := range latest.later {
-			for _, key := range l.keys {
-				remaining = append(remaining, key)
-				if before := pastClaim[key.Joined()]; before == nil || before.rank < l.fault.rank {
-					pastClaim[key.Joined()] = l.fault
-				}
-			}
-		}
-		return nil, len(remaining) == 0, nil
-	})
-	switch {
-	case err != nil || fault != nil:
-		return losses{count: len(keys), fault: fault}, err
-	case len(keys) == 0:
-		return latest, nil
+		return answers, err
 	}
 
-	lost := losses{count: len(remaining), keys: map[event.Command][]Key{}}
-	for _, key := range remaining {
-		if fault := pastClaim[key.Joined()]; fault != nil {
-			lost.later = append(lost.later, loss{fault, []Key{key}})
-			continue
-		}
-		command := sc.claim[furthest[key.Joined()]]
-		lost.keys[command] = append(lost.keys[command], key)
+	// A policy's function may keep what it has found out about one tenant in a setting.
+	statements := slices.Concat(opening, []pg.Statement{pg.SQL("SAVEPOINT turn")})
+	touched, places := pl.touchedJobs(pl.Table.OID), make([]int, len(turns))
+	for i, turn := range turns {
+		places[i] = len(statements) + 1
+		statements = append(statements, setLocal(setting, turn.Tenant), statement(turn))
+		statements = append(append(statements, touched...), pg.Fixed("ROLLBACK TO turn"))
 	}
-	slices.SortStableFunc(lost.later, func(a, b loss) int { return a.fault.rank - b.fault.rank })
-	lost.blameFirstCommand(sc.claim)
-	return lost, nil
+	rows, err := s.try(ctx, statements...)
+	if err != nil {
+		return nil, err
+	}
+	for i, place := range places {
+		if answers[i] = rows[place][0]; len(touched) > 0 {
+			if err := s.judgeWrites(rows[place+1]); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return answers, nil
 }

@@ -38,7 +38,7 @@ func (p *Prober) Follow(ctx context.Context, keys []Key) ([]Key, error) {
 // head is the scope of the first jobs of the backlog.
 func (p *Prober) head() scope {
 	head := p.pending()
-	head.within, head.limit = func(*plan) string { return p.pace.firstBusy.condition() }, sampleSize
+	head.within, head.limit = p.pace.firstBusy.condition, sampleSize
 	return head
 }
 
