@@ -37,9 +37,9 @@ IF installed.version IS NOT NULL THEN
         RAISE WARNING 'removed queue %, which this configuration does not have', item.name;
     END LOOP;
 END IF;
-CREATE OR REPLACE FUNCTION blindspot.version() RETURNS integer LANGUAGE sql AS 'SELECT {{.Version}}';
+CREATE OR REPLACE FUNCTION blindspot.version() RETURNS integer LANGUAGE sql SET search_path = pg_catalog, pg_temp AS 'SELECT {{.Version}}';
 -- IMMUTABLE, so that a plan holds the value and no call copies it. Replacing the function discards those plans.
-CREATE OR REPLACE FUNCTION blindspot.queues() RETURNS jsonb LANGUAGE plpgsql IMMUTABLE AS {{.Body}}
+CREATE OR REPLACE FUNCTION blindspot.queues() RETURNS jsonb LANGUAGE plpgsql IMMUTABLE SET search_path = pg_catalog, pg_temp AS {{.Body}}
 BEGIN
     RETURN {{literal .QueuesJSON}}::pg_catalog.jsonb;
 END {{.Body}};
@@ -84,6 +84,10 @@ IF to_regclass('blindspot.canary') IS NULL THEN
     CREATE VIEW blindspot.canary AS
         SELECT queue FROM jsonb_object_keys(blindspot.queues()) queue
         WHERE CASE WHEN has_function_privilege(blindspot.queues() #>> ARRAY[queue, 'canary'], 'EXECUTE') THEN blindspot.canary(queue) END;
+    -- It reads no table, so this changes nothing, except that security linters accept it.
+    IF current_setting('server_version_num')::int >= 150000 THEN
+        ALTER VIEW blindspot.canary SET (security_invoker = true);
+    END IF;
 END IF;
 
 may_set := CASE WHEN current_setting('server_version_num')::int < 160000 THEN 'MEMBER' ELSE 'SET' END;

@@ -118,7 +118,7 @@ END {{.Body}};
 
 -- Ends a probe at the first job that it could claim, before that job is locked.
 CREATE OR REPLACE FUNCTION blindspot.stop_at_first_job() RETURNS boolean
-LANGUAGE plpgsql VOLATILE COST 10000 AS {{.Body}}
+LANGUAGE plpgsql VOLATILE COST 10000 SET search_path = pg_catalog, pg_temp AS {{.Body}}
 BEGIN
     RAISE SQLSTATE 'BS001';
 END {{.Body}};

@@ -114,7 +114,7 @@ func TestInitApplyLeavesOnlyRun(t *testing.T) {
 	s.want("not pg_has_role('admin', 'blindspot_watcher', 'usage') and not pg_has_role('admin', 'worker', 'usage')")
 
 	// The second run is without the watcher's login, and the third with it.
-	s.init("--apply", "--yes").expect(t, 0, "keeps its password", "Installed in").lacks(t, "CREATE ROLE", "GRANT", "CREATE POLICY")
+	s.init("--apply", "--yes").expect(t, 0, "keeps its password", "replaces the present installation", "Installed in").lacks(t, "CREATE ROLE", "GRANT", "CREATE POLICY")
 	t.Setenv("DATABASE_URL", url)
 	s.init("--apply", "--yes").expect(t, 0, "as seen through blindspot_watcher", "jobs: working").lacks(t, password)
 	s.Exec(t, "alter table app.jobs enable row level security")

@@ -121,6 +121,13 @@ func TestASupabaseLikeRoleSet(t *testing.T) {
 		t.Errorf("authenticated may use %s", granted)
 	}
 
+	t.Log("Supabase's advisor warns of a function with no search path, which only these must go without")
+	if bare := usertest.Ask[string](t, db, "postgres", `
+		select coalesce(string_agg(proname, ', '), '') from pg_proc
+		where pronamespace = 'blindspot'::regnamespace and coalesce(proconfig::text, '') !~ 'search_path=' and proname !~ '^(canary|polled_|inserted_)'`); bare != "" {
+		t.Errorf("%s set no search path", bare)
+	}
+
 	t.Log("an end user adds a job, and the worker with the service key is well")
 	usertest.ExecAs(t, db, "authenticator", `
 		set local role authenticated; set local request.jwt.claims = '{"sub": "ann"}';

@@ -37,6 +37,9 @@ func (s *Survey) Plan() (string, error) {
 		names = append(names, q.Name)
 	}
 	p.line("- run `install` for %s, which puts functions in the schema blindspot and triggers on the job tables.", some(names))
+	if _, installed := s.Schemas["blindspot"]; installed {
+		p.line("  That replaces the present installation, so any queue that this file lacks loses its triggers and functions.")
+	}
 	if !s.me().Superuser {
 		p.line("  Some will belong to the worker and to the watcher, so %s joins those roles for that transaction.", s.me().Name)
 	}

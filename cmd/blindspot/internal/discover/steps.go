@@ -108,7 +108,7 @@ func (s *Survey) advise(p *page) {
 		}
 	}
 	if surplus := s.surplus(); len(surplus) > 0 {
-		p.line("\nThe watcher has more than this file needs. To take the rest away, run this and then `install` again:\n")
+		p.line("\nThe watcher has more than this file needs. To take the rest away, run this as the role that granted it, and then `install` again:\n")
 		p.line("BEGIN;\n%s\nCOMMIT;", strings.Join(surplus, "\n"))
 	}
 	if indexes := s.Indexes(); len(indexes) > 0 {

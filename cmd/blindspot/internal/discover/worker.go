@@ -120,9 +120,9 @@ func (s *Survey) needsLogin(q *queue, r *role) string {
 		return "no role stands out as the worker"
 	case readsLogin.MatchString(s.access[q.OID].Policies):
 		return "a policy reads session_user"
-	case r.Assumable && s.Roles[q.Owner].Inherited, slices.Contains(s.watcher.Groups, r.Raw):
-		return ""
-	case !s.mayGrant(r) || r.Superuser && !s.me().Superuser:
+	case r.Superuser, slices.Contains(s.watcher.Groups, r.Raw):
+		return "" // no function is needed
+	case !s.mayGrant(r) && (!r.Assumable || !s.Roles[q.Owner].Inherited):
 		return s.me().Name + " may not create functions that run as that role"
 	}
 	return ""
