@@ -10,7 +10,10 @@ FOR runs_as IN SELECT DISTINCT jsonb_array_elements(probes) ->> 'role' LOOP
             AND proconfig = ARRAY['search_path=pg_catalog, pg_temp']
             AND ARRAY(SELECT pg_get_userbyid(grantee) FROM aclexplode(proacl) WHERE grantee <> proowner ORDER BY 1) = callers) IS NOT TRUE
     LOOP
-        IF NOT pg_has_role(runs_as, may_set) THEN
+        IF NOT pg_has_role(runs_as, may_set) AND probes @> jsonb_build_array(jsonb_build_object('role', runs_as, 'worker', runs_as)) THEN
+            RAISE '% may not create the probe functions that run as %', quote_ident(current_user), quote_ident(runs_as) USING HINT = format(
+                'Install with a login that may grant that role; or run GRANT %I TO %I, install, and revoke it; or use worker.url.', runs_as, current_user);
+        ELSIF NOT pg_has_role(runs_as, may_set) THEN
             RAISE WARNING 'left out the probe functions that run as %, so its queues are unknown unless the catalog proves a verdict; run GRANT % TO %, install again, and revoke it',
                 quote_ident(runs_as), quote_ident(runs_as), quote_ident(current_user);
             EXIT;

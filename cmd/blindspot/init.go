@@ -56,7 +56,7 @@ What the URL leaves out comes from the PG* variables and .pgpass.`,
 		switch input, _ := cmd.InOrStdin().(*os.File); {
 		case *yes && !*apply:
 			return errors.New("--yes goes with --apply")
-		case *apply && !*yes && !(onTerminal(input) && onTerminal(cmd.ErrOrStderr())):
+		case *apply && !*yes && (!onTerminal(input) || !onTerminal(cmd.ErrOrStderr())):
 			return errors.New("--apply asks before it changes the database, and there is no terminal to ask on; add --yes, or leave out --apply to see the SQL")
 		}
 		if len(args) == 1 {

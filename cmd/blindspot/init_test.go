@@ -230,7 +230,7 @@ func TestInitSaysHowToNarrowAWatcher(t *testing.T) {
 	s.Exec(t, `set role admin; create role blindspot_watcher login noinherit in role worker; grant select on app.jobs to blindspot_watcher;
 		alter table app.jobs enable row level security; create policy own on app.jobs using (owner = current_user)`)
 	said := s.init("--apply", "--yes").expect(t, 0, "more than this file needs")
-	s.Exec(t, regexp.MustCompile(`(?s)BEGIN;.*COMMIT;`).FindString(said.stdout))
+	s.Exec(t, "set role admin;"+regexp.MustCompile(`(?s)BEGIN;.*COMMIT;`).FindString(said.stdout))
 	s.want("not pg_has_role('blindspot_watcher', 'worker', 'member') and not has_column_privilege('blindspot_watcher', 'app.jobs', 'payload', 'select')")
 	s.init("--apply", "--yes").expect(t, 0).lacks(t, "REVOKE", "GRANT")
 	t.Setenv("DATABASE_URL", s.URL("blindspot_watcher"))

@@ -140,3 +140,25 @@ func TestInitOnASupabaseLikeHost(t *testing.T) {
 		})
 	}
 }
+
+func TestAnOwnerWhoMayNotGrantTheWorker(t *testing.T) {
+	t.Parallel()
+	db, user := newQueue(t, pgserver.Options{}), usertest.New(t)
+	db.Exec(t, "alter role admin nocreaterole; revoke worker from admin; grant watcher to admin;"+addJob+";"+userPolicy)
+	user.Configure(jobsConfig("1h", db.URL("watcher"), "{role: worker}"))
+	if said := user.Do(2, "init", db.URL("admin"), "--apply", "--yes").Stderr(); !strings.Contains(said, "was not changed, because admin may not create functions") {
+		t.Errorf("init said: %s", said)
+	}
+	if said := user.Do(2, "install", "--admin", db.URL("admin")).Stderr(); !strings.Contains(said, "GRANT worker TO admin") {
+		t.Errorf("install said: %s", said)
+	}
+	wantNoTrace(t, db)
+
+	db.Exec(t, "grant worker to admin")
+	user.Do(0, "install", "--admin", db.URL("admin"))
+	db.Exec(t, "revoke worker from admin")
+	user.Do(0, "install", "--admin", db.URL("admin")) // what is in place needs no membership
+	if state := user.Check(1); state.State != event.Blind {
+		t.Errorf("the queue is %s", state.State)
+	}
+}

@@ -64,8 +64,16 @@ func (s *Survey) obstacle() error {
 		}
 	}
 	for _, q := range s.cfg.Queues {
-		if t, err := s.tableNamed(q.Table); err == nil && !s.Roles[t.Owner].Inherited {
+		t, err := s.tableNamed(q.Table)
+		if err != nil {
+			return err
+		}
+		if !s.Roles[t.Owner].Inherited {
 			return fmt.Errorf("%s may not put triggers on %s, which belongs to %s; %s", s.me().Name, t.Name, s.Roles[t.Owner].Name, byHand)
+		}
+		if worker := s.actingRole(q); worker != nil && !s.mayProbeAs(worker, t) {
+			return fmt.Errorf("%s may not create functions that run as %s, which takes the right to grant that role; give init a login that has it, or use worker.url",
+				s.me().Name, worker.Name)
 		}
 		if found := s.found(q); found != nil && lacksWorkerLogin(q) {
 			return fmt.Errorf("queue %s needs the worker's own login, since %s; set %s to it, or write worker.role in the file, and run this again",

@@ -151,7 +151,7 @@ func TestThePrintedStepsLeadToAVerdict(t *testing.T) {
 				t.Errorf("init did not advise %s", missing)
 			}
 			if c.as == "admin" && c.owner != c.as {
-				db.Exec(t, "grant worker to owner") // as install's warning would ask
+				db.Exec(t, "grant worker to owner") // as install would ask
 			}
 			install(t, cfg, db.URL(c.owner))
 

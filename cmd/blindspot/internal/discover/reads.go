@@ -5,6 +5,7 @@ import (
 	"context"
 	_ "embed"
 	"slices"
+	"strings"
 
 	"github.com/blindspot-pg/blindspot/detector"
 	"github.com/blindspot-pg/blindspot/internal/config"
@@ -112,14 +113,14 @@ func (s *Survey) watcherReads(ctx context.Context) (reads []detector.Read, keyle
 
 // readsByName returns the tables that a queue's settings name, each with the columns that they name.
 func (s *Survey) readsByName(q config.Queue) (reads []detector.Read) {
-	text := "FROM " + q.Table + "\n" + q.Pending + "\n" + q.Paused + "\n" + q.CanaryRow
+	texts := []string{"FROM", q.Table, q.Pending, q.Paused, q.CanaryRow}
 	if q.Worker.Tenants != nil {
-		text += "\n" + q.Worker.Tenants.Query
+		texts = append(texts, q.Worker.Tenants.Query)
 	}
 	for _, need := range q.Needs {
-		text += "\nFROM " + need.Table + "\n" + need.Where
+		texts = append(texts, "FROM", need.Table, need.Where)
 	}
-	tokens := sqltoken.Code(text + "\n; ; ;")
+	tokens := sqltoken.Code(strings.Join(texts, "\n") + "\n; ; ;") // room to look ahead
 	for i := range len(tokens) - 3 {
 		if !tokens[i].Is("from", "join") {
 			continue

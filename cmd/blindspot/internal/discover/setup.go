@@ -198,5 +198,13 @@ func (s *Survey) workerOf(q config.Queue) config.Worker {
 	return q.Worker
 }
 
+// actingRole returns the role as which a worker.role queries, or nil if there is none.
+func (s *Survey) actingRole(q config.Queue) *role {
+	if q.Worker.Role == "" {
+		return nil
+	}
+	return s.Roles[cmp.Or(q.Worker.Settings["role"], q.Worker.Role)]
+}
+
 // lacksWorkerLogin reports whether a queue's worker.url has a variable that is not set.
 func lacksWorkerLogin(q config.Queue) bool { return q.Worker.URL == "" && q.Worker.Role == "" }

@@ -1,7 +1,6 @@
 package discover
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -48,8 +47,8 @@ func (s *Survey) reword(verdict detector.Checked, q config.Queue) detector.Check
 	if state.Cause == nil {
 		return verdict
 	}
-	worker := s.Roles[cmp.Or(q.Worker.Settings["role"], q.Worker.Role)]
-	byRole := q.Worker.Role != "" && worker != nil
+	worker := s.actingRole(q)
+	byRole := worker != nil
 	switch {
 	case state.State == event.Unknown && byRole && !worker.Assumable:
 		return unknown(state, "%s may not SET ROLE to %s, so this login cannot tell. `blindspot check` can, once the watcher is set up.", me.Name, worker.Name)

@@ -120,12 +120,15 @@ func (s *Survey) needsLogin(q *queue, r *role) string {
 		return "no role stands out as the worker"
 	case readsLogin.MatchString(s.access[q.OID].Policies):
 		return "a policy reads session_user"
-	case r.Superuser, slices.Contains(s.watcher.Groups, r.Raw):
-		return "" // no function is needed
-	case !s.mayGrant(r) && (!r.Assumable || !s.Roles[q.Owner].Inherited):
+	case !s.mayProbeAs(r, q.table):
 		return s.me().Name + " may not create functions that run as that role"
 	}
 	return ""
+}
+
+// mayProbeAs reports whether this login can install a table's probe function for a role, or none is needed.
+func (s *Survey) mayProbeAs(r *role, t *table) bool {
+	return r.Superuser || slices.Contains(s.watcher.Groups, r.Raw) || s.mayGrant(r) || r.Assumable && s.Roles[t.Owner].Inherited
 }
 
 // settings lists the application's own settings that a table's policies read.
