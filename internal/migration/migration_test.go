@@ -103,7 +103,7 @@ func (b *bed) try(change event.Difference) (event.Migration, error) {
 		'Functions', array(select oid::int8 from pg_proc where pronamespace = 'public'::regnamespace),
 		'Roles', array(select oid::int8 from pg_roles))`))
 	b.must(err)
-	b.must(decode(row, &scope))
+	b.must(row.JSON(&scope))
 	changes := []event.Difference{change}
 	err = Name(b.t.Context(), b.watcher, time.Minute, scope, b.window, changes)
 	return changes[0].Migration, err

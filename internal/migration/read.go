@@ -64,7 +64,7 @@ func Name(ctx context.Context, conn *pg.Conn, timeout time.Duration, scope Scope
 	}
 	e := evidence{since: parseSnapshot(window.Since)}
 	e.brief = e.since != nil && window.Length <= briefWindow
-	err = query(ctx, conn, &e.catalog, limits, pg.Fixed(catalogSQL, pg.OIDs(scope.Relations), pg.OIDs(scope.Functions), pg.OIDs(scope.Roles)))
+	err = conn.JSON(ctx, &e.catalog, limits, pg.Fixed(catalogSQL, pg.OIDs(scope.Relations), pg.OIDs(scope.Functions), pg.OIDs(scope.Roles)))
 	if err != nil {
 		return err
 	}
@@ -95,7 +95,7 @@ func readEntries(ctx context.Context, conn *pg.Conn, limits pg.Statement, tables
 	var entries []entry
 	for i, t := range tables {
 		var found []entry
-		if err := decode(rows[i+1], &found); err != nil {
+		if err := rows[i+1].JSON(&found); err != nil {
 			return nil, err
 		}
 		if len(found) > maxEntries {

@@ -6,7 +6,6 @@ import (
 	"cmp"
 	"context"
 	_ "embed"
-	"encoding/json"
 	"slices"
 	"sync"
 
@@ -64,7 +63,7 @@ func Tables(ctx context.Context, conn *pg.Conn, limits pg.Statement, schemas []s
 		Raw              string
 		Columns, Granted []string
 	}
-	if err := query(ctx, conn, &candidates, limits, pg.Fixed(tablesSQL, pg.Array(names), pg.Array(schemas))); err != nil {
+	if err := conn.JSON(ctx, &candidates, limits, pg.Fixed(tablesSQL, pg.Array(names), pg.Array(schemas))); err != nil {
 		return nil, err
 	}
 	var tables []Table
@@ -83,21 +82,4 @@ func Tables(ctx context.Context, conn *pg.Conn, limits pg.Statement, schemas []s
 
 func containsAll(list, wanted []string) bool {
 	return !slices.ContainsFunc(wanted, func(name string) bool { return !slices.Contains(list, name) })
-}
-
-// query decodes the JSON that the last statement returns.
-func query(ctx context.Context, conn *pg.Conn, into any, statements ...pg.Statement) error {
-	row, err := conn.Row(ctx, statements...)
-	if err != nil {
-		return err
-	}
-	return decode(row, into)
-}
-
-// decode leaves into as it is for NULL.
-func decode(row pg.Row, into any) error {
-	if row[0] == nil {
-		return nil
-	}
-	return json.Unmarshal(row[0], into)
 }

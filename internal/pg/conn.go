@@ -2,6 +2,7 @@ package pg
 
 import (
 	"context"
+	"encoding/json"
 	"strconv"
 	"time"
 
@@ -42,6 +43,14 @@ func (r Row) Bool(column int) bool { return r.Text(column) == "t" }
 func (r Row) Int(column int) int64 {
 	n, _ := strconv.ParseInt(r.Text(column), 10, 64)
 	return n
+}
+
+// JSON decodes the first column. NULL leaves into as it is.
+func (r Row) JSON(into any) error {
+	if r[0] == nil {
+		return nil
+	}
+	return json.Unmarshal(r[0], into)
 }
 
 // Conn is a connection. It is not safe for concurrent use.
@@ -137,6 +146,15 @@ func (c *Conn) Row(ctx context.Context, statements ...Statement) (Row, error) {
 		return nil, err
 	}
 	return rows[len(rows)-1], nil
+}
+
+// JSON runs the statements as Run does, and decodes what the last returns as [Row.JSON] does.
+func (c *Conn) JSON(ctx context.Context, into any, statements ...Statement) error {
+	row, err := c.Row(ctx, statements...)
+	if err != nil {
+		return err
+	}
+	return row.JSON(into)
 }
 
 // Hangup closes the connection, and waits at most a second for the server.

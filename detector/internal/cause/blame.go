@@ -1,12 +1,12 @@
 package cause
 
 import (
-	"regexp"
 	"slices"
 
 	"github.com/blindspot-pg/blindspot/detector/internal/probe"
 	"github.com/blindspot-pg/blindspot/detector/internal/rules"
 	"github.com/blindspot-pg/blindspot/event"
+	"github.com/blindspot-pg/blindspot/internal/sqltoken"
 )
 
 // culprit is what filters the jobs out or raises the error.
@@ -64,12 +64,12 @@ func (s situation) blame(try func([]rules.Policy) []probe.PolicyResult) culprit 
 	rejecting := pick(deciding, func(i int) bool { return deciding[i].Restrictive && slices.Contains(results[i].Passes, false) })
 	suspects := pick(deciding, func(i int) bool { return deciding[i].Restrictive && untried(i) })
 	switch {
-	case !admitted && certain: // the permissive policies are to blame, as guessed
+	case !admitted && certain: // no permissive policy passes the jobs, as c already says
 	case len(rejecting) > 0:
 		c.code, c.policies = event.RestrictivePolicy, rejecting
 	case len(suspects) > 1 || len(suspects) == 1 && !admitted:
 		return s.undecided(c, pick(deciding, func(i int) bool { return untried(i) && (deciding[i].Restrictive || !admitted) }))
-	case !admitted: // likewise, for want of a better suspect
+	case !admitted: // they could not all be tried, but nothing else can be to blame
 	case len(suspects) > 0:
 		c.code, c.policies = event.RestrictivePolicy, suspects
 	case haveOther:
@@ -78,10 +78,13 @@ func (s situation) blame(try func([]rules.Policy) []probe.PolicyResult) culprit 
 	return c
 }
 
-// undecided chooses among policies that could not be tried. It takes those that have just changed, if any have.
+// undecided blames policies that could not be tried, usually because the watcher may not read
+// their columns. If some of them have just changed, it blames only those.
 func (s situation) undecided(c culprit, suspects []rules.Policy) culprit {
 	changed := pick(suspects, func(i int) bool {
-		return slices.ContainsFunc(s.recent, func(change Change) bool { return change.Object == suspects[i].Name+" on "+c.relation.Name })
+		return slices.ContainsFunc(s.recent, func(change Change) bool {
+			return change.Narrows && change.Object == policyObject(c.relation, suspects[i])
+		})
 	})
 	c.code, c.policies = event.RestrictivePolicy, orElse(changed, suspects)
 	restrictive := pick(c.policies, func(i int) bool { return c.policies[i].Restrictive })
@@ -154,7 +157,11 @@ func byRulesAlone(rel *rules.Relation, command event.Command) culprit {
 	return c
 }
 
-var narrowingClause = regexp.MustCompile(`\b(WHERE|JOIN|LIMIT|HAVING|EXCEPT|INTERSECT|DISTINCT)\b`)
+func mayDropRows(view *rules.Relation) bool {
+	return slices.ContainsFunc(sqltoken.Code(view.Definition), func(t sqltoken.Token) bool {
+		return t.Is("where", "join", "limit", "having", "except", "intersect", "distinct")
+	})
+}
 
 // blameElsewhere finds a view or another table's policy that can drop rows from a
 // SELECT. If there is none, the queue's pending condition must depend on the session.
@@ -169,7 +176,7 @@ func (s situation) blameElsewhere() (c culprit, found bool) {
 		}
 	}
 	views := s.Views()
-	if c.views = pick(views, func(i int) bool { return narrowingClause.MatchString(views[i].Definition) }); len(c.views) > 0 {
+	if c.views = pick(views, func(i int) bool { return mayDropRows(views[i]) }); len(c.views) > 0 {
 		c.code = event.ViewFilter
 	}
 	return c, len(c.views) > 0

@@ -56,6 +56,7 @@ func Compare(before, after Facts, at time.Time) []Change {
 	}
 	for _, is := range after.List {
 		_, existed := before.find(is)
+		// Format 1 did not store policies without USING, so such a one is not new.
 		unrecorded := before.Upgraded && is.Kind == event.KindPolicy && !strings.Contains(is.Value, " USING (")
 		if !existed && !unrecorded {
 			compare(Fact{}, is)

@@ -42,9 +42,9 @@ func (s situation) filterFixes(c culprit, inputs rules.Inputs, unset []string) [
 
 	if len(c.unread) > 0 {
 		// Opening all of the policies could give the worker more than it needs.
-		return append(fixes, event.Fix{
-			Summary: "To learn which policy it is, let the watcher read " + humanize.List(c.unread) + ", or run `blindspot check` once as an administrator.",
-		})
+		advise("To learn which policy it is and get SQL for it, run `blindspot check` once with an administrator's login in `database`. "+
+			"The watcher cannot tell, because it may not read %s.", named("column", "columns", c.unread))
+		return fixes
 	}
 	if c.relation.Actor != s.Claimer.OID {
 		fixes = append(fixes, s.asInvoker()...)
@@ -88,12 +88,12 @@ func (s situation) mayGiveMore(role rules.Role) bool {
 	if role.OID == s.Acting.OID || role.OID == s.Login.OID {
 		return !servesEndUsers(role)
 	}
+	workerOnly := !servesEndUsers(role) && !s.Acting.EndUsers && !role.CanLogin && !role.HasMembers
 	if role.OID == s.Claimer.OID {
-		return !servesEndUsers(role) && !s.Acting.EndUsers && !role.CanLogin && !role.HasMembers && !s.ClaimFunction.OwnerLends
+		return workerOnly && !s.ClaimFunction.OwnerLends
 	}
 	// It owns a view that the worker reads through.
-	shared := slices.ContainsFunc(s.Views(), func(view *rules.Relation) bool { return view.Public || view.Shared })
-	return !servesEndUsers(role) && !s.Acting.EndUsers && !role.CanLogin && !role.HasMembers && !shared
+	return workerOnly && !slices.ContainsFunc(s.Views(), func(view *rules.Relation) bool { return view.Public || view.Shared })
 }
 
 // separateRole is the fix when more rights for a role would reach others than the worker.

@@ -24,7 +24,7 @@ func (s situation) stage() event.Stage {
 	}
 }
 
-// culpritOfStep is the culprit of a fault that was found by the policies' text, which names them.
+// culpritOfStep is the culprit of a fault that was found by evaluating policies one at a time. Such a fault lists its policies.
 func (s situation) culpritOfStep() culprit {
 	c := byRulesAlone(s.Base(), s.fault.Command)
 	if policies := s.fault.Policies; len(policies) > 0 {
@@ -53,7 +53,7 @@ func isRestrictive(fault probe.Fault) bool {
 	return len(fault.Policies) > 0 && fault.Policies[0].Restrictive
 }
 
-// asWritten returns a policy of the job table with its own USING clause, which a check's may have replaced.
+// asWritten returns a policy of the job table as the catalog has it. In a fault, Using may hold its WITH CHECK clause instead.
 func (s situation) asWritten(policy rules.Policy) rules.Policy {
 	all := slices.Concat(s.Base().Policies, s.Base().CheckOnly)
 	return all[slices.IndexFunc(all, func(p rules.Policy) bool { return p.Raw == policy.Raw })]
@@ -135,7 +135,7 @@ func (s situation) functionGrants() []grant {
 	return missing
 }
 
-// functionRefusesFiltering returns the cause when the claim function turns row_security off in vain, and otherwise nil.
+// functionRefusesFiltering returns the cause when the claim function turns row_security off although policies apply to it, and otherwise nil.
 func (s situation) functionRefusesFiltering() *event.Cause {
 	f := s.ClaimFunction
 	if f == nil || f.Settings["row_security"] == "" || s.Base() == nil || !s.Base().Bound || !s.RefusesFiltering(nil) {

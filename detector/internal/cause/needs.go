@@ -63,7 +63,7 @@ func (n needSituation) denied() *event.Cause {
 func (n needSituation) filtered(c culprit, may string) *event.Cause {
 	cause, inputs, unset := n.describeFilter(c)
 	cause.Tables = slices.Insert(cause.Tables, 0, n.Table.Name)
-	subject, ending := policySubject(c.code == event.RestrictivePolicy, c.policies, n.Table.Name)
+	subject, ending := c.subject(n.Table.Name)
 	ending = when(may == "", ending)
 	switch {
 	case len(c.policies) == 0 || c.code == event.PolicyError || c.checkOnly():
@@ -100,15 +100,14 @@ func (n needSituation) fix(c culprit) event.Fix {
 	}
 	restrictive := slices.ContainsFunc(slices.Concat(c.policies, c.alsoRejecting), func(p rules.Policy) bool { return p.Restrictive })
 	condition := n.referredTo()
+	advice := fmt.Sprintf("Make the policies of %s pass, for %s, the rows that its jobs refer to. No SQL is given, because ", n.Table.Name, n.Acting.Name)
 	if restrictive || len(closed) > 0 && condition == "" || c.code == event.PolicyError {
-		return event.Fix{Summary: fmt.Sprintf("Make the policies of %s pass, for %s, the rows that its jobs refer to. "+
-			"No SQL is given, because an exception for all rows would give it more than it needs.", n.Table.Name, n.Acting.Name)}
+		return event.Fix{Summary: advice + "an exception for all rows would give it more than it needs."}
 	}
 	// The policy would read finished jobs too, and any that is added later.
 	if len(closed) > 0 && n.need.CastMayFail() {
-		return event.Fix{Summary: fmt.Sprintf("Make the policies of %s pass, for %s, the rows that its jobs refer to. "+
-			"No SQL is given, because with the cast in `where` one malformed job would make its queries of that table fail. "+
-			"To get SQL, guard the cast, as in %s.", n.Table.Name, n.Acting.Name, rules.GuardedCast)}
+		return event.Fix{Summary: advice + "with the cast in `where` one malformed job would make its queries of that table fail. " +
+			"To get SQL, guard the cast, as in " + rules.GuardedCast + "."}
 	}
 	if len(closed) > 0 {
 		for _, command := range closed[0].commands {

@@ -3,7 +3,6 @@ package cause
 import (
 	"cmp"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -222,7 +221,7 @@ func (s situation) missingForPolicies() []grant {
 			missing = append(missing, newGrant(actor, event.Select, "USAGE ON SCHEMA "+table.Schema))
 		}
 		if !table.Privileges[event.Select].Whole && (inSchema || blamed(table.Bare)) {
-			missing = append(missing, newGrant(actor, event.Select, selectFor(table, inputs)+" ON "+table.Name))
+			missing = append(missing, newGrant(actor, event.Select, selectFor(table, inputs.Text)+" ON "+table.Name))
 		}
 	}
 	for _, function := range inputs.Functions {
@@ -233,16 +232,15 @@ func (s situation) missingForPolicies() []grant {
 	return missing
 }
 
-var allColumns = regexp.MustCompile(`(?i)(select|\.|,)\s*\*`)
-
-// selectFor returns the SELECT privilege on just those columns of a table that the
-// policies name, since it may be a table of users or keys.
-func selectFor(table *rules.Relation, inputs rules.Inputs) string {
-	if allColumns.MatchString(inputs.Text) || len(table.Columns) == 0 {
+// selectFor returns the SELECT privilege on just those columns of a table that some
+// policies and functions name, since it may be a table of users or keys.
+func selectFor(table *rules.Relation, definitions string) string {
+	columns, star := table.ColumnsRead(definitions)
+	if star || len(table.Columns) == 0 {
 		return "SELECT"
 	}
 	// A query that names no column still needs the privilege on one.
-	return onColumns(event.Select, columnNames(orElse(rules.Mentioned(table.Columns, inputs.Text), table.Columns[:1])))
+	return onColumns(event.Select, columnNames(orElse(columns, table.Columns[:1])))
 }
 
 func columnNames(columns []rules.Column) []string {

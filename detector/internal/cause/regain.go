@@ -13,6 +13,7 @@ import (
 	"github.com/blindspot-pg/blindspot/internal/config"
 	"github.com/blindspot-pg/blindspot/internal/finding"
 	"github.com/blindspot-pg/blindspot/internal/humanize"
+	"github.com/blindspot-pg/blindspot/internal/sqltoken"
 )
 
 // This file has the changes and fixes of the audits that compare with an earlier one or cover a whole role.
@@ -119,15 +120,13 @@ func (m Remedy) Fixes(r *rules.Rules, queue config.Queue) []event.Fix {
 
 // ObjectOf takes apart the object of a difference.
 func ObjectOf(kind event.Kind, object string) finding.Object {
-	var names []string // without the dots and spaces between them
-	for _, part := range mask.Split(object) {
-		if part == "(" {
+	var names []string
+	for _, t := range sqltoken.Code(object) {
+		if t.Is("(") {
 			break
 		}
-		if quoted, is := strings.CutPrefix(part, `"`); is {
-			names = append(names, strings.ReplaceAll(strings.TrimSuffix(quoted, `"`), `""`, `"`))
-		} else if part != "." && strings.TrimSpace(part) != "" {
-			names = append(names, part)
+		if t.IsName() {
+			names = append(names, t.Value)
 		}
 	}
 	last := func(n int) string {

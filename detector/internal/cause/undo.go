@@ -30,7 +30,7 @@ func undoOf(was, is Fact) (sql, note string) {
 // undoOfDefault is the only source of advice to give a role a default. A new default
 // would reach every session of the role, and so can switch off tenant isolation.
 func undoOfDefault(was, is Fact) (sql, note string) {
-	// A Shape has a digit for each level, so this is a default that was added on top of any others.
+	// Shape has a digit for each level at which the default is set, the one in force first.
 	added := was.Value == "" || is.Value != "" && was.Shape != "" && is.Shape[1:] == was.Shape
 	switch {
 	case added:

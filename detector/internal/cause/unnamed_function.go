@@ -36,7 +36,7 @@ func (s situation) unnamedFunction(ctx context.Context, p *probe.Prober) *writer
 	if s.Rules == nil || s.queue.SetsClaimFunction() || s.Base() == nil {
 		return nil
 	}
-	found, _ := writers.ClaimFunctions(ctx, writers.OnPool(p.Watcher()), []pg.OID{s.Table.OID}) // advice is not worth failing for
+	found, _ := writers.ClaimFunctions(ctx, writers.OnPool(p.Watcher()), []pg.OID{s.Table.OID}) // an error only means no advice
 	functions := found[s.Table.OID]
 	if s.queue.HasPreset() {
 		functions = slices.DeleteFunc(functions, writers.ClaimFunction.MayBeALibrarys)

@@ -55,12 +55,13 @@ func (s situation) exceptWatcher(table *rules.Relation, policies []rules.Policy)
 }
 
 // watcherGrants lets the watcher use what a policy names. PostgreSQL checks those
-// privileges even if an exception means that the policy is never evaluated.
+// privileges even if an exception means that the policy is never evaluated. Its functions
+// do not run, so the watcher needs nothing that they read.
 func (s situation) watcherGrants(policy rules.Policy) (statements []string) {
 	inputs := s.Inputs([]rules.Policy{policy}, nil)
 	for _, table := range inputs.Tables {
-		if slices.Contains(policy.Reads, table.OID) && !slices.Contains(table.Grantees, s.Watcher.Name) {
-			statements = append(statements, newGrant(s.Watcher, event.Select, selectFor(table, inputs)+" ON "+table.Name).sql)
+		if slices.Contains(policy.Reads, table.OID) {
+			statements = append(statements, newGrant(s.Watcher, event.Select, selectFor(table, policy.Using)+" ON "+table.Name).sql)
 		}
 	}
 	for _, function := range inputs.Functions {

@@ -30,10 +30,8 @@ func (s situation) headline(c culprit) string {
 		return fmt.Sprintf("Reading %s raises an error for %s: %s", s.Named().Name, s.Acting.Name, pg.Describe(s.fault.Err))
 	}
 
-	subject, ending := policySubject(c.code == event.RestrictivePolicy, c.policies, s.where(c))
+	subject, ending := c.subject(s.where(c))
 	switch {
-	case len(c.unread) > 0:
-		return fmt.Sprintf("At least one of the %s keeps %s from %s", lowerFirst(subject), jobs, s.who(c))
 	case c.checkOnly():
 		has := "has"
 		if len(c.policies) > 1 {
@@ -50,6 +48,15 @@ func (s situation) headline(c culprit) string {
 	default:
 		return fmt.Sprintf("%s keep%s %s from claiming %s by %s", subject, ending, s.who(c), jobs, keyword(c.command))
 	}
+}
+
+// subject is [policySubject] for a culprit, which may be only one of its policies.
+func (c culprit) subject(table string) (subject, ending string) {
+	subject, ending = policySubject(c.code == event.RestrictivePolicy, c.policies, table)
+	if len(c.unread) > 0 {
+		return "At least one of the " + lowerFirst(subject), "s"
+	}
+	return subject, ending
 }
 
 // policySubject returns some policies as the subject of a sentence, and the ending of its verb.

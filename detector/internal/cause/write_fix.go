@@ -25,10 +25,10 @@ func (s situation) writeFix() event.Fix {
 		return condition
 	}
 	claimed := func(command event.Command) string {
-		if command == event.Select || !slices.Contains(s.queue.Claim, event.Update) || base.PolicySet(event.Update).Admits() {
-			command = event.Select
-		} else {
+		if command != event.Select && slices.Contains(s.queue.Claim, event.Update) && !base.PolicySet(event.Update).Admits() {
 			command = event.Update
+		} else {
+			command = event.Select
 		}
 		if base.PolicySet(command).Admits() {
 			return "true"
@@ -71,7 +71,7 @@ func (s situation) writeFix() event.Fix {
 		case !updateFails(false):
 			clauses = "WITH CHECK (" + condition + ")"
 		case !updateFails(true):
-			clauses += " WITH CHECK (false)" // which leaves new rows to the checks that there are
+			clauses += " WITH CHECK (false)" // so that only the existing policies admit new rows
 		}
 		add(fmt.Sprintf("CREATE POLICY %s ON %s FOR %s TO %s %s;",
 			base.FreePolicyName("worker_"+policyVerbs[fault.Command]+"_claimed"), base.Name, keyword(fault.Command), actor.Name, clauses), condition)

@@ -20,7 +20,7 @@ var (
 )
 
 // Catalog reads the rules of any number of relations, for any roles, in one transaction.
-// It is for a caller that decides by itself what leads to what.
+// Unlike [Load] it leaves it to the caller to follow policies and views to what they read.
 type Catalog struct {
 	// Rules has only the server's version and the roles.
 	*Rules
@@ -68,7 +68,7 @@ func OpenCatalog(ctx context.Context, conn *pg.Conn, limits pg.Statement, login,
 		Rules
 		WatcherOID, LoginOID, ActingOID pg.OID
 	}
-	err := query(ctx, conn, &found, pg.SQL("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"), limits, pg.SQL(printAlike), pg.SQL("SAVEPOINT unlocked"),
+	err := conn.JSON(ctx, &found, pg.SQL("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"), limits, pg.SQL(printAlike), pg.SQL("SAVEPOINT unlocked"),
 		pg.SQL(`SELECT json_build_object('ServerVersion', current_setting('server_version_num')::int, 'Database', quote_ident(current_database()),
 			'WatcherOID', max(oid::int8) FILTER (WHERE rolname = current_user), 'LoginOID', max(oid::int8) FILTER (WHERE rolname = $1::text),
 			'ActingOID', max(oid::int8) FILTER (WHERE rolname = $2::text)) FROM pg_roles`, login, acting))
@@ -106,7 +106,7 @@ func (c *Catalog) Objects(ctx context.Context, granted bool) (objects []Object, 
 	if granted {
 		worker = c.Acting.OID.String()
 	}
-	err = query(ctx, c.loader.conn, &objects, pg.SQL(catalogSQL, worker))
+	err = c.loader.conn.JSON(ctx, &objects, pg.SQL(catalogSQL, worker))
 	return objects, err
 }
 
@@ -118,26 +118,26 @@ func (c *Catalog) ReadRelations(ctx context.Context, oids, actors []pg.OID) (rel
 		end := min(start+atOnce, len(oids))
 		uses := pg.Array(slices.Repeat([]string{string(Directly)}, end-start))
 		var part []Relation
-		err := query(ctx, c.loader.conn, &part, unlock,
+		err := c.loader.conn.JSON(ctx, &part, unlock,
 			pg.SQL(relationsSQL, pg.OIDs(oids[start:end]), pg.OIDs(actors[start:end]), uses, c.Acting.OID.String(), c.Watcher.OID.String(), endUserRoles))
 		if err != nil {
 			return nil, nil, err
 		}
 		relations = append(relations, part...)
 	}
-	err = query(ctx, c.loader.conn, &columns, unlock, pg.SQL(catalogColumnsSQL, pg.OIDs(oids)))
+	err = c.loader.conn.JSON(ctx, &columns, unlock, pg.SQL(catalogColumnsSQL, pg.OIDs(oids)))
 	return relations, columns, err
 }
 
 // ReadCalls reads each function for the matching caller.
 func (c *Catalog) ReadCalls(ctx context.Context, oids, callers []pg.OID) (calls []Call, err error) {
-	err = query(ctx, c.loader.conn, &calls, pg.SQL(catalogFunctionsSQL, pg.OIDs(oids), pg.OIDs(callers)))
+	err = c.loader.conn.JSON(ctx, &calls, pg.SQL(catalogFunctionsSQL, pg.OIDs(oids), pg.OIDs(callers)))
 	return calls, err
 }
 
 // UsableSchemas returns the raw names of the schemas on which a role has USAGE.
 func (c *Catalog) UsableSchemas(ctx context.Context, role pg.OID) (usable map[string]bool, err error) {
-	err = query(ctx, c.loader.conn, &usable,
+	err = c.loader.conn.JSON(ctx, &usable,
 		pg.SQL("SELECT json_object_agg(nspname, true) FROM pg_namespace WHERE has_schema_privilege($1::oid, oid, 'USAGE')", role.String()))
 	return usable, err
 }
@@ -153,6 +153,6 @@ type Details struct {
 
 // ReadDetails reads the details of some relations.
 func (c *Catalog) ReadDetails(ctx context.Context, relations []pg.OID) (details map[pg.OID]Details, err error) {
-	err = query(ctx, c.loader.conn, &details, pg.SQL(catalogDetailsSQL, pg.OIDs(relations)))
+	err = c.loader.conn.JSON(ctx, &details, pg.SQL(catalogDetailsSQL, pg.OIDs(relations)))
 	return details, err
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/blindspot-pg/blindspot/internal/humanize"
 	"github.com/blindspot-pg/blindspot/internal/pg"
+	"github.com/blindspot-pg/blindspot/internal/sqltoken"
 )
 
 //go:embed claim_function.sql
@@ -57,8 +58,8 @@ func (r *Rules) RefusesFiltering(settings map[string]string) bool {
 	return r.ClaimFunction != nil && r.Base().Bound && !isOn(cmp.Or(r.ClaimFunction.Settings[name], settings[name], r.Login.Defaults[name], "on"))
 }
 
-// argumentType matches one of a list of types, which may have commas in parentheses or quotes.
 var (
+	// argumentType matches one of a list of types, which may have commas in parentheses or quotes.
 	argumentType = regexp.MustCompile(`(?:"[^"]*"|\([^)]*\)|[^,])+`)
 	signature    = regexp.MustCompile(`(?s)^((?:"[^"]*"|[^(])+)(?:\((.*)\))?\s*$`)
 )
@@ -78,7 +79,7 @@ func (l *loader) findClaimFunction(ctx context.Context, written string) error {
 		Matches bool
 	}
 	var found []candidate
-	err := query(ctx, l.conn, &found, statement)
+	err := l.conn.JSON(ctx, &found, statement)
 	if pg.Rejected(err) {
 		return &SettingError{key, fmt.Sprintf("PostgreSQL rejects %s: %s.", written, pg.Describe(err)),
 			"Give only the arguments' types, without their names, as in take_jobs(integer, text)."}
@@ -107,12 +108,9 @@ func (l *loader) findClaimFunction(ctx context.Context, written string) error {
 	return nil
 }
 
-var (
-	comment = regexp.MustCompile(`(?s)'[^']*'|--[^\n]*|/\*.*?\*/`)
-	// setInBody matches set_config and SET of a custom setting, and the value if that is a constant.
-	setInBody = regexp.MustCompile(`(?i)\bset_config\s*\(\s*'([^']+\.[^']+)'(?:::text)?\s*,(?:\s*'([^']*)'(?:::text)?\s*(,))?|` +
-		`\bset\s+(?:local\s+|session\s+)?"?(\w+(?:\.\w+)+)"?\s*(?:=|to\b)(?:\s*'?([\w-]*)'?\s*(;))?`)
-)
+// setInBody matches set_config and SET of a custom setting, and the value if that is a constant.
+var setInBody = regexp.MustCompile(`(?i)\bset_config\s*\(\s*'([^']+\.[^']+)'(?:::text)?\s*,(?:\s*'([^']*)'(?:::text)?\s*(,))?|` +
+	`\bset\s+(?:local\s+|session\s+)?"?(\w+(?:\.\w+)+)"?\s*(?:=|to\b)(?:\s*'?([\w-]*)'?\s*(;))?`)
 
 // readClaimFunction reads the definition. It runs with only pg_catalog on the search path.
 func (l *loader) readClaimFunction(ctx context.Context) error {
@@ -122,12 +120,7 @@ func (l *loader) readClaimFunction(ctx context.Context) error {
 		return err
 	}
 	f.Signature, f.Definition = row.Text(0), row.Text(1)
-	body := comment.ReplaceAllStringFunc(row.Text(2), func(text string) string {
-		if text[0] == '\'' {
-			return text
-		}
-		return " "
-	})
+	body := sqltoken.Join(slices.DeleteFunc(sqltoken.Split(row.Text(2)), func(t sqltoken.Token) bool { return t.Kind == sqltoken.Comment }))
 	if f.Settings == nil {
 		f.Settings = map[string]string{}
 	}

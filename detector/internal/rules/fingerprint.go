@@ -2,8 +2,6 @@ package rules
 
 import (
 	"context"
-	"encoding/json"
-	"strings"
 
 	"github.com/blindspot-pg/blindspot/internal/pg"
 )
@@ -40,8 +38,8 @@ func (l *loader) takeFingerprint(ctx context.Context, subject Subject) error {
 	statement := pg.Fixed(fingerprintSQL, pg.OIDs(relations), pg.OIDs(functions), pg.OIDs(roles),
 		l.Login.OID.String(), subject.Table, unqualified(subject.Reads), pg.Array(names))
 	rows, err := l.conn.Run(ctx, ownSearchPath, statement, installed, pg.SQL("ROLLBACK"))
-	if err == nil && rows[2][0] != nil {
-		err = json.Unmarshal(rows[2][0], &l.Installed)
+	if err == nil {
+		err = rows[2].JSON(&l.Installed)
 	}
 	if err != nil {
 		return err
@@ -55,11 +53,8 @@ func (l *loader) takeFingerprint(ctx context.Context, subject Subject) error {
 // unqualified returns the raw name of a relation that is written without a
 // schema, and "" for one that has it.
 func unqualified(written string) string {
-	if inner, quoted := strings.CutPrefix(written, `"`); quoted && !strings.Contains(inner, `".`) {
-		return strings.ReplaceAll(strings.TrimSuffix(inner, `"`), `""`, `"`)
+	if name := codeOf(written); len(name) == 1 {
+		return name[0].Value
 	}
-	if strings.Contains(written, ".") {
-		return ""
-	}
-	return strings.ToLower(written)
+	return ""
 }

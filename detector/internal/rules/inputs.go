@@ -12,9 +12,8 @@ import (
 )
 
 var (
-	settingRead   = regexp.MustCompile(`(?i)current_setting\s*\(\s*'([^']+)'`)
-	loginRead     = regexp.MustCompile(`(?i)\b(session_user|system_user|session_authorization)\b`)
-	stringLiteral = regexp.MustCompile(`'[^']*'`)
+	settingRead = regexp.MustCompile(`(?i)current_setting\s*\(\s*'([^']+)'`)
+	loginRead   = regexp.MustCompile(`(?i)\b(session_user|system_user|session_authorization)\b`)
 )
 
 // Inputs is what some policies and views read besides the job, followed through
@@ -80,16 +79,6 @@ func (in *Inputs) add(r *Rules, text string, calls, reads []pg.OID) {
 			}
 		}
 	}
-}
-
-// ColumnsIn returns the table's columns whose names appear in a SQL condition.
-func (t Table) ColumnsIn(condition string) []Column {
-	return Mentioned(t.Columns, stringLiteral.ReplaceAllString(condition, ""))
-}
-
-// Mentioned returns the columns whose names appear in some text.
-func Mentioned(columns []Column, text string) []Column {
-	return slices.DeleteFunc(slices.Clone(columns), func(column Column) bool { return !Mentions(text, column.Raw) })
 }
 
 // Mentions reports whether text has a name as a whole word, in any case.

@@ -3,14 +3,13 @@ package rules
 import (
 	"context"
 	_ "embed"
-	"encoding/json"
 	"fmt"
 	"maps"
-	"regexp"
 	"slices"
 
 	"github.com/blindspot-pg/blindspot/internal/config"
 	"github.com/blindspot-pg/blindspot/internal/pg"
+	"github.com/blindspot-pg/blindspot/internal/sqltoken"
 )
 
 var (
@@ -107,7 +106,7 @@ func load(ctx context.Context, conn *pg.Conn, subject Subject, opening ...pg.Sta
 		Siblings                        map[string]pg.OID
 	}
 	siblings := slices.Concat(slices.Collect(maps.Keys(subject.Library.Tables)), subject.Library.Required)
-	err := query(ctx, conn, &found, append(opening, pg.Fixed(tableSQL, subject.Table, subject.Login, subject.Acting, subject.Reads, pg.Array(siblings)))...)
+	err := conn.JSON(ctx, &found, append(opening, pg.Fixed(tableSQL, subject.Table, subject.Login, subject.Acting, subject.Reads, pg.Array(siblings)))...)
 	switch {
 	case err != nil:
 		return nil, err
@@ -165,8 +164,6 @@ type root struct {
 	use             Use
 }
 
-var subquery = regexp.MustCompile(`(?i)\b(select|table)\b`)
-
 func (l *loader) findRoots(ctx context.Context, subject Subject) error {
 	l.roots = []root{{l.Reads, l.claimer, OnPath}, {l.Table.OID, l.watcher, ForWatcher}}
 	if l.Reads != l.Table.OID {
@@ -175,12 +172,12 @@ func (l *loader) findRoots(ctx context.Context, subject Subject) error {
 	for _, oid := range subject.WatcherAlsoReads {
 		l.roots = append(l.roots, root{oid, l.watcher, ForWatcher})
 	}
-	if !subquery.MatchString(subject.Pending) {
+	if !slices.ContainsFunc(codeOf(subject.Pending), func(t sqltoken.Token) bool { return t.Is("select", "table") }) {
 		return nil
 	}
 	// Parsing the condition locks what it names, though it is never run.
 	var named []pg.OID
-	err := query(ctx, l.conn, &named,
+	err := l.conn.JSON(ctx, &named,
 		pg.SQL("SELECT FROM "+l.Table.Name+" WHERE false AND "+pg.Condition(subject.Pending)),
 		pg.SQL(`SELECT json_agg(c.oid::int8) FROM pg_locks l JOIN pg_class c ON c.oid = l.relation
 			WHERE l.pid = pg_backend_pid() AND c.relnamespace <> 'pg_catalog'::regnamespace AND c.oid <> $1`, l.Table.OID.String()))
@@ -214,13 +211,13 @@ func (l *loader) loadReached(ctx context.Context) error {
 		}
 		l.Relations, l.Functions = nil, nil
 		// With only pg_catalog on the path, deparsed SQL names every schema.
-		err := query(ctx, l.conn, &l.Relations, pg.SQL("SET LOCAL search_path = pg_catalog"),
+		err := l.conn.JSON(ctx, &l.Relations, pg.SQL("SET LOCAL search_path = pg_catalog"),
 			pg.Fixed(relationsSQL, pg.OIDs(oids), pg.OIDs(actors), pg.Array(uses), l.claimer.String(), l.watcher.String(), endUserRoles))
 		if err != nil {
 			return err
 		}
 		if calls := l.calls(); len(calls) > 0 {
-			if err := query(ctx, l.conn, &l.Functions, pg.Fixed(functionsSQL, pg.OIDs(calls), l.claimer.String())); err != nil {
+			if err := l.conn.JSON(ctx, &l.Functions, pg.Fixed(functionsSQL, pg.OIDs(calls), l.claimer.String())); err != nil {
 				return err
 			}
 		}
@@ -265,7 +262,7 @@ func (l *loader) loadRoles(ctx context.Context, login pg.OID) error {
 	if l.ServerVersion < 160000 {
 		maySet = "MEMBER"
 	}
-	err := query(ctx, l.conn, &l.Roles, pg.Fixed(rolesSQL, pg.OIDs(slices.Compact(wanted)), l.watcher.String(), endUserRoles, maySet))
+	err := l.conn.JSON(ctx, &l.Roles, pg.Fixed(rolesSQL, pg.OIDs(slices.Compact(wanted)), l.watcher.String(), endUserRoles, maySet))
 	for i, role := range l.Roles {
 		// A worker that is known only by a group logs in as one of that group's heirs.
 		l.Roles[i].Heirs = slices.DeleteFunc(role.Heirs, func(heir string) bool {
@@ -291,13 +288,4 @@ func (l *loader) sortPolicies() {
 			}
 		}
 	}
-}
-
-// query decodes the JSON that the last statement returns. NULL leaves into as it is.
-func query(ctx context.Context, conn *pg.Conn, into any, statements ...pg.Statement) error {
-	row, err := conn.Row(ctx, statements...)
-	if err != nil || row[0] == nil {
-		return err
-	}
-	return json.Unmarshal(row[0], into)
 }

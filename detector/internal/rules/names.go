@@ -40,5 +40,5 @@ func (l *loader) loadNames(ctx context.Context) error {
 	if !slices.ContainsFunc(texts, func(text string) bool { return len(l.Mask(text).Hidden) > 0 }) {
 		return nil
 	}
-	return query(ctx, l.conn, &l.Names, pg.Fixed(namesSQL, pg.OIDs(relations), pg.OIDs(functions), strconv.Itoa(mask.MinLength)))
+	return l.conn.JSON(ctx, &l.Names, pg.Fixed(namesSQL, pg.OIDs(relations), pg.OIDs(functions), strconv.Itoa(mask.MinLength)))
 }

@@ -26,6 +26,21 @@ type Need struct {
 	Required bool
 }
 
+// GuardedCast shows users how to write a need's `where` so that no job makes it raise an error.
+const GuardedCast = "id = CASE WHEN args->>'id' ~ '^[0-9]{1,9}$' THEN (args->>'id')::int END"
+
+// CastMayFail reports whether the need's `where` has a cast that some job's value could fail, with no CASE to guard it.
+func (n Need) CastMayFail() bool {
+	code, fallible := codeOf(n.Config.Where), false
+	for i, t := range code {
+		if t.Is("case") {
+			return false
+		}
+		fallible = fallible || t.Is("cast") || t.Is("::") && code.at(i+1).Value != "text"
+	}
+	return fallible
+}
+
 func (l *loader) loadNeed(ctx context.Context, of Subject, configured config.Need) (Need, error) {
 	table := configured.Key + ".table"
 	loaded, err := load(ctx, l.conn, Subject{Table: configured.Table, Login: of.Login, Acting: of.Acting}, ownSearchPath)
@@ -35,7 +50,7 @@ func (l *loader) loadNeed(ctx context.Context, of Subject, configured config.Nee
 			"Write its name as in SQL: schema.table, with double quotes around a part that has capitals."}
 	case pg.Rejected(err):
 		return Need{}, &SettingError{table, fmt.Sprintf("The watcher cannot look up %s: %s.", configured.Table, pg.Describe(err)),
-			"Grant it USAGE on the schema and SELECT on the table."}
+			"Grant it USAGE on the schema. `blindspot init` prints all the grants that it lacks."}
 	case err != nil:
 		return Need{}, err
 	case loaded.Table.Kind != "r" && loaded.Table.Kind != "p":
@@ -53,7 +68,7 @@ func (l *loader) loadNeed(ctx context.Context, of Subject, configured config.Nee
 		Join     string
 		Required bool
 	}
-	if err := query(ctx, l.conn, &keys, pg.Fixed(foreignKeysSQL, l.Table.OID.String(), need.Table.OID.String(), l.Table.Bare, need.Alias)); err != nil {
+	if err := l.conn.JSON(ctx, &keys, pg.Fixed(foreignKeysSQL, l.Table.OID.String(), need.Table.OID.String(), l.Table.Bare, need.Alias)); err != nil {
 		return Need{}, err
 	}
 	var joins []string

@@ -35,7 +35,7 @@ type Rules struct {
 	Installed map[string]Installed
 	// Volatile holds the raw names of the functions in the worker's writes that may have effects.
 	Volatile []string
-	// Names are the long string literals in those that are only names, and need no masking.
+	// Names are the long string literals in the rules that only name something, and so need no masking.
 	Names mask.Names
 
 	// Fingerprint is what FingerprintQuery returns for as long as these rules hold.

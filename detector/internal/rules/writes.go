@@ -3,9 +3,7 @@ package rules
 import (
 	"cmp"
 	"context"
-	"regexp"
 	"slices"
-	"strings"
 
 	"github.com/blindspot-pg/blindspot/event"
 	"github.com/blindspot-pg/blindspot/internal/config"
@@ -20,12 +18,6 @@ type Trigger struct {
 	Call     string // its CREATE TRIGGER, from the function's name on
 }
 
-// statementStart keeps `IF NEW.status = ...` from counting as an assignment.
-const statementStart = `(?is)(?:;|\b(?:begin|then|else|loop)\b)(?:\s|--[^\n]*|/\*.*?\*/)*`
-
-var replacesRow = regexp.MustCompile(statementStart + `new\s*:?=|\binto\s+(strict\s+)?new\b[^.]`)
-var returned = regexp.MustCompile(`(?i)\breturn\s+(\w+)`)
-
 // MaySet reports whether the trigger may give a column another value.
 func (t Trigger) MaySet(column Column) bool {
 	switch t.Language {
@@ -35,14 +27,26 @@ func (t Trigger) MaySet(column Column) bool {
 	default:
 		return true
 	}
-	for _, match := range returned.FindAllStringSubmatch(t.Source, -1) {
-		if !slices.Contains([]string{"new", "null"}, strings.ToLower(match[1])) {
+	body := codeOf(t.Source)
+	afterInto := false // among the targets of an INTO
+	for i, token := range body {
+		before, next, end := body.at(i-1), body.at(i+1), i+1
+		afterInto = before.Is("into") || afterInto && (before.Is("strict", ".", ",") || token.Is(".", ","))
+		if token.Is("return") && (!next.Is("new", "null") || !body.at(i+2).Is(";")) {
+			return true
+		}
+		if !token.IsName() || token.Value != "new" || next.Is(".") && body.at(i+2).Value != column.Raw {
+			continue
+		}
+		if next.Is(".") {
+			end += 2
+		}
+		// Only the start of a statement counts, so that `IF NEW.status = ...` is no assignment.
+		if afterInto || before.Is(";", "begin", "then", "else", "loop") && body.at(end).Is(":=", "=", ".", "[") {
 			return true
 		}
 	}
-	field := `new\."?` + regexp.QuoteMeta(column.Raw) + `"?`
-	assigns := regexp.MustCompile(statementStart + field + `\s*(:?=|[.\[])|\binto\s+(strict\s+)?([\w."]+\s*,\s*)*` + field + `\W`)
-	return replacesRow.MatchString(t.Source) || assigns.MatchString(t.Source)
+	return false
 }
 
 // CheckSet returns the UPDATE policies that a new row must pass. Each has its WITH
@@ -58,12 +62,13 @@ func (r *Relation) CheckSet() PolicySet {
 	return checks.PolicySet(event.Update)
 }
 
-var calledName = regexp.MustCompile(`(?:"((?:[^"]|"")+)"|([\pL_][\pL\pN_$]*))(?:\s|--[^\n]*|/\*(?s:.*?)\*/)*\(`)
-
 func calledNames(sql string) []string {
 	var names []string
-	for _, match := range calledName.FindAllStringSubmatch(sql, -1) {
-		names = append(names, strings.ReplaceAll(match[1], `""`, `"`)+strings.ToLower(match[2]))
+	code := codeOf(sql)
+	for i, t := range code {
+		if t.IsName() && code.at(i+1).Is("(") {
+			names = append(names, t.Value)
+		}
 	}
 	return names
 }
@@ -91,5 +96,5 @@ func (l *loader) loadVolatile(ctx context.Context, writes []config.Write) error 
 	for _, column := range base.Columns {
 		names = append(names, calledNames(column.Default)...)
 	}
-	return query(ctx, l.conn, &l.Volatile, pg.Fixed(volatileSQL, pg.Array(names)))
+	return l.conn.JSON(ctx, &l.Volatile, pg.Fixed(volatileSQL, pg.Array(names)))
 }
