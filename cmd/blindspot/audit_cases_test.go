@@ -1,15 +1,12 @@
 package main
 
 import (
-	"cmp"
 	"encoding/json"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
-
-	"go.yaml.in/yaml/v3"
 
 	"github.com/blindspot-pg/blindspot/internal/finding"
 	"github.com/blindspot-pg/blindspot/internal/testutil/testbed"
@@ -72,14 +69,7 @@ func TestAgainstCatchesEachCaseOnEmptyTables(t *testing.T) {
 	for _, file := range files {
 		name := strings.TrimSuffix(filepath.Base(file), ".yaml")
 		t.Run(name, func(t *testing.T) {
-			c := &incidentCase{Bed: bed}
-			text, err := os.ReadFile(file)
-			if err := cmp.Or(err, yaml.Unmarshal(text, c)); err != nil {
-				t.Fatal(err)
-			}
-			worker := c.Queue["worker"].(map[string]any)
-			c.role = worker["role"].(string)
-			c.settings, _ = worker["settings"].(map[string]any)
+			c := readCase(t, file, bed)
 			c.reset(t, byMembership)
 			c.Exec(t, emptyTables)
 			before := saveAudit(t, "--config", c.Path())

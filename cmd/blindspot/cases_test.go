@@ -28,8 +28,8 @@ type incidentCase struct {
 	Watcher             string
 	// WatcherLosesGrant is true when the change drops a column that the least-privilege watcher was granted.
 	WatcherLosesGrant bool `yaml:"watcher_loses_grant"`
-	Queue               map[string]any
-	Expect              struct {
+	Queue             map[string]any
+	Expect            struct {
 		State           event.Status
 		Pending, Hidden int64
 		Uncounted       bool
@@ -64,10 +64,11 @@ func TestCases(t *testing.T) {
 	if len(files) == 0 {
 		t.Fatal("no cases")
 	}
+	beds := newBedPool(t)
 	for _, file := range files {
 		t.Run(strings.TrimSuffix(filepath.Base(file), ".yaml"), func(t *testing.T) {
 			t.Parallel()
-			c := readCase(t, file)
+			c := readCase(t, file, beds.take(t))
 			var fixes []event.Fix
 			for _, way := range []way{byFunction, byURL} {
 				fixes = c.play(t, way)
@@ -84,17 +85,39 @@ func TestCases(t *testing.T) {
 	}
 }
 
-func readCase(t *testing.T, file string) *incidentCase {
+func readCase(t *testing.T, file string, bed *testbed.Bed) *incidentCase {
 	text, err := os.ReadFile(file)
-	c := &incidentCase{}
+	c := &incidentCase{Bed: bed}
 	if err := cmp.Or(err, yaml.Unmarshal(text, c)); err != nil {
 		t.Fatal(err)
 	}
 	worker := c.Queue["worker"].(map[string]any)
 	c.role = worker["role"].(string)
 	c.settings, _ = worker["settings"].(map[string]any)
-	c.Bed = testbed.New(t, "select")
 	return c
+}
+
+// bedPool lets subtests use one server after another, since wiping one costs far less than starting one.
+type bedPool struct {
+	parent *testing.T
+	free   chan *testbed.Bed
+}
+
+func newBedPool(t *testing.T) bedPool { return bedPool{t, make(chan *testbed.Bed, 1000)} }
+
+// take returns a server that the test has to itself until it ends, and must wipe.
+func (p bedPool) take(t *testing.T) (bed *testbed.Bed) {
+	select {
+	case bed = <-p.free:
+	default:
+		bed = testbed.New(p.parent, "select")
+	}
+	t.Cleanup(func() {
+		if !t.Failed() {
+			p.free <- bed
+		}
+	})
+	return bed
 }
 
 const wipe = `do $$ declare name text; begin
@@ -109,24 +132,31 @@ const wipe = `do $$ declare name text; begin
 	alter database postgres reset all;
 end $$`
 
+const grantAll = `do $$ begin execute (
+	select format('grant usage on schema %s to watcher; grant select on all tables in schema %1$s to watcher', string_agg(quote_ident(nspname), ','))
+	from pg_namespace where nspname !~ '^pg_|^information_schema$'); end $$;`
+
 // reset leaves the server as the case's setup does, with a watcher that is no superuser.
 func (c *incidentCase) reset(t *testing.T, way way) *config.Config {
 	c.Exec(t, wipe)
 	c.Exec(t, c.Setup)
-	c.Exec(t, "create role watcher login noinherit bypassrls")
+	watcher := "create role watcher login noinherit bypassrls;"
 	switch c.Watcher {
 	case "":
 	case "policy":
-		c.Exec(t, fmt.Sprintf("alter role watcher nobypassrls; create policy watcher_reads_all on %s for select to watcher using (true)", c.Queue["table"]))
+		watcher = fmt.Sprintf("create role watcher login noinherit; create policy watcher_reads_all on %s for select to watcher using (true);", c.Queue["table"])
 	default:
 		t.Fatalf("unknown kind of watcher %q", c.Watcher)
 	}
-	worker := map[string]any{"url": c.URL(c.role)}
-	if way != byURL {
-		worker = map[string]any{"role": c.role}
-	}
-	if way == byMembership {
-		c.Exec(t, "grant "+pg.Ident(c.role)+" to watcher")
+	worker := map[string]any{"role": c.role}
+	switch way {
+	case byFunction:
+		c.Exec(t, watcher)
+	case byMembership:
+		c.Exec(t, watcher+grantAll+"grant "+pg.Ident(c.role)+" to watcher")
+	case byURL:
+		c.Exec(t, watcher+grantAll)
+		worker = map[string]any{"url": c.URL(c.role)}
 	}
 	if c.settings != nil {
 		worker["settings"] = c.settings
@@ -138,11 +168,7 @@ func (c *incidentCase) reset(t *testing.T, way way) *config.Config {
 	cfg := c.Config(t, testbed.Brisk, string(line))
 	if way == byFunction {
 		c.GrantLeast(t, cfg)
-		return cfg
 	}
-	c.Exec(t, `do $$ begin execute (
-		select format('grant usage on schema %s to watcher; grant select on all tables in schema %1$s to watcher', string_agg(quote_ident(nspname), ','))
-		from pg_namespace where nspname !~ '^pg_|^information_schema$'); end $$`)
 	return cfg
 }
 

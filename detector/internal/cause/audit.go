@@ -68,7 +68,7 @@ func Audit(ctx context.Context, p *probe.Prober, queue config.Queue) (*Report, e
 
 	a := auditor{s: situation{Rules: result.Rules, queue: queue, unset: result.Unset}}
 	a.report = &Report{Queue: queue.Name, Table: a.s.Table.Name, Role: a.s.Acting.Raw, Commands: []CommandReport{}, Findings: []Finding{}}
-	a.alwaysFalse = func(policy rules.Policy) bool { return !cannotImitate && p.AlwaysFalse(ctx, policy) }
+	a.alwaysFalse = func(policy rules.Policy) bool { return p.AlwaysFalse(ctx, policy) }
 	if result.Fault == nil && cannotImitate {
 		result.Fault = a.faultInCatalog()
 	}
@@ -77,7 +77,7 @@ func Audit(ctx context.Context, p *probe.Prober, queue config.Queue) (*Report, e
 		a.find(Critical, Explain(ctx, p, queue, result, nil))
 	}
 	if cannotImitate {
-		failure.Cause.Summary = "Only the catalog was read: " + lowerFirst(failure.Cause.Summary)
+		failure.Cause.Summary = "The worker's claim was not tried, so this audit can miss an error that a policy raises. " + failure.Cause.Summary
 		a.find(Info, &failure.Cause)
 	}
 	if a.s.Base() == nil {

@@ -84,9 +84,11 @@ func (b *Bed) GrantLeast(t testing.TB, cfg *config.Config) {
 	if err != nil {
 		t.Fatal(err)
 	}
+	var grants []byte
 	for _, read := range slices.Concat(reads...) {
-		b.Exec(t, fmt.Sprintf("grant usage on schema %s to watcher; grant select (%s) on %s to watcher", read.Schema, strings.Join(read.Columns, ", "), read.Name))
+		grants = fmt.Appendf(grants, "grant usage on schema %s to watcher; grant select (%s) on %s to watcher;", read.Schema, strings.Join(read.Columns, ", "), read.Name)
 	}
+	b.Exec(t, string(grants))
 }
 
 // Install installs the queues as the superuser.
