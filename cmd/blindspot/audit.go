@@ -58,8 +58,8 @@ Exit status: 0 nothing fails; 1 a worker is locked out, or may have lost rows; 2
 	flags.StringVar(&run.migrations, "migrations", "", "point each finding at its file and line in `DIR`")
 	flags.StringVar(&run.failOn, "fail-on", "", "the mildest `SEVERITY` that fails: critical or warning (default critical; with --against, only a loss)")
 	load := addQueueFlags(cmd, g)
-	_ = cmd.RegisterFlagCompletionFunc("format", cobra.FixedCompletions(auditFormats, cobra.ShellCompDirectiveNoFileComp))
-	_ = cmd.RegisterFlagCompletionFunc("fail-on", cobra.FixedCompletions([]string{"critical", "warning"}, cobra.ShellCompDirectiveNoFileComp))
+	completeFlag(cmd, "format", oneOf(auditFormats...))
+	completeFlag(cmd, "fail-on", oneOf("critical", "warning"))
 
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if err := run.readFlags(); err != nil {

@@ -19,8 +19,10 @@ func newCheckCommand(g *globals) *cobra.Command {
 		Use:   "check",
 		Short: "Check once whether each worker can obtain its jobs",
 		Long: `Probe each queue as its worker, and report any jobs that the worker cannot obtain,
-with the cause and a fix. It needs nothing installed and no NATS, and it never
-writes or locks a row.
+with the cause and a fix. It needs no NATS, and it never writes or locks a row.
+
+The watcher that init sets up probes through functions that install adds. Nothing need
+be installed with the worker's own URL, or with a login that may SET ROLE to the worker.
 
 Possible secrets in policy text are masked, unless the output is text on a terminal.
 

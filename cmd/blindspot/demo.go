@@ -13,10 +13,10 @@ import (
 	"github.com/blindspot-pg/blindspot/cmd/blindspot/internal/demo"
 )
 
-func newDemoCommand(*globals) *cobra.Command {
+func newDemoCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "demo",
-		Short: "Play a whole incident on throwaway servers",
+		Short: "Play two incidents on throwaway servers",
 		Long: `Play two incidents. Jobs flow, a policy hides them from the worker, the alert
 arrives, its fix is applied, and the queue recovers. Then a worker is deployed
 with the wrong role, and its own polls give it away.

@@ -67,10 +67,9 @@ func newRootCommand() *cobra.Command {
 says why, stores the events in NATS JetStream and sends alerts.
 
 Exit status: 0 all is well; 1 a problem was found; 2 could not tell, bad usage or interrupted.`,
-		Example: `  blindspot demo                           # watch an incident on throwaway servers
-  blindspot init "$ADMIN_URL"              # find your queues and write blindspot.yaml
-  blindspot check                          # can each worker get its jobs right now?
-  blindspot install --admin "$ADMIN_URL"   # add the triggers
+		Example: `  blindspot demo                        # watch two incidents on throwaway servers
+  blindspot init "$ADMIN_URL" --apply   # find your queues, write blindspot.yaml and install
+  blindspot check                       # can each worker get its jobs right now?
   blindspot run`,
 		Version:       buildVersion(),
 		SilenceUsage:  true,
@@ -87,7 +86,7 @@ Exit status: 0 all is well; 1 a problem was found; 2 could not tell, bad usage o
 			root.AddCommand(command)
 		}
 	}
-	add("Setting up", newDemoCommand(g), newInitCommand(g), newInstallCommand(g), newUninstallCommand(g))
+	add("Setting up", newDemoCommand(), newInitCommand(g), newInstallCommand(g), newUninstallCommand(g))
 	add("Watching", newCheckCommand(g), newAuditCommand(g), newRunCommand(g), newStatusCommand(g), newSilenceCommand(g), newDrillCommand(g))
 	add("Reviewing incidents", newReplayCommand(g), newIncidentsCommand(g), newPostmortemCommand(g))
 	return root

@@ -20,7 +20,7 @@ func addQueueFlags(cmd *cobra.Command, g *globals) (load func() (*config.Config,
 	flags.StringVar(&queue.Table, "table", "", "without a file: the job `TABLE`")
 	flags.StringVar(&queue.Pending, "pending", "", "without a file: the `CONDITION` of a job that is ready")
 	flags.StringVar(&queue.WorkerURL, "worker-url", "", "without a file: the worker's own `URL`")
-	flags.StringVar(&queue.WorkerRole, "worker-role", "", "without a file: the worker's `ROLE`, taken by SET ROLE")
+	flags.StringVar(&queue.WorkerRole, "worker-role", "", "without a file: the worker's `ROLE`, instead of its URL")
 	flags.StringArrayVar(&queue.Settings, "setting", nil, "without a file: a `NAME=VALUE` that the worker sets; repeatable")
 	flags.StringSliceVar(&queue.Claim, "claim", nil, "without a file: the `COMMANDS` that claim a job (default update)")
 	flags.StringVar(&queue.ClaimFunction, "claim-function", "", "without a file: the `FUNCTION` that the worker calls to claim a job")

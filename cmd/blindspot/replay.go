@@ -39,7 +39,7 @@ What --json prints can be saved, and read back with --file.`,
 	f.source.add(cmd)
 	f.selection.add(cmd, g)
 	cmd.Flags().BoolVarP(&f.follow, "follow", "f", false, "keep running, and print new events as they are stored")
-	cmd.Flags().BoolVar(&f.publish, "publish", false, "also publish the events on blindspot-replay.>, which never reaches Slack")
+	cmd.Flags().BoolVar(&f.publish, "publish", false, "also publish the events on blindspot-replay.>, which reaches no receiver")
 	cmd.Flags().BoolVar(&f.asJSON, "json", false, "print each whole event on a line")
 	return cmd
 }

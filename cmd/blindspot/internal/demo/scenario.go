@@ -74,14 +74,14 @@ func (s *scenario) setUp(ctx context.Context) error {
 		return err
 	}
 	version, _, _ := strings.Cut(s.admin.PgConn().ParameterStatus("server_version"), " ")
-	s.line("", "", "Version %s is up, with a table of jobs and the roles web, worker and watcher", version)
+	s.line("", "", "Version %s is up, with a table of jobs and the roles web and worker. blindspot's own role can read only a job's id and status.", version)
 	s.line("config", "", "%s", strings.TrimSpace(queuesYAML))
 	for _, start := range []func(context.Context) error{s.startBlindspot, s.subscribe} {
 		if err := start(ctx); err != nil {
 			return err
 		}
 	}
-	s.line("blindspot", "", "Triggers and canary installed; watching, with NATS embedded")
+	s.line("blindspot", "", "Triggers, probe function and canary installed; watching, with NATS embedded")
 	return s.deploy(ctx, worker{role: "worker", asksCanary: true})
 }
 

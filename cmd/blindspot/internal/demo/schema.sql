@@ -12,6 +12,6 @@ GRANT SELECT, INSERT, UPDATE ON jobs TO web;
 CREATE ROLE worker LOGIN;
 GRANT SELECT, UPDATE ON jobs TO worker;
 
+-- As `blindspot init` would make it: it is no member of worker, and cannot read a job's task.
 CREATE ROLE watcher LOGIN NOINHERIT BYPASSRLS;
-GRANT SELECT ON jobs TO watcher;
-GRANT worker TO watcher;
+GRANT SELECT (id, status, ctid, tableoid, xmin, xmax) ON jobs TO watcher;

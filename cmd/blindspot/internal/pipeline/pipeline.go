@@ -61,7 +61,7 @@ type pipeline struct {
 	conn *stream.Conn
 
 	parts  *parts
-	server task // answers for the parts
+	server task // the health server, which reports on the parts
 	// previous is the config to go back to if the parts fail after a reload.
 	previous *config.Config
 	refused  atomic.Bool // the last reload left an older config in force
@@ -83,7 +83,7 @@ func (p *pipeline) supervise(ctx context.Context, reloads Reloads) (err error) {
 	return err
 }
 
-// serve has the health server answer for the parts, in place of any earlier ones.
+// serve starts a health server that reports on the given parts. Any earlier one must have stopped.
 func (p *pipeline) serve(ctx context.Context, current *parts) {
 	report := func() health.Report {
 		r := current.report()

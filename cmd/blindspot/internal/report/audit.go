@@ -17,8 +17,8 @@ import (
 
 // These keep the audit of a role short. Its JSON has everything.
 const (
-	maxTables     = 30  // with those of which it gets every row
-	maxRestricted = 200 // of which it does not
+	maxTables     = 30  // listed if the role gets every row of some
+	maxRestricted = 200 // listed if it gets every row of none
 	maxFindings   = 10
 )
 
