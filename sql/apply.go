@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
@@ -15,9 +16,29 @@ import (
 // KeepTrying is how long a script is tried again while it times out on locks.
 const KeepTrying = 30 * time.Second
 
-// Apply runs a script and returns its warnings. It calls waiting each time that
-// the script timed out on a lock and will be tried again.
+// runAgain is the warning of a script that had more to drop than one transaction can lock.
+const runAgain = "some unused objects remain in schema blindspot, because one transaction cannot lock them all; run this again"
+
+func (script) RunAgain() string { return runAgain }
+
+// LockTableSize is SQL for the number of locks that the server is sure to have room for.
+func (script) LockTableSize() string {
+	return "(current_setting('max_locks_per_transaction')::bigint * current_setting('max_connections')::int)"
+}
+
+// Apply runs a script until it has nothing left to drop, and returns its warnings. It
+// calls waiting each time that the script timed out on a lock and will be tried again.
 func Apply(ctx context.Context, login pg.Login, script string, waiting func()) ([]string, error) {
+	warnings, err := applyOnce(ctx, login, script, waiting)
+	for latest := warnings; err == nil && slices.Contains(latest, runAgain); {
+		if latest, err = applyOnce(ctx, login, script, waiting); err != nil {
+			err = fmt.Errorf("the change was made, but unused objects remain; run this again. In the attempt to drop them: %w", err)
+		}
+	}
+	return slices.DeleteFunc(warnings, func(text string) bool { return text == runAgain }), err
+}
+
+func applyOnce(ctx context.Context, login pg.Login, script string, waiting func()) ([]string, error) {
 	var warnings []string
 	conn, err := login.Connect(ctx, pg.Handlers{Warning: func(text string) { warnings = append(warnings, text) }})
 	if err != nil {

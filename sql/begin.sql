@@ -12,3 +12,11 @@ IF NOT pg_has_role(installed.owner, 'USAGE') THEN
 ELSIF installed.version > {{.Version}} THEN
     RAISE 'a later release of blindspot was installed here' USING HINT = 'Use that release, or a later one.';
 END IF;
+{{- with .Queues}}
+
+-- A queue takes about 11 locks. The lock table can grow to about twice its stated size.
+IF {{len .}} * 6.4 > {{$.LockTableSize}} THEN
+    RAISE 'this server''s lock table has room to install % queues in one database, and not {{len .}}', floor({{$.LockTableSize}} / 6.4)
+        USING HINT = format('Raise max_locks_per_transaction to %s, and restart the server.', ceil({{len .}} * 6.4 / current_setting('max_connections')::int));
+END IF;
+{{- end}}

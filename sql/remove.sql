@@ -9,13 +9,19 @@ LOOP
     EXECUTE format('LOCK TABLE %s IN ACCESS EXCLUSIVE MODE', item.job_table);
     EXECUTE format('DROP TRIGGER %I ON %s', item.tgname, item.job_table);
 END LOOP;
+-- Each DROP holds a lock until the commit, and a full lock table fails the application's
+-- statements too. No trigger uses these objects now, so some can wait for another run.
 FOR item IN
-    SELECT object FROM (
+    SELECT object, row_number() OVER () > (SELECT greatest({{.LockTableSize}} - count(*), 100) FROM pg_locks) AS too_many FROM (
         SELECT 'FUNCTION ' || oid::regprocedure, proname FROM pg_proc WHERE pronamespace = 'blindspot'::regnamespace
         UNION ALL
         SELECT 'SEQUENCE ' || oid::regclass, relname FROM pg_class WHERE relnamespace = 'blindspot'::regnamespace AND relkind = 'S'
     ) objects (object, name)
     WHERE substring(name, '^[a-z_]+_([0-9a-f]{16})$') <> ALL ({{.WantedIDs}}) AND name ~ '_[0-9a-f]{16}$'
 LOOP
+    IF item.too_many THEN
+        RAISE WARNING '{{.RunAgain}}';
+        EXIT;
+    END IF;
     EXECUTE 'DROP ' || item.object;
 END LOOP;

@@ -1,5 +1,6 @@
 -- Removes blindspot's triggers and canary. This is one statement, so it applies
--- completely or not at all. If it fails with a lock timeout, run it again.
+-- completely or not at all. If it fails with a lock timeout, run it again. With
+-- hundreds of queues, it may warn that it must be run again to finish.
 DO {{.Quote}}
 DECLARE
     own_search_path text := pg_catalog.current_setting('search_path');
@@ -18,6 +19,11 @@ END IF;
 {{template "remove.sql" .}}
 -- There is no CASCADE, so an object of yours that depends on these stops the uninstall.
 DROP VIEW IF EXISTS blindspot.canary;
+END IF;
+
+IF installed.version IS NOT NULL AND NOT EXISTS (
+    SELECT FROM pg_proc WHERE pronamespace = to_regnamespace('blindspot') AND proname ~ '_[0-9a-f]{16}$'
+    UNION ALL SELECT FROM pg_class WHERE relnamespace = to_regnamespace('blindspot') AND relkind = 'S' AND relname ~ '_[0-9a-f]{16}$') THEN
 DROP FUNCTION IF EXISTS blindspot.canary(text), blindspot.stop_at_first_job(), blindspot.rules_stamp(text), blindspot.canary_error(text),
     {{.ProbeHelpers}},
     blindspot.session(oid, text[]), blindspot.family(text),
