@@ -34,7 +34,7 @@ func (d *database) configure(settings string, queues ...string) (home, error) {
 	var config strings.Builder
 	fmt.Fprintf(&config, "%s\ndatabase: %q\nqueues:\n", settings, d.url("watcher"))
 	for _, name := range queues {
-		fmt.Fprintf(&config, "- {table: %s, pending: %q, worker: {url: %q}", name, pending, d.url("worker"))
+		fmt.Fprintf(&config, "- {table: %s, pending: %q, worker: {role: worker}", name, pending)
 		if strings.Contains(settings, "slack:") {
 			fmt.Fprintf(&config, `, slack: {channel: "#%s"}`, name)
 		}

@@ -5,10 +5,12 @@ import (
 	"fmt"
 
 	"github.com/jackc/pgx/v5"
+
+	"github.com/blindspot-pg/blindspot/internal/sandbox/pgserver"
 )
 
 func workerCanary(ctx context.Context, l *lab) error {
-	d, err := l.startDatabase(ctx, nil)
+	d, err := l.startDatabase(ctx, map[string]string{"max_connections": "100"}) // for the default lock table
 	if err != nil {
 		return err
 	}
@@ -46,7 +48,15 @@ func workerCanary(ctx context.Context, l *lab) error {
 		l.atMost("the canary's function against an empty poll, both prepared, "+installed, ratio(times[1], times[0], ms), 3)
 		l.atMost("the canary's view against an empty poll, both prepared, "+installed, ratio(times[2], times[0], ms), 3)
 	}
-	return nil
+	h, err := d.configure("", all...)
+	if err != nil {
+		return err
+	}
+	took, err := h.invoke(ctx, 0, "uninstall", "--admin", d.url(pgserver.Superuser))
+	if err == nil {
+		l.show("`uninstall`, "+count(len(all), "queue"), took.time())
+	}
+	return err
 }
 
 func querying(ctx context.Context, conn *pgx.Conn, query string, wantRows int64) contender {

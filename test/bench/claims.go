@@ -47,7 +47,7 @@ func claimRates(ctx context.Context, l *lab) error {
 	if err != nil {
 		return err
 	}
-	rounds, turn := l.size(32, 2), 250*time.Millisecond
+	rounds, turn := l.size(14, 2), 250*time.Millisecond
 	l.note("Claim rates are ratios of medians over %d alternating rounds of %s, with `fsync = on` and `synchronous_commit = on`. "+
 		"Each claim takes one job from a backlog, and the workers do nothing else.", rounds, turn)
 

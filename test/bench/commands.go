@@ -43,7 +43,7 @@ func otherCommands(ctx context.Context, l *lab) error {
 		return err
 	}
 	admin := d.url(pgserver.Superuser)
-	for _, args := range [][]string{{"audit"}, {"check"}, {"install", "--admin", admin}, {"uninstall", "--admin", admin}} {
+	for _, args := range [][]string{{"install", "--admin", admin}, {"audit"}, {"check"}, {"uninstall", "--admin", admin}} {
 		if err := timeCommand(h, args...); err != nil {
 			return err
 		}

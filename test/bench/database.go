@@ -49,7 +49,7 @@ func (l *lab) startDatabase(ctx context.Context, settings map[string]string) (*d
 		return nil, err
 	}
 	l.note("PostgreSQL %s on a Unix socket, with 512 MB of shared buffers and, unless stated, `fsync = off`. "+
-		"The watcher has BYPASSRLS and SELECT only; the worker is probed by its own login. NATS is embedded, and fsyncs each event.", version)
+		"The watcher has BYPASSRLS and column grants, and probes through the installed functions. NATS is embedded, and fsyncs each event.", version)
 	return d, d.exec(ctx, "CREATE ROLE watcher LOGIN BYPASSRLS; CREATE ROLE worker LOGIN")
 }
 

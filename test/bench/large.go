@@ -65,7 +65,10 @@ func (c *checked) prepare(ctx context.Context, d *database) (err error) {
 	if _, err := d.hideOld(ctx, c.table, c.jobs/2); err != nil {
 		return err
 	}
-	c.home, err = d.configure("", c.table)
+	if c.home, err = d.configure("", c.table); err != nil {
+		return err
+	}
+	_, err = d.install(ctx, c.home)
 	return err
 }
 

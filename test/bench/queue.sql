@@ -15,5 +15,5 @@ ALTER TABLE {{.Name}} ADD PRIMARY KEY (id);
 {{if not .NoIndex}}
 CREATE INDEX ON {{.Name}} (id) WHERE status = 'pending';
 {{end}}
-GRANT SELECT ON {{.Name}} TO watcher;
+GRANT SELECT (id, status, ctid, tableoid, xmin, xmax) ON {{.Name}} TO watcher;
 GRANT SELECT, UPDATE, DELETE ON {{.Name}} TO worker;
