@@ -26,6 +26,13 @@ func checkBacklog(ctx context.Context, l *lab) error {
 			return err
 		}
 	}
+	both, err := d.configure("", small.table, large.table)
+	if err != nil {
+		return err
+	}
+	if _, err := d.install(ctx, both); err != nil {
+		return err
+	}
 	watcher, err := d.connect(ctx, "watcher")
 	if err != nil {
 		return err
@@ -65,10 +72,7 @@ func (c *checked) prepare(ctx context.Context, d *database) (err error) {
 	if _, err := d.hideOld(ctx, c.table, c.jobs/2); err != nil {
 		return err
 	}
-	if c.home, err = d.configure("", c.table); err != nil {
-		return err
-	}
-	_, err = d.install(ctx, c.home)
+	c.home, err = d.configure("", c.table)
 	return err
 }
 
