@@ -129,6 +129,10 @@ func (d *Database) inspect(ctx context.Context) {
 		d.statistics.Store(&statistics)
 	}
 	before := d.installed.Swap(&status)
+	for _, m := range d.monitors {
+		observes, _ := status.Observes(m.queue)
+		m.hasPollTrigger.Store(observes)
+	}
 	if status.Version == 0 {
 		d.markReady()
 	}

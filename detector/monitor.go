@@ -29,6 +29,8 @@ type monitor struct {
 
 	known  atomic.Pointer[known]           // nil until the rules have been read
 	latest atomic.Pointer[event.Heartbeat] // nil while standing by
+	// hasPollTrigger is true when the latest inspection found that trigger able to observe the queue.
+	hasPollTrigger atomic.Bool
 	// nextTaskAt is when the leader loop's present or next task was due.
 	nextTaskAt atomic.Pointer[time.Time]
 }

@@ -7,10 +7,7 @@ import (
 
 // sources returns what is available for observing the queue's real worker.
 func (m *monitor) sources() checker.Sources {
-	sources := checker.Sources{Neighbours: m.neighbours}
-	if installed := m.database.installed.Load(); installed != nil && m.database.hearing.Load() {
-		sources.Trigger, _ = installed.Observes(m.queue)
-	}
+	sources := checker.Sources{Neighbours: m.neighbours, Trigger: m.hasPollTrigger.Load() && m.database.hearing.Load()}
 	if statistics := m.database.statistics.Load(); statistics != nil {
 		sources.Statistics = *statistics
 	}
