@@ -17,58 +17,45 @@ import (
 
 // This file holds the causes that lie with the worker that is really running.
 
-// untaken ends the summary of a stall.
-func untaken(r *rules.Rules, after time.Duration) string {
-	return fmt.Sprintf("%s can obtain the pending jobs in %s, but none has been taken for %s.", r.Acting.Name, r.Table.Name, humanize.Duration(after))
+// Activity is what has lately been seen of a stalled queue's worker.
+type Activity struct {
+	Pollers   []observer.Session
+	Connected bool // it has a session
+	Running   bool // a job that it claimed is not finished
 }
 
-// NoWorker is the cause of a stalled queue that nothing polls, with no session of the worker's login.
-func NoWorker(r *rules.Rules, after time.Duration, recent ...Change) *event.Cause {
-	return &event.Cause{
-		Code:    event.NoWorker,
-		Summary: fmt.Sprintf("No poll has been seen and no session of %s is connected; %s", r.Login.Name, untaken(r, after)),
-		Changes: Published(recent), StalledAfterSeconds: after.Seconds(),
-		Fixes: []event.Fix{
+// Stall is the cause of a stalled queue.
+func Stall(r *rules.Rules, after time.Duration, seen Activity, recent ...Change) *event.Cause {
+	var evidence string
+	cause := &event.Cause{Code: event.NotConsumed, StalledAfterSeconds: after.Seconds(), Changes: Published(recent), Fixes: []event.Fix{
+		{Summary: "Check whether the worker is busy with long jobs, paused or stuck, and that it serves this queue."},
+		{Summary: "If it does poll, `blindspot status` says what would let blindspot observe that."},
+	}}
+	switch {
+	case len(seen.Pollers) > 0:
+		var names []string
+		for _, session := range seen.Pollers {
+			if name := nameSession(session); !slices.Contains(names, name) {
+				names = append(names, name)
+			}
+		}
+		evidence = "Polls come from " + humanize.ListFirst(3, names)
+		cause.Fixes = []event.Fix{
+			{Summary: "Check that a worker serves these jobs' queue, kind and tenant, and is neither paused nor at a concurrency limit."},
+			{Summary: "If they wait on purpose, as dead letters do, describe them in `paused`."},
+		}
+	case seen.Connected:
+		evidence = "A session of " + r.Login.Name + " is connected, and no poll has been seen"
+	case seen.Running:
+		evidence = "A job that was claimed earlier is not finished, and no poll has been seen"
+	default:
+		cause.Code, evidence = event.NoWorker, "No poll has been seen and no session of "+r.Login.Name+" is connected"
+		cause.Fixes = []event.Fix{
 			{Summary: "Start the worker, or check that it connects to this database."},
 			{Summary: "If it disconnects between runs or during long jobs, set stalled_after above that time. If these jobs wait on purpose, describe them in `paused`."},
-		},
-	}
-}
-
-// NotConsumed is the cause of a stalled queue whose worker is connected, and has not been seen to poll.
-func NotConsumed(r *rules.Rules, after time.Duration, recent ...Change) *event.Cause {
-	return &event.Cause{
-		Code:    event.NotConsumed,
-		Summary: fmt.Sprintf("A session of %s is connected, and no poll has been seen; %s", r.Login.Name, untaken(r, after)),
-		Changes: Published(recent), StalledAfterSeconds: after.Seconds(),
-		Fixes: []event.Fix{
-			{Summary: "Check whether the worker is busy with long jobs, paused or stuck, and that it serves this queue."},
-			{Summary: "If it does poll, `blindspot status` says what would let blindspot observe that."},
-		},
-	}
-}
-
-// StillRunning is the cause of a stalled queue whose worker has no session, but may be busy with a job that it claimed.
-func StillRunning(r *rules.Rules, after time.Duration, recent ...Change) *event.Cause {
-	cause := NotConsumed(r, after, recent...)
-	cause.Summary = "A job that was claimed earlier is not finished, and no poll has been seen; " + untaken(r, after)
-	return cause
-}
-
-// NotConsumedBy is the cause of a stalled queue that the given sessions poll.
-func NotConsumedBy(pollers []observer.Session, r *rules.Rules, after time.Duration, recent ...Change) *event.Cause {
-	cause := &event.Cause{Code: event.NotConsumed, Changes: Published(recent), StalledAfterSeconds: after.Seconds()}
-	var names []string
-	for _, session := range pollers {
-		if name := nameSession(session); !slices.Contains(names, name) {
-			names = append(names, name)
 		}
 	}
-	cause.Summary = fmt.Sprintf("Polls come from %s; %s", humanize.ListFirst(3, names), untaken(r, after))
-	cause.Fixes = []event.Fix{
-		{Summary: "Check that a worker serves these jobs' queue, kind and tenant, and is neither paused nor at a concurrency limit."},
-		{Summary: "If they wait on purpose, as dead letters do, describe them in `paused`."},
-	}
+	cause.Summary = fmt.Sprintf("%s; %s can obtain the pending jobs in %s, but none has been taken for %s.", evidence, r.Acting.Name, r.Table.Name, humanize.Duration(after))
 	return cause
 }
 

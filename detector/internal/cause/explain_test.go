@@ -69,8 +69,8 @@ func TestCausesThatBlameNoPolicy(t *testing.T) {
 	recent := s.change(t, "revoke delete on jobs from worker")
 	r := s.rules(t)
 
-	stalled := cause.NotConsumed(r, 10*time.Minute, recent...)
-	if len(stalled.Changes) != 1 || !strings.Contains(stalled.Summary, "taken for 10") {
+	stalled := cause.Stall(r, 10*time.Minute, cause.Activity{Connected: true}, recent...)
+	if len(stalled.Changes) != 1 || stalled.StalledAfterSeconds != 600 || !strings.Contains(stalled.Summary, "taken for 10") {
 		t.Errorf("stalled: %+v", stalled)
 	}
 	standby := cause.Explain(t.Context(), nil, s.queue, probe.Result{Rules: r, Fault: &probe.Fault{Kind: probe.Standby}}, nil)

@@ -52,7 +52,7 @@ func TestKeysAreMaskedAndNamesStay(t *testing.T) {
 	why := s.explain(t, recent)
 	audit, err := cause.Audit(t.Context(), s.prober(t), s.queue)
 	must(t, err)
-	noKey(t, facts, recent, why, audit, cause.RealSession(s.rules(t), nil, s.queue, observer.Finding{}), cause.NotConsumed(s.rules(t), time.Minute, recent...))
+	noKey(t, facts, recent, why, audit, cause.RealSession(s.rules(t), nil, s.queue, observer.Finding{}), cause.Stall(s.rules(t), time.Minute, cause.Activity{}, recent...))
 	if text := asJSON(t, why.Fixes); strings.Contains(text, `"sql"`) || !strings.Contains(text, "`blindspot check` on a terminal") {
 		t.Errorf("fixes: %s", text)
 	}

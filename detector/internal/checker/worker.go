@@ -108,20 +108,13 @@ func (c *Checker) lookForWorker(ctx context.Context, now time.Time) {
 func (c *Checker) stallCause(ctx context.Context, r *rules.Rules, recent []cause.Change) *event.Cause {
 	after, now := c.queue.StalledAfter, time.Now()
 	since := now.Add(-max(after/2, connectedEvery))
-	if pollers := c.worker.Pollers(since); len(pollers) > 0 {
-		return cause.NotConsumedBy(pollers, r, after, recent...)
-	}
 	known := &c.worker.causes
-	if !known.connectedAt.Before(since) {
-		return cause.NotConsumed(r, after, recent...)
-	}
-	if min(c.progress.Quiet(now), now.Sub(known.connectedAt)) < busyPatience {
+	seen := cause.Activity{Pollers: c.worker.Pollers(since), Connected: !known.connectedAt.Before(since)}
+	if len(seen.Pollers) == 0 && !seen.Connected && min(c.progress.Quiet(now), now.Sub(known.connectedAt)) < busyPatience {
 		if now.Sub(known.runningAt) >= connectedEvery {
 			known.running, known.runningAt = c.prober.Running(ctx), now
 		}
-		if known.running {
-			return cause.StillRunning(r, after, recent...)
-		}
+		seen.Running = known.running
 	}
-	return cause.NoWorker(r, after, recent...)
+	return cause.Stall(r, after, seen, recent...)
 }
