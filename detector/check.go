@@ -30,20 +30,9 @@ type (
 	Report = cause.Report
 	// CommandReport is what one command of the claim meets.
 	CommandReport = cause.CommandReport
-	// Finding is one thing that locks the worker out, or could.
-	Finding = cause.Finding
-	// Severity ranks a finding.
-	Severity = cause.Severity
 )
 
-// The severities, worst first.
-const (
-	Critical = cause.Critical
-	Warning  = cause.Warning
-	Info     = cause.Info
-)
-
-// Check returns one confirmed verdict for each queue. It needs nothing installed.
+// Check returns one confirmed verdict for each queue.
 func Check(ctx context.Context, cfg *config.Config, options CheckOptions) ([]Checked, error) {
 	return forEachQueue(ctx, cfg, func(c *checker.Checker) Checked { return c.Check(ctx, options) })
 }

@@ -16,28 +16,15 @@ import (
 	"github.com/blindspot-pg/blindspot/internal/pg"
 )
 
-// Finding is one thing that locks the worker out, or could.
-type Finding = finding.Finding
-
-// Severity ranks a finding.
-type Severity = finding.Severity
-
-// The severities, worst first.
-const (
-	Critical = finding.Critical
-	Warning  = finding.Warning
-	Info     = finding.Info
-)
-
 // Report is the audit of one queue, or of one table that a role was granted.
 type Report struct {
-	Queue      string          `json:"queue,omitempty"`
-	Table      string          `json:"table"`
-	Role       string          `json:"role"`
-	RLSApplies bool            `json:"rls_applies"`
-	Reason     string          `json:"reason"`
-	Commands   []CommandReport `json:"commands"`
-	Findings   []Finding       `json:"findings"`
+	Queue      string            `json:"queue,omitempty"`
+	Table      string            `json:"table"`
+	Role       string            `json:"role"`
+	RLSApplies bool              `json:"rls_applies"`
+	Reason     string            `json:"reason"`
+	Commands   []CommandReport   `json:"commands"`
+	Findings   []finding.Finding `json:"findings"`
 }
 
 // CommandReport gives the privilege and the policies of one command of the claim.
@@ -51,7 +38,7 @@ type CommandReport struct {
 
 // LockedOut reports whether the worker is certain to get no job.
 func (r *Report) LockedOut() bool {
-	return slices.ContainsFunc(r.Findings, func(f Finding) bool { return f.Severity == Critical })
+	return slices.ContainsFunc(r.Findings, func(f finding.Finding) bool { return f.Severity == finding.Critical })
 }
 
 // Audit examines a queue's rules. It reads no job, and its report is masked.
@@ -67,18 +54,18 @@ func Audit(ctx context.Context, p *probe.Prober, queue config.Queue) (*Report, e
 	}
 
 	a := auditor{s: situation{Rules: result.Rules, queue: queue, unset: result.Unset}}
-	a.report = &Report{Queue: queue.Name, Table: a.s.Table.Name, Role: a.s.Acting.Raw, Commands: []CommandReport{}, Findings: []Finding{}}
+	a.report = &Report{Queue: queue.Name, Table: a.s.Table.Name, Role: a.s.Acting.Raw, Commands: []CommandReport{}, Findings: []finding.Finding{}}
 	a.alwaysFalse = func(policy rules.Policy) bool { return p.AlwaysFalse(ctx, policy) }
 	if result.Fault == nil && cannotImitate {
 		result.Fault = a.faultInCatalog()
 	}
 	// The policies come below, where each command gets a finding of its own.
 	if result.Fault != nil && result.Fault.Kind != probe.Filtered {
-		a.find(Critical, Explain(ctx, p, queue, result, nil))
+		a.find(finding.Critical, Explain(ctx, p, queue, result, nil))
 	}
 	if cannotImitate {
 		failure.Cause.Summary = "The worker's claim was not tried, so this audit can miss an error that a policy raises. " + failure.Cause.Summary
-		a.find(Info, &failure.Cause)
+		a.find(finding.Info, &failure.Cause)
 	}
 	if a.s.Base() == nil {
 		a.report.Reason = "The worker's query does not reach the table."
@@ -88,7 +75,7 @@ func Audit(ctx context.Context, p *probe.Prober, queue config.Queue) (*Report, e
 	a.auditCommands()
 	if result.Fault != nil && pg.Recursive(result.Fault.Err) {
 		// The warnings suggest new policies, and none cures a recursion.
-		a.report.Findings = slices.DeleteFunc(a.report.Findings, func(f Finding) bool { return f.Severity == Warning })
+		a.report.Findings = slices.DeleteFunc(a.report.Findings, func(f finding.Finding) bool { return f.Severity == finding.Warning })
 	}
 	a.auditJob(ctx, p, result)
 	a.auditOtherRelations()
@@ -108,8 +95,8 @@ type auditor struct {
 	alwaysFalse func(rules.Policy) bool
 }
 
-func (a *auditor) find(severity Severity, cause *event.Cause) {
-	a.report.Findings = append(a.report.Findings, Finding{Severity: severity, Cause: *cause, Subject: a.report.Queue, Objects: a.objects(cause)})
+func (a *auditor) find(severity finding.Severity, cause *event.Cause) {
+	a.report.Findings = append(a.report.Findings, finding.Finding{Severity: severity, Cause: *cause, Subject: a.report.Queue, Objects: a.objects(cause)})
 }
 
 func (a *auditor) faultInCatalog() *probe.Fault {
@@ -177,26 +164,26 @@ func (a *auditor) auditCommands() {
 		entry := CommandReport{Command: command, Passes: "some", Policies: append([]event.Policy{}, a.s.published(append(set.Policies(), base.CheckOnlyFor(command)...))...)}
 		entry.Privileged = !slices.ContainsFunc(missing, func(g grant) bool { return g.command == command })
 
-		c, severity := byRulesAlone(base, command), Warning
+		c, severity := byRulesAlone(base, command), finding.Warning
 		blocking := pick(set.Restrictive, func(i int) bool { return a.alwaysFalse(set.Restrictive[i]) })
 		mayAdmit := func(p rules.Policy) bool { return !a.alwaysFalse(p) }
 		switch {
 		case set.Open():
 			entry.Passes = "all"
 		case set.Shut() || !set.Admits() && !slices.ContainsFunc(set.Permissive, mayAdmit):
-			entry.Passes, severity = "none", Critical
+			entry.Passes, severity = "none", finding.Critical
 		case len(blocking) > 0:
-			entry.Passes, severity = "none", Critical
+			entry.Passes, severity = "none", finding.Critical
 			c.code, c.policies = event.RestrictivePolicy, blocking
 		}
 		if command != event.Select && a.s.Named().Rewritten {
-			severity = Warning // the view's trigger may not be subject to these policies at all
+			severity = finding.Warning // the view's trigger may not be subject to these policies at all
 		}
 		a.report.Commands = append(a.report.Commands, entry)
 
 		culprits := []culprit{c}
 		restrictive := pick(set.Restrictive, func(i int) bool { return !set.Restrictive[i].PassesAll() })
-		if severity == Warning && c.code == event.PolicyFilter && len(restrictive) > 0 {
+		if severity == finding.Warning && c.code == event.PolicyFilter && len(restrictive) > 0 {
 			culprits = append(culprits, culprit{code: event.RestrictivePolicy, relation: base, command: command, policies: restrictive})
 		}
 		for _, c := range culprits {
@@ -214,9 +201,9 @@ func (a *auditor) auditCommands() {
 var mayInstead = strings.NewReplacer(" hides jobs from ", " can hide jobs from ", " hide jobs from ", " can hide jobs from ",
 	" keeps ", " can keep ", " keep ", " can keep ")
 
-func (a *auditor) findFilter(severity Severity, c culprit) {
+func (a *auditor) findFilter(severity finding.Severity, c culprit) {
 	cause := a.s.filtered(c)
-	if severity != Critical {
+	if severity != finding.Critical {
 		cause.Summary = mayInstead.Replace(cause.Summary)
 	}
 	a.find(severity, cause)
@@ -229,9 +216,9 @@ func (a *auditor) auditOtherRelations() {
 	if !found {
 		return
 	}
-	severity := Warning
+	severity := finding.Warning
 	if slices.Contains(a.s.queue.Library.Required, other.relation.Bare) && other.relation.PolicySet(event.Select).Shut() {
-		severity = Critical // every job needs a row of that table
+		severity = finding.Critical // every job needs a row of that table
 	}
 	a.findFilter(severity, other)
 }
@@ -271,5 +258,5 @@ func (a *auditor) auditExemption() {
 	cause := &event.Cause{Code: c.code, Command: first, Policies: a.s.published(c.policies),
 		Summary: fmt.Sprintf("No policy passes every job to %s for %s, which starts to matter %s.", actor.Name, humanize.List(exposed), change)}
 	cause.Fixes = []event.Fix{a.s.policyFix(c)}
-	a.find(Info, cause)
+	a.find(finding.Info, cause)
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/blindspot-pg/blindspot/detector/internal/probe"
 	"github.com/blindspot-pg/blindspot/event"
+	"github.com/blindspot-pg/blindspot/internal/finding"
 )
 
 // auditJob covers the writes and the needs, given the result of a rehearsal.
@@ -14,7 +15,7 @@ func (a *auditor) auditJob(ctx context.Context, p *probe.Prober, result probe.Re
 	fault := result.Fault
 	// The other kinds of fault are reported whatever their stage.
 	if fault != nil && fault.Kind == probe.Filtered && fault.Stage != "" {
-		a.find(Critical, Explain(ctx, p, a.s.queue, result, nil))
+		a.find(finding.Critical, Explain(ctx, p, a.s.queue, result, nil))
 	}
 	if fault == nil {
 		a.auditWrites(ctx, p)
@@ -38,7 +39,7 @@ func (a *auditor) auditWrites(ctx context.Context, p *probe.Prober) {
 		cause.Summary = fmt.Sprintf("%s can keep %s from finishing a job that it has claimed, depending on what the job holds.", subject, s.Claimer.Name)
 		if !slices.Contains(reported, subject) {
 			reported = append(reported, subject)
-			a.find(Warning, cause)
+			a.find(finding.Warning, cause)
 		}
 	}
 }
@@ -55,5 +56,5 @@ func (a *auditor) auditNeed(n needSituation) {
 		return
 	}
 	cause.Stage = event.StageNeeds
-	a.find(Warning, cause)
+	a.find(finding.Warning, cause)
 }

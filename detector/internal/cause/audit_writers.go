@@ -8,6 +8,7 @@ import (
 	"github.com/blindspot-pg/blindspot/detector/internal/probe"
 	"github.com/blindspot-pg/blindspot/detector/internal/writers"
 	"github.com/blindspot-pg/blindspot/event"
+	"github.com/blindspot-pg/blindspot/internal/finding"
 	"github.com/blindspot-pg/blindspot/internal/pg"
 )
 
@@ -22,7 +23,7 @@ func (a *auditor) auditUnnamedFunction(ctx context.Context, p *probe.Prober) {
 		causes[i] = &a.report.Findings[i].Cause
 	}
 	a.s.withholdTable(ctx, p, causes...)
-	a.find(Info, &event.Cause{Code: unnamedFunction, Summary: a.s.describeUnnamed(function), Fixes: []event.Fix{nameIt(function)}})
+	a.find(finding.Info, &event.Cause{Code: unnamedFunction, Summary: a.s.describeUnnamed(function), Fixes: []event.Fix{nameIt(function)}})
 }
 
 // auditTriggers warns of triggers that can make the worker's own statements fail.
@@ -43,7 +44,7 @@ func (a *auditor) auditTriggers(ctx context.Context, p *probe.Prober) error {
 		if write.Privileged {
 			code, lacks = event.NoPolicy, "a policy"
 		}
-		a.find(Warning, &event.Cause{
+		a.find(finding.Warning, &event.Cause{
 			Code: code, Stage: event.StageWrite, Functions: []string{write.Function}, Tables: []string{write.Table},
 			Summary: fmt.Sprintf("Trigger %s on %s runs with the rights of %s, which lacks %s for its %s on %s.",
 				write.Trigger, a.s.Base().Name, role.Name, lacks, keyword(write.Command), write.Table),

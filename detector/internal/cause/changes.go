@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/blindspot-pg/blindspot/event"
+	"github.com/blindspot-pg/blindspot/internal/humanize"
 )
 
 // Change is a difference between two readings of the rules. It is safe to store.
@@ -27,7 +28,7 @@ type Change struct {
 // setting returns the name of the setting whose default changed, or "" for any other change.
 func (c Change) setting() string {
 	name, _, _ := strings.Cut(c.Object, " for ")
-	return when(c.Kind == event.KindRoleSetting, name)
+	return humanize.If(c.Kind == event.KindRoleSetting, name)
 }
 
 // Published returns changes as a cause carries them.

@@ -9,6 +9,7 @@ import (
 	"github.com/blindspot-pg/blindspot/detector/internal/rules"
 	"github.com/blindspot-pg/blindspot/event"
 	"github.com/blindspot-pg/blindspot/internal/config"
+	"github.com/blindspot-pg/blindspot/internal/humanize"
 )
 
 // factsFormat is the format of stored facts and changes. Format 1 had no number.
@@ -161,5 +162,5 @@ func (l *factLister) addFunction(function rules.Function) {
 	// It has no Make, because other roles' policies and queries may call it too.
 	l.addDefinition(Fact{Kind: event.KindFunction, Object: function.Signature, Holder: function.Signature, Value: strings.TrimSpace(function.Definition)})
 	object := l.rules.Claimer.Name + " on " + function.Signature
-	l.add(Fact{Kind: event.KindGrant, Object: object, Holder: object, Value: cmp.Or(when(function.Executable, "EXECUTE"), "none")})
+	l.add(Fact{Kind: event.KindGrant, Object: object, Holder: object, Value: cmp.Or(humanize.If(function.Executable, "EXECUTE"), "none")})
 }

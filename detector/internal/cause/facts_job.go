@@ -9,6 +9,7 @@ import (
 	"github.com/blindspot-pg/blindspot/detector/internal/rules"
 	"github.com/blindspot-pg/blindspot/event"
 	"github.com/blindspot-pg/blindspot/internal/config"
+	"github.com/blindspot-pg/blindspot/internal/humanize"
 )
 
 const (
@@ -31,16 +32,16 @@ func (l *factLister) addClaimFunction(f *rules.ClaimFunction) {
 	if f.Definer {
 		mode.Value = securityDefiner
 	}
-	mode.Make = when(restorable || !f.Definer, fmt.Sprintf("ALTER %s %s;", f.Object(), mode.Value))
+	mode.Make = humanize.If(restorable || !f.Definer, fmt.Sprintf("ALTER %s %s;", f.Object(), mode.Value))
 	l.add(mode)
 
 	owner := l.rules.Role(f.Owner)
 	l.add(Fact{
 		Kind: event.KindOwner, Object: f.Signature, Holder: f.Signature, Value: owner.Name, Incidental: !f.Definer,
-		Make: when(restorable, fmt.Sprintf("ALTER %s OWNER TO %s;", f.Object(), owner.Name)), Note: when(owner.Superuser, superuserOnly),
+		Make: humanize.If(restorable, fmt.Sprintf("ALTER %s OWNER TO %s;", f.Object(), owner.Name)), Note: humanize.If(owner.Superuser, superuserOnly),
 	})
 	object := l.rules.Acting.Name + " on " + f.Signature
-	held := cmp.Or(when(f.Executable, "EXECUTE"), "none") + when(!f.SchemaUsage, "; no USAGE on schema "+f.Schema)
+	held := cmp.Or(humanize.If(f.Executable, "EXECUTE"), "none") + humanize.If(!f.SchemaUsage, "; no USAGE on schema "+f.Schema)
 	l.add(Fact{Kind: event.KindGrant, Object: object, Holder: object, Value: held})
 }
 

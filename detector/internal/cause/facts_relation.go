@@ -8,6 +8,7 @@ import (
 
 	"github.com/blindspot-pg/blindspot/detector/internal/rules"
 	"github.com/blindspot-pg/blindspot/event"
+	"github.com/blindspot-pg/blindspot/internal/humanize"
 )
 
 // maxPoliciesKept is how many policies a table can have before those for other roles
@@ -30,7 +31,7 @@ func (l *factLister) addRelation(rel *rules.Relation) {
 		security.Value = "forced"
 	case rel.RowSecurity:
 		security.Value, security.Incidental = "on", !rel.OwnedByActor
-		security.Make = when(rel.OwnedByActor && !servesEndUsers(actor), "ALTER TABLE "+rel.Name+" NO FORCE ROW LEVEL SECURITY;")
+		security.Make = humanize.If(rel.OwnedByActor && !servesEndUsers(actor), "ALTER TABLE "+rel.Name+" NO FORCE ROW LEVEL SECURITY;")
 	}
 	l.add(security)
 	for _, policy := range slices.Concat(rel.Policies, rel.CheckOnly) {
@@ -48,14 +49,14 @@ func (l *factLister) addOwners(rel *rules.Relation, actor rules.Role) {
 	owner := Fact{
 		Kind: event.KindOwner, Object: rel.Name, Holder: rel.Name, Value: rel.Owner,
 		Incidental: !rel.OwnedByActor && !rel.IsView(),
-		Note:       when(ownership.BySuperuser, superuserOnly),
+		Note:       humanize.If(ownership.BySuperuser, superuserOnly),
 	}
 	sql := fmt.Sprintf("ALTER TABLE %s OWNER TO %s;", rel.Name, rel.Owner)
 	if !ownership.MayCreate {
 		// Unless a superuser runs it, the new owner must have CREATE on the schema at that moment.
 		sql = fmt.Sprintf("GRANT CREATE ON SCHEMA %s TO %s;\n%s\nREVOKE CREATE ON SCHEMA %[1]s FROM %[2]s;", rel.Schema, rel.Owner, sql)
 	}
-	owner.Make = when(restorable, sql)
+	owner.Make = humanize.If(restorable, sql)
 	l.add(owner)
 
 	schema := schemaPrefix + rel.Schema
@@ -63,8 +64,8 @@ func (l *factLister) addOwners(rel *rules.Relation, actor rules.Role) {
 	l.add(Fact{
 		Kind: event.KindOwner, Object: schema, Holder: schema, Value: ownership.SchemaOwner,
 		ForOthers: !concerned, Incidental: !concerned,
-		Make: when(restorable, fmt.Sprintf("ALTER SCHEMA %s OWNER TO %s;", rel.Schema, ownership.SchemaOwner)),
-		Note: when(ownership.SchemaBySuperuser, superuserOnly),
+		Make: humanize.If(restorable, fmt.Sprintf("ALTER SCHEMA %s OWNER TO %s;", rel.Schema, ownership.SchemaOwner)),
+		Note: humanize.If(ownership.SchemaBySuperuser, superuserOnly),
 	})
 }
 
@@ -77,15 +78,15 @@ func (l *factLister) addView(view *rules.Relation) {
 	}
 	l.addDefinition(Fact{
 		Kind: event.KindView, Object: view.Name, Holder: view.Name, Value: definition,
-		Make: when(!view.Public && !view.Shared, "CREATE OR REPLACE VIEW "+view.Name+" "+definition),
+		Make: humanize.If(!view.Public && !view.Shared, "CREATE OR REPLACE VIEW "+view.Name+" "+definition),
 	})
 }
 
 const restrictivePrefix = "AS RESTRICTIVE "
 
 func (l *factLister) addPolicy(rel *rules.Relation, policy rules.Policy, actor rules.Role) {
-	head := when(policy.Restrictive, restrictivePrefix) + "FOR " + strings.ToUpper(policy.Command) + " TO " + strings.Join(policy.Roles, ", ")
-	clauses := when(policy.Using != "", " USING ("+policy.Using+")") + when(policy.Check != "", " WITH CHECK ("+policy.Check+")")
+	head := humanize.If(policy.Restrictive, restrictivePrefix) + "FOR " + strings.ToUpper(policy.Command) + " TO " + strings.Join(policy.Roles, ", ")
+	clauses := humanize.If(policy.Using != "", " USING ("+policy.Using+")") + humanize.If(policy.Check != "", " WITH CHECK ("+policy.Check+")")
 	object := policy.Name + " ON " + rel.Name
 
 	affectsOthers := rel.Shared && !slices.Equal(policy.Roles, []string{actor.Name})
@@ -96,9 +97,9 @@ func (l *factLister) addPolicy(rel *rules.Relation, policy rules.Policy, actor r
 	l.addDefinition(Fact{
 		Kind: event.KindPolicy, Object: policyObject(rel, policy), Holder: rel.Name, Value: head + clauses,
 		ForOthers: !policy.ForActor, Incidental: !needed, Grants: !policy.Restrictive,
-		Make:  when(restorable && !policy.ForEndUsers, "CREATE POLICY "+object+" "+head+clauses+";"),
-		Drop:  when(restorable, "DROP POLICY "+object+";"),
-		Alter: when(restorable && clauses != "", "ALTER POLICY "+object+clauses+";"),
+		Make:  humanize.If(restorable && !policy.ForEndUsers, "CREATE POLICY "+object+" "+head+clauses+";"),
+		Drop:  humanize.If(restorable, "DROP POLICY "+object+";"),
+		Alter: humanize.If(restorable && clauses != "", "ALTER POLICY "+object+clauses+";"),
 		Shape: fmt.Sprint(head, " ", policy.Using != "", policy.Check != ""),
 	})
 }
@@ -117,7 +118,7 @@ func privileges(rel *rules.Relation) string {
 			held = append(held, onColumns(command, privilege.Columns))
 		}
 	}
-	return cmp.Or(strings.Join(held, ", "), "none") + when(!rel.SchemaUsage, "; no USAGE on schema "+rel.Schema)
+	return cmp.Or(strings.Join(held, ", "), "none") + humanize.If(!rel.SchemaUsage, "; no USAGE on schema "+rel.Schema)
 }
 
 func onColumns(command event.Command, columns []string) string {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/blindspot-pg/blindspot/detector/internal/rules"
 	"github.com/blindspot-pg/blindspot/event"
+	"github.com/blindspot-pg/blindspot/internal/humanize"
 	"github.com/blindspot-pg/blindspot/internal/pg"
 )
 
@@ -22,14 +23,14 @@ func (l *factLister) addAttributes(role rules.Role) {
 		fact := Fact{Kind: event.KindRoleAttribute, Object: role.Name, Holder: "role " + role.Name, Aspect: attribute.name, Value: "NO" + attribute.name}
 		if attribute.held {
 			fact.Value, fact.Grants = attribute.name, true
-			fact.Make = when(!servesEndUsers(role) && attribute.name != "SUPERUSER", "ALTER ROLE "+role.Name+" "+attribute.name+";")
+			fact.Make = humanize.If(!servesEndUsers(role) && attribute.name != "SUPERUSER", "ALTER ROLE "+role.Name+" "+attribute.name+";")
 			fact.Note = l.whoCanRestore(attribute.name)
 		}
 		l.add(fact)
 	}
 	if role.OID == l.rules.Login.OID {
 		object := role.Name + " on database " + l.rules.Database
-		l.add(Fact{Kind: event.KindGrant, Object: object, Holder: object, Value: cmp.Or(when(role.Connect, "CONNECT"), "none")})
+		l.add(Fact{Kind: event.KindGrant, Object: object, Holder: object, Value: cmp.Or(humanize.If(role.Connect, "CONNECT"), "none")})
 	}
 }
 
@@ -55,7 +56,7 @@ func (l *factLister) addGroups(role rules.Role) {
 		group := l.roleNamed(membership.Group)
 		fact := Fact{
 			Kind: event.KindMembership, Object: role.Name + " in " + membership.Group, Holder: holder, Value: "member",
-			Grants: true, Incidental: !l.matters(group), Note: when(group.Superuser, superuserOnly),
+			Grants: true, Incidental: !l.matters(group), Note: humanize.If(group.Superuser, superuserOnly),
 		}
 		options := ""
 		if l.rules.ServerVersion >= 160000 {
@@ -64,7 +65,7 @@ func (l *factLister) addGroups(role rules.Role) {
 				fact.Value = "member, not inheriting"
 			}
 		}
-		fact.Make = when(!servesEndUsers(role), "GRANT "+membership.Group+" TO "+role.Name+options+";")
+		fact.Make = humanize.If(!servesEndUsers(role), "GRANT "+membership.Group+" TO "+role.Name+options+";")
 		l.add(fact)
 		l.addGroups(group)
 	}
@@ -108,7 +109,7 @@ func (l *factLister) addDefault(name string) {
 		Kind: event.KindRoleSetting, Object: object, Holder: object, Value: "set", Grants: true,
 		Hash: slowHash(object, []string{value}), format1Hash: fastHash(object+value, format1HashBytes),
 		Drop: alterDefault(l.rules, levels[0], "RESET "+settingName(name)),
-		Note: when(strings.Contains(name, "."), superuserOnly),
+		Note: humanize.If(strings.Contains(name, "."), superuserOnly),
 	}
 	for _, level := range levels {
 		fact.Shape += strconv.Itoa(int(level))

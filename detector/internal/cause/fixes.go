@@ -69,7 +69,7 @@ func (s situation) lookupFix(c culprit, inputs rules.Inputs) []event.Fix {
 			!strings.Contains(inputs.Text, securityDefiner)
 		if !set.Admits() && len(set.Restrictive) == 0 && (turnedOn || set.Shut()) && asWorker && s.mayGiveMore(s.Role(table.Actor)) {
 			closed = append(closed, tableAccess{table, []event.Command{event.Select}})
-			summary = cmp.Or(when(turnedOn, "Undo the change for the worker alone: give"), summary)
+			summary = cmp.Or(humanize.If(turnedOn, "Undo the change for the worker alone: give"), summary)
 		}
 	}
 	if len(closed) == 0 || len(s.tenantScope()) > 0 {

@@ -134,7 +134,7 @@ func TestTheAuditCoversTheWholeJob(t *testing.T) {
 		must(t, err)
 		var found []string
 		for _, finding := range report.Findings {
-			if finding.Severity != cause.Info {
+			if finding.Severity != "info" {
 				found = append(found, fmt.Sprint(finding.Severity, " ", finding.Code))
 			}
 		}

@@ -64,7 +64,7 @@ func (n needSituation) filtered(c culprit, may string) *event.Cause {
 	cause, inputs, unset := n.describeFilter(c)
 	cause.Tables = slices.Insert(cause.Tables, 0, n.Table.Name)
 	subject, ending := c.subject(n.Table.Name)
-	ending = when(may == "", ending)
+	ending = humanize.If(may == "", ending)
 	switch {
 	case len(c.policies) == 0 || c.code == event.PolicyError || c.checkOnly():
 		cause.Summary = fmt.Sprintf("The jobs of %s need rows of %s. %s", n.jobs.Table.Name, n.Table.Name, n.headline(c))

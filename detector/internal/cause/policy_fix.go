@@ -110,7 +110,7 @@ func (s situation) policyFixSummary(actor rules.Role, restrictive []rules.Policy
 		opened = append(opened, humanize.List(commands)+" on "+access.table.Name)
 	}
 	if len(opened) > 0 {
-		steps = append(steps, "Give "+actor.Name+" its own policy for "+strings.Join(opened, ", and for ")+when(scoped, ", for the rows that it can already read"))
+		steps = append(steps, "Give "+actor.Name+" its own policy for "+strings.Join(opened, ", and for ")+humanize.If(scoped, ", for the rows that it can already read"))
 	}
 	if len(restrictive) > 0 {
 		steps = append(steps, "Except "+s.Claimer.Name+" from "+named("policy", "policies", policyNames(restrictive)))
@@ -153,8 +153,8 @@ func (s situation) exceptions(table *rules.Relation, policies []rules.Policy) (s
 		if s.filtersWatcher(table, policy) {
 			roles, statements = append(roles, s.Watcher), append(statements, s.watcherGrants(policy)...)
 		}
-		check := when(policy.Check != "", " WITH CHECK ("+rules.Exception(policy.Check, s.Claimer)+")")
-		using := when(policy.Using != "", " USING ("+rules.Exception(policy.Using, roles...)+")")
+		check := humanize.If(policy.Check != "", " WITH CHECK ("+rules.Exception(policy.Check, s.Claimer)+")")
+		using := humanize.If(policy.Using != "", " USING ("+rules.Exception(policy.Using, roles...)+")")
 		statements = append(statements, fmt.Sprintf("ALTER POLICY %s ON %s%s%s;", policy.Name, table.Name, using, check))
 		quoted = append(quoted, policy.Using, policy.Check)
 	}
@@ -188,11 +188,11 @@ func (s situation) restated(table *rules.Relation, policies []rules.Policy) (sta
 		}
 		clause := func(name string, conditions []string) string {
 			all := strings.Join(conditions, ") AND (")
-			return when(len(conditions) == 1, " "+name+" ("+all+")") + when(len(conditions) > 1, " "+name+" (("+all+"))")
+			return humanize.If(len(conditions) == 1, " "+name+" ("+all+")") + humanize.If(len(conditions) > 1, " "+name+" (("+all+"))")
 		}
 		if len(using)+len(check) > 0 {
 			// The exception goes by current_user, so beneath a view it also holds for the worker's own statements.
-			roles := s.Claimer.Name + when(table.Actor != s.Claimer.OID, ", "+s.Role(table.Actor).Name)
+			roles := s.Claimer.Name + humanize.If(table.Actor != s.Claimer.OID, ", "+s.Role(table.Actor).Name)
 			statements = append(statements, fmt.Sprintf("CREATE POLICY %s ON %s AS RESTRICTIVE FOR %s TO %s%s%s;",
 				table.FreePolicyName("worker_"+policyVerbs[command]+"_as_before"), table.Name, keyword(command), roles,
 				clause("USING", using), clause("WITH CHECK", check)))

@@ -88,7 +88,7 @@ func (s situation) grantFix(missing []grant) event.Fix {
 		closed := s.closedAccess(culprit{code: event.PrivilegeMissing, relation: base})
 		closed = slices.DeleteFunc(closed, func(a tableAccess) bool { return !s.mayGiveMore(s.Role(a.table.Actor)) })
 		statements = append(statements, s.newPolicies(closed, "true")...)
-		summary += when(len(closed) > 0, ", and add the policies that "+s.Claimer.Name+" lacks, provided that no end user's request runs as that role")
+		summary += humanize.If(len(closed) > 0, ", and add the policies that "+s.Claimer.Name+" lacks, provided that no end user's request runs as that role")
 	}
 	return event.Fix{Summary: summary + ".", SQL: script(statements)}
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/blindspot-pg/blindspot/detector/internal/rules"
 	"github.com/blindspot-pg/blindspot/event"
+	"github.com/blindspot-pg/blindspot/internal/humanize"
 )
 
 // recursion returns the cause when a table's policies lead back to that table. PostgreSQL
@@ -26,7 +27,7 @@ func (s situation) recursion() *event.Cause {
 		}
 	}
 	cause, _, _ := s.describeFilter(c)
-	cause.Summary = s.headline(c) + when(s.uncounted, "; the watcher meets it too, so the jobs cannot be counted") + "."
+	cause.Summary = s.headline(c) + humanize.If(s.uncounted, "; the watcher meets it too, so the jobs cannot be counted") + "."
 
 	// Here even a new permissive policy takes something away.
 	s.recent = slices.Clone(s.recent)

@@ -43,7 +43,7 @@ func Narrowings(before, after *rules.Rules, commands []event.Command, settings [
 	}
 	changes := slices.DeleteFunc(Compare(facts(before), facts(after), time.Time{}), func(c Change) bool { return !c.Narrows })
 	for i, change := range changes {
-		changes[i].Note = cmp.Or(change.Note, when(change.Undo == "", "No SQL is given, because that can affect other roles."))
+		changes[i].Note = cmp.Or(change.Note, humanize.If(change.Undo == "", "No SQL is given, because that can affect other roles."))
 	}
 	return changes
 }
@@ -93,9 +93,9 @@ func (m Remedy) Fixes(r *rules.Rules, queue config.Queue) []event.Fix {
 	statements, quoted := s.exceptions(m.Table, m.Restrictive)
 	for _, p := range m.Policies {
 		command := event.Command(p.Command)
-		name := m.Table.FreePolicyName("worker_" + policyVerbs[command] + cmp.Or(when(unbounded(p), "_all"), "_own"))
+		name := m.Table.FreePolicyName("worker_" + policyVerbs[command] + cmp.Or(humanize.If(unbounded(p), "_all"), "_own"))
 		statements = append(statements, fmt.Sprintf("CREATE POLICY %s ON %s FOR %s TO %s%s%s;", name, m.Table.Name, keyword(command), m.Role.Name,
-			when(p.Using != "", " USING ("+p.Using+")"), when(p.Check != "" && p.Check != p.Using, " WITH CHECK ("+p.Check+")")))
+			humanize.If(p.Using != "", " USING ("+p.Using+")"), humanize.If(p.Check != "" && p.Check != p.Using, " WITH CHECK ("+p.Check+")")))
 		commands, quoted = append(commands, keyword(command)), append(quoted, p.Using, p.Check)
 	}
 	if len(commands) > 0 {
@@ -140,14 +140,14 @@ func ObjectOf(kind event.Kind, object string) finding.Object {
 	case event.KindPolicy:
 		o.Name, o.Table = last(len(names)), last(1)
 	case event.KindGrant:
-		o.Role, o.Schema = last(len(names)), when(!strings.Contains(object, " on database "), o.Schema)
+		o.Role, o.Schema = last(len(names)), humanize.If(!strings.Contains(object, " on database "), o.Schema)
 	case event.KindMembership:
 		o.Role, o.Schema = last(len(names)), ""
 	case event.KindRoleSetting:
 		o.Name, _, _ = strings.Cut(object, " for ")
 		o.Role, o.Schema = last(1), ""
 	case event.KindOwner:
-		o.Schema = when(!strings.HasPrefix(object, schemaPrefix), o.Schema)
+		o.Schema = humanize.If(!strings.HasPrefix(object, schemaPrefix), o.Schema)
 	default:
 	}
 	return o

@@ -5,6 +5,7 @@ import (
 
 	"github.com/blindspot-pg/blindspot/detector/internal/rules"
 	"github.com/blindspot-pg/blindspot/event"
+	"github.com/blindspot-pg/blindspot/internal/humanize"
 	"github.com/blindspot-pg/blindspot/internal/pg"
 )
 
@@ -19,7 +20,7 @@ func (s situation) loginFailed() *event.Cause {
 		cause.Summary = refused + ": the role is NOLOGIN."
 		if !login.EndUsers {
 			cause.Fixes = []event.Fix{{
-				Summary: sentences("Let "+login.Name+" log in.", when(login.Superuser, superuserOnly)),
+				Summary: sentences("Let "+login.Name+" log in.", humanize.If(login.Superuser, superuserOnly)),
 				SQL:     "ALTER ROLE " + login.Name + " LOGIN;",
 			}}
 		}

@@ -29,14 +29,6 @@ func wholeOrNone(sql string) string {
 // script joins statements into the SQL of a fix.
 func script(statements []string) string { return wholeOrNone(strings.Join(statements, "\n")) }
 
-// when returns the text if the condition holds, and otherwise "".
-func when(condition bool, text string) string {
-	if condition {
-		return text
-	}
-	return ""
-}
-
 // sentences joins those of the sentences that are not empty.
 func sentences(all ...string) string {
 	return strings.Join(pick(all, func(i int) bool { return all[i] != "" }), " ")

@@ -23,7 +23,7 @@ func undoOf(was, is Fact) (sql, note string) {
 	case was.Shape == is.Shape:
 		return was.Alter, was.Note
 	default:
-		return when(is.Drop != "" && was.Make != "", is.Drop+"\n"+was.Make), was.Note
+		return humanize.If(is.Drop != "" && was.Make != "", is.Drop+"\n"+was.Make), was.Note
 	}
 }
 
@@ -34,12 +34,12 @@ func undoOfDefault(was, is Fact) (sql, note string) {
 	added := was.Value == "" || is.Value != "" && was.Shape != "" && is.Shape[1:] == was.Shape
 	switch {
 	case added:
-		return is.Drop, when(is.Drop != "", sentences(reconnect, is.Note))
+		return is.Drop, humanize.If(is.Drop != "", sentences(reconnect, is.Note))
 	case was.Make != "" && (is.Shape == "" || is.Shape >= was.Shape):
 		return was.Make, reconnect
 	default:
 		return "", sentences("blindspot does not keep a default's value, so set the earlier one where it was set before.",
-			reconnect, when(was.Note != "", "Only a superuser can do that."))
+			reconnect, humanize.If(was.Note != "", "Only a superuser can do that."))
 	}
 }
 
@@ -61,7 +61,7 @@ func (s situation) undo(explains func(Change) bool) []event.Fix {
 		summaries, statements = append(summaries, lowerFirst(change.Summary)), append(statements, change.Undo)
 	}
 	for _, change := range orElse(withoutSQL, changes) {
-		note := cmp.Or(change.Note, when(change.Undo == "", "The change event shows what it was. No SQL is given, because that can affect other roles."))
+		note := cmp.Or(change.Note, humanize.If(change.Undo == "", "The change event shows what it was. No SQL is given, because that can affect other roles."))
 		if !slices.Contains(notes, note) {
 			notes = append(notes, note)
 		}
@@ -97,12 +97,12 @@ func (s situation) toUndo(explains func(Change) bool) []Change {
 
 // subject identifies the thing that changed.
 func (c Change) subject() [3]string {
-	return [3]string{string(c.Kind), c.Object, c.attribute() + when(c.changesSecurityMode(), securityAspect)}
+	return [3]string{string(c.Kind), c.Object, c.attribute() + humanize.If(c.changesSecurityMode(), securityAspect)}
 }
 
 // attribute returns the role attribute that changed, or "" for any other change.
 func (c Change) attribute() string {
-	return when(c.Kind == event.KindRoleAttribute, strings.TrimPrefix(c.Before, "NO"))
+	return humanize.If(c.Kind == event.KindRoleAttribute, strings.TrimPrefix(c.Before, "NO"))
 }
 
 // changesWhoTheWorkerIs reports whether a change can take away both privileges and policies.

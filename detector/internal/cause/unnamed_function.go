@@ -13,6 +13,7 @@ import (
 	"github.com/blindspot-pg/blindspot/detector/internal/writers"
 	"github.com/blindspot-pg/blindspot/event"
 	"github.com/blindspot-pg/blindspot/internal/config"
+	"github.com/blindspot-pg/blindspot/internal/humanize"
 	"github.com/blindspot-pg/blindspot/internal/pg"
 )
 
@@ -57,7 +58,7 @@ func (s situation) mayClaimDirectly(table *rules.Relation) bool {
 
 func (s situation) describeUnnamed(function *writers.ClaimFunction) string {
 	return fmt.Sprintf("The function %s seems to claim jobs from %s%s, but the config does not name it, so only %s's own access to the table is tested.",
-		function.Name, s.Table.Name, when(function.Definer, " with its owner's rights"), s.Acting.Name)
+		function.Name, s.Table.Name, humanize.If(function.Definer, " with its owner's rights"), s.Acting.Name)
 }
 
 func nameIt(function *writers.ClaimFunction) event.Fix {

@@ -65,7 +65,7 @@ func policySubject(restrictive bool, policies []rules.Policy, table string) (sub
 	if restrictive {
 		kind, plural = "Restrictive policy", "Restrictive policies"
 	}
-	return named(kind, plural, policyNames(policies)) + " on " + table, when(len(policies) <= 1, "s")
+	return named(kind, plural, policyNames(policies)) + " on " + table, humanize.If(len(policies) <= 1, "s")
 }
 
 func (s situation) who(c culprit) string {

@@ -7,6 +7,7 @@ import (
 	"github.com/blindspot-pg/blindspot/detector/internal/probe"
 	"github.com/blindspot-pg/blindspot/detector/internal/rules"
 	"github.com/blindspot-pg/blindspot/event"
+	"github.com/blindspot-pg/blindspot/internal/humanize"
 )
 
 // writeFix lets the worker finish the jobs that it can already claim. Its conditions are the
@@ -58,7 +59,7 @@ func (s situation) writeFix() event.Fix {
 				excepted = append(excepted, policy)
 			}
 			except := func(clause, text string) string {
-				return when(text != "", fmt.Sprintf(" %s (%s)", clause, rules.Alternative(text, s.Claimer, condition)))
+				return humanize.If(text != "", fmt.Sprintf(" %s (%s)", clause, rules.Alternative(text, s.Claimer, condition)))
 			}
 			add(fmt.Sprintf("ALTER POLICY %s ON %s%s%s;", policy.Name, base.Name, except("USING", policy.Using), except("WITH CHECK", policy.Check)), policy.Using, policy.Check)
 			continue
