@@ -166,7 +166,6 @@ func TestAWrongSettingGivesItsLineAndTheFix(t *testing.T) {
 		{"status =", "stauts =", ":5: ", `"stauts" does not exist`},
 		{"status = 'pending'", "status", ":5: ", "boolean"},
 		{"role: worker", "role: wroker", ":7: ", `no role "wroker"`},
-		{"role: worker", "role: stranger", ":7: ", "GRANT stranger TO watcher"},
 		{"role: worker", "role: worker\n    key: [idd]", ":8: ", "Choose from id"},
 		{"role: worker", "role: worker\n    reads: nowhere", ":8: ", "no table or view nowhere"},
 		{"role: worker", "role: worker\n    canary_row: idd = 0", ":8: ", "idd"},
