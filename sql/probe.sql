@@ -102,8 +102,11 @@ BEGIN
         RETURN 'SELECT pg_catalog.json_agg(blindspot_place - 1) FROM pg_catalog.json_array_elements($4) '
             'WITH ORDINALITY blindspot_supplied (blindspot_values, blindspot_place) WHERE ' || condition;
     ELSIF request ->> 'action' = 'unseen' THEN
-        RETURN format('SELECT pg_catalog.json_agg(blindspot_place - 1) FROM ROWS FROM (%s) WITH ORDINALITY blindspot_key (%s, blindspot_place) '
-            'WHERE NOT EXISTS (SELECT FROM %s WHERE %s = (%2$s) AND %5$s)', key.arrays, key.names, reads, key.row, condition);
+        condition := CASE key.columns
+            WHEN 1 THEN format('(blindspot_1 IN (SELECT %s FROM %s WHERE %s AND %1$s = ANY ($1[1:1]::%4$s[]))) IS NOT TRUE', key.row, reads, condition, key.only_type)
+            ELSE format('NOT EXISTS (SELECT FROM %s WHERE %s = (%s) AND %s)', reads, key.row, key.names, condition) END;
+        RETURN format('SELECT pg_catalog.json_agg(blindspot_place - 1) FROM ROWS FROM (%s) WITH ORDINALITY blindspot_key (%s, blindspot_place) WHERE %s',
+            key.arrays, key.names, condition);
     END IF;
 
     condition := concat_ws(' AND ', condition,
@@ -179,7 +182,9 @@ END {{.Body}}, coalesce(server_path, '"$user", public')));
 
 -- Answers a request. Whatever a policy's function writes, locks or sets is rolled back after each turn.
 CREATE OR REPLACE FUNCTION blindspot.probe(target jsonb, request jsonb, keys text[]) RETURNS text
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET client_min_messages = error SET standard_conforming_strings = on AS {{.Body}}
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET standard_conforming_strings = on
+-- With other values of these, the server would tell the watcher what an error or a notice holds.
+SET client_min_messages = error SET exit_on_error = off AS {{.Body}}
 DECLARE
     action text := request ->> 'action';
     first tid := request -> 'blocks' ->> 0;

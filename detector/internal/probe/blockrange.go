@@ -70,9 +70,9 @@ func (p *pace) size(r span) int64 {
 // timeFactor scales a range that took so long to one that takes probeTime.
 func timeFactor(took time.Duration) float64 { return float64(probeTime) / float64(max(took, 1)) }
 
-// withoutTenants takes off a probe's time what it spends on each tenant, which no smaller range would save.
+// withoutTenants scales down a probe's time to allow for what it spends on each tenant, which no smaller range would save.
 func (p *Prober) withoutTenants(took time.Duration) time.Duration {
-	return max(took-min(time.Duration(len(p.tenants))*tenantTime, p.timeout/2), 0)
+	return took / (1 + min(time.Duration(len(p.tenants))*tenantTime, p.timeout/3)/probeTime)
 }
 
 // pageFactor scales a range that held so many jobs to fit one probe, with room to spare.

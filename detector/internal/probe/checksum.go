@@ -59,6 +59,9 @@ func (s *Scan) probeNextByChecksum(ctx context.Context) (Result, span, error) {
 	}
 	part, err := p.probeByChecksum(ctx, next, s.Result.Fault)
 	factor := timeFactor(cost())
+	if next.ofKeys() {
+		factor *= keyRangeAllowance
+	}
 	if tooSlow(err) {
 		factor = 1.0 / 8
 	}

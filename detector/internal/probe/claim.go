@@ -66,7 +66,7 @@ func (t *claimTest) addUpdate(ctx context.Context, keys []Key) (stricter bool, e
 	pl := t.session.plan
 	base := pl.Base()
 	direct := len(pl.Views()) == 0
-	if direct && base.PolicySet(event.Update).Follows(base.PolicySet(event.Select)) {
+	if direct && !asksMore(base, event.Update) {
 		// The policies add nothing to SELECT's, which leaves the privilege.
 		t.denied = !base.Privileges[event.Update].Any()
 		return false, nil
@@ -90,7 +90,8 @@ func (t *claimTest) addUpdate(ctx context.Context, keys []Key) (stricter bool, e
 		}
 	}
 	t.locking = true
-	return true, nil
+	// FOR UPDATE brings in the policies of every table beneath a view. If none adds anything, its plan has shown the privileges.
+	return slices.ContainsFunc(pl.Used(rules.OnPath), func(rel *rules.Relation) bool { return asksMore(rel, event.Update) }), nil
 }
 
 // addDelete puts the policies' text into the SELECT, because even a DELETE that
@@ -105,7 +106,7 @@ func (t *claimTest) addDelete(ctx context.Context, _ []Key) (stricter bool, err 
 	}
 	t.denied = slices.ContainsFunc(needed, func(rel *rules.Relation) bool { return !rel.Privileges[event.Delete].Whole })
 	policies := base.PolicySet(event.Delete)
-	if t.denied || pl.deletesLast || pl.rewritten(event.Delete) || policies.Follows(base.PolicySet(event.Select)) ||
+	if t.denied || pl.deletesLast || pl.rewritten(event.Delete) || !asksMore(base, event.Delete) ||
 		t.locking && policies.Follows(base.PolicySet(event.Update)) {
 		return false, nil
 	}
@@ -138,6 +139,15 @@ func (s *session) textRuns(ctx context.Context, command event.Command) (bool, er
 		return false, nil
 	}
 	return err == nil, err
+}
+
+// asksMore reports whether a command's policies can reject a row that SELECT's pass.
+func asksMore(rel *rules.Relation, command event.Command) bool {
+	return !rel.PolicySet(command).Follows(rel.PolicySet(event.Select))
+}
+
+func anyAsksMore(rel *rules.Relation, commands []event.Command) bool {
+	return slices.ContainsFunc(commands, func(command event.Command) bool { return asksMore(rel, command) })
 }
 
 func (s *session) leaveUntested(command event.Command) {

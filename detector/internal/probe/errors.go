@@ -145,7 +145,7 @@ func (p *Prober) watcherGrants(err error) string {
 		return ""
 	}
 	table, watcher := p.plan.Table, p.plan.Watcher.Name
-	read := p.plan.ownRead(slices.Concat(p.plan.key, table.ColumnsIn(p.queue.Pending+" "+p.queue.Paused+" "+p.queue.CanaryRow)), rowVersion)
+	read := p.plan.ownRead(slices.Concat(p.plan.key, table.ColumnsIn(p.queue.Pending+"\n"+p.queue.Paused+"\n"+p.queue.CanaryRow)), rowVersion)
 	return fmt.Sprintf("GRANT USAGE ON SCHEMA %s TO %s; GRANT SELECT (%s) ON %s TO %[2]s;", table.Schema, watcher, strings.Join(read.Columns, ", "), table.Name)
 }
 

@@ -130,9 +130,14 @@ func TestAProbeFunctionLetsNoValueOutAndKeepsNoWrite(t *testing.T) {
 		for _, action := range []string{"count", "unseen", "keys", "plan_select", "count_claim"} {
 			_, _ = w.ask(t, `{"action": "`+action+`"}`)
 		}
+		ending := logInAsWatcher(t, bed)
+		if _, err := ending.Exec(t.Context(), "set statement_timeout = 300; set exit_on_error = on"); err != nil {
+			t.Fatal(err)
+		}
+		_, _ = ending.ask(t, `{"action": "count"}`)
 		var left string
 		err := w.QueryRow(t.Context(), "select coalesce(current_setting('app.leak', true), '')").Scan(&left)
-		if heard := w.heard.String() + left; strings.Contains(heard, "s3cret") || err != nil && !pg.TooSlow(err) {
+		if heard := w.heard.String() + ending.heard.String() + left; strings.Contains(heard, "s3cret") || err != nil && !pg.TooSlow(err) {
 			t.Errorf("under %s the watcher heard %.2000s %v", policy, heard, err)
 		}
 	}

@@ -168,11 +168,7 @@ func setAll(settings map[string]string) []pg.Statement {
 
 // withoutPassing drops, in one round trip, the sets of groups for which a SELECT proves that all is well.
 func (s *session) withoutPassing(ctx context.Context, claim *plan, n *need, sets [][]*group) ([][]*group, error) {
-	table := n.Base()
-	asksMore := func(command event.Command) bool {
-		return !table.PolicySet(command).Follows(table.PolicySet(event.Select))
-	}
-	if slices.ContainsFunc(n.Config.Commands, asksMore) || s.plan.raisedLately() {
+	if anyAsksMore(n.Base(), n.Config.Commands) || s.plan.raisedLately() {
 		return sets, nil
 	}
 	statements, answers := s.leaveClaim(claim), make([]int, len(sets))

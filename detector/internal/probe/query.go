@@ -66,9 +66,13 @@ func (pl *plan) queryText(action sql.Action, where string) string {
 		for i := range columns {
 			columns[i] = fmt.Sprintf("blindspot_%d", i)
 		}
-		return fmt.Sprintf(`SELECT pg_catalog.json_agg(blindspot_place - 1)
-FROM %s WITH ORDINALITY blindspot_key (%s, blindspot_place)
-WHERE NOT EXISTS (SELECT FROM %s WHERE %s = (%[2]s) AND %[5]s)`, pl.keyList(), strings.Join(columns, ", "), pl.reads, pl.keyRow(), where)
+		names := strings.Join(columns, ", ")
+		unseen := fmt.Sprintf("NOT EXISTS (SELECT FROM %s WHERE %s = (%s) AND %s)", pl.reads, pl.keyRow(), names, where)
+		if len(columns) == 1 {
+			// If the statistics say that nothing is pending, a join would read all pending jobs for each key.
+			unseen = fmt.Sprintf("(%s IN (SELECT %s FROM %s WHERE %s AND %s)) IS NOT TRUE", names, pl.keyRow(), pl.reads, where, pl.amongKeys())
+		}
+		return fmt.Sprintf("SELECT pg_catalog.json_agg(blindspot_place - 1) FROM %s WITH ORDINALITY blindspot_key (%s, blindspot_place)\nWHERE %s", pl.keyList(), names, unseen)
 	case sql.Checksum, sql.KeyChecksum:
 		return "SELECT " + pl.checksum(action) + " FROM " + pl.reads + " WHERE " + where
 	case sql.Keys:

@@ -230,10 +230,6 @@ func (s *Scan) tryCanaryRow(ctx context.Context) error {
 		return nil
 	}
 	// The row is only read, which proves a claim whose policies ask no more than SELECT's.
-	base := row.Rules.Base()
-	asksMore := func(command event.Command) bool {
-		return !base.PolicySet(command).Follows(base.PolicySet(event.Select))
-	}
-	r.proven = r.proven || row.Pending > 0 && p.plan != nil && p.plan.onlyClaim() && !slices.ContainsFunc(p.queue.Claim, asksMore)
+	r.proven = r.proven || row.Pending > 0 && p.plan != nil && p.plan.onlyClaim() && !anyAsksMore(row.Rules.Base(), p.queue.Claim)
 	return nil
 }

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/blindspot-pg/blindspot/detector/internal/rules"
 	"github.com/blindspot-pg/blindspot/event"
 	"github.com/blindspot-pg/blindspot/internal/pg"
 	"github.com/blindspot-pg/blindspot/sql"
@@ -36,8 +37,8 @@ type search struct {
 	proven bool
 	// stopped is a fault that every tenant would have.
 	stopped *Fault
-	// byKeyCost and bySpanCost are the times that a tenant last took when asked in each way.
-	byKeyCost, bySpanCost time.Duration
+	// spanCost is the time that a tenant last took for the scope's span, and keyCost for each key that it was sent.
+	spanCost, keyCost time.Duration
 }
 
 // tryEachTenant finds the jobs that no tenant's session obtains. A job counts
@@ -148,8 +149,8 @@ func (f *search) run(ctx context.Context) error {
 func (f *search) policyTexts(ctx context.Context) (texts []string, whole bool, err error) {
 	pl, base := f.plan, f.plan.Base()
 	for _, command := range f.scope.claim {
-		policies, text := base.PolicySet(command), ""
-		if !pl.byText && !policies.Follows(base.PolicySet(event.Select)) && !pl.rewritten(command) && (command != event.Delete || !pl.deletesLast) {
+		text := ""
+		if !pl.byText && asksMore(base, command) && !pl.rewritten(command) && (command != event.Delete || !pl.deletesLast) {
 			var runs bool
 			_, err := f.asTenant(ctx, f.prober.tenants[pl.tenantRotation.first], func() (_ *Fault, err error) {
 				runs, err = f.textRuns(ctx, command)
@@ -158,11 +159,13 @@ func (f *search) policyTexts(ctx context.Context) (texts []string, whole bool, e
 			if !runs || err != nil {
 				return texts, false, err
 			}
-			text = policies.Condition()
+			text = base.PolicySet(command).Condition()
 		}
 		texts = append(texts, text)
 	}
-	return texts, true, nil
+	// A view may join a table with UPDATE policies of its own.
+	joined := func(rel *rules.Relation) bool { return rel.OID != base.OID && asksMore(rel, event.Update) }
+	return texts, !slices.ContainsFunc(pl.Used(rules.OnPath), joined), nil
 }
 
 // finding is the jobs that a tenant selects.
@@ -174,10 +177,15 @@ type finding struct {
 // askAll asks batch after batch of tenants for the wanted jobs, until none is wanted.
 func (f *search) askAll(ctx context.Context, texts []string, wanted func() []Key, take func([]finding) error) error {
 	q := query{condition: f.scope.workerCondition, policies: strings.Join(slices.DeleteFunc(slices.Clone(texts), func(text string) bool { return text == "" }), " AND ")}
-	for done := 0; done < len(f.tenants) && f.stopped == nil; {
+	for start, done := time.Now(), 0; done < len(f.tenants) && f.stopped == nil; {
 		keys := wanted()
 		if len(keys) == 0 {
 			break
+		}
+		// With no index on the tenant, each one reads every job. A scan can then take fewer at a time.
+		divisible := f.scope.span != nil && f.scope.limit == pageSize && len(keys) > pageSize/10
+		if divisible && done >= maxTurns && time.Since(start)/time.Duration(done)*time.Duration(len(f.tenants)) > f.prober.timeout*2/3 {
+			return errOverflow
 		}
 		batch := f.tenants[done:min(done+min(max(done, firstTurns), maxTurns), len(f.tenants))]
 		done += len(batch)
@@ -213,10 +221,10 @@ func (f *search) ask(ctx context.Context, q query, keys []Key, batch []string) (
 	}
 
 	// Which way is quicker depends on the indexes, so both are timed.
-	part, cost := f.scope.span, &f.byKeyCost
-	if part != nil && len(keys) > fewJobs && f.bySpanCost < f.byKeyCost && !f.byIndex && pl.keyIsPlain() && part.fits(pl) &&
+	part, cost, units := f.scope.span, &f.keyCost, len(asked)*len(keys)
+	if part != nil && len(keys) > fewJobs && f.spanCost < f.keyCost*time.Duration(len(keys)) && !f.byIndex && pl.keyIsPlain() && part.fits(pl) &&
 		(part.whole() || part.ofKeys() || pl.workerMayNameBlocks()) {
-		q, cost = q.within(*part), &f.bySpanCost
+		q, cost, units = q.within(*part), &f.spanCost, len(asked)
 	} else {
 		q = q.among()
 	}
@@ -225,9 +233,9 @@ func (f *search) ask(ctx context.Context, q query, keys []Key, batch []string) (
 		sent = nil
 	}
 	answers, err := f.keysInTurn(ctx, q, sent, turnsOf(asked, nil))
-	*cost = time.Since(start) / time.Duration(len(asked))
+	*cost = time.Since(start) / time.Duration(units)
 	if pg.Rejected(err) && !q.byKey {
-		f.bySpanCost = math.MaxInt64 // a policy may have met a row that is no job
+		f.spanCost = math.MaxInt64 // a policy may have met a row that is no job
 		return f.ask(ctx, query{condition: q.condition, policies: q.policies}, keys, batch)
 	} else if err != nil {
 		return nil, batch, f.batchFailed(err)

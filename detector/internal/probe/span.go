@@ -21,6 +21,9 @@ const (
 	// rowsPerJob is the most rows for each pending job at which walking the key's
 	// whole index costs less than looking up the jobs.
 	rowsPerJob = 6
+	// keyRangeAllowance is how many times probeTime the checksum of a key range may take.
+	// Its rows can lie all over the table, and a larger range finds more of them in each block.
+	keyRangeAllowance = 2.5
 	// maxRowsPerBlock keeps the smallest key range within one probe.
 	maxRowsPerBlock = pageSize / 5
 )

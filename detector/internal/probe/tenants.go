@@ -111,7 +111,8 @@ func turnsOf(tenants []string, values [][]*string) []sql.Turn {
 func (s *session) keysInTurn(ctx context.Context, q query, keys []Key, turns []sql.Turn) ([][]byte, error) {
 	request, arrays := s.plan.request(sql.Keys, q, keys)
 	statement := s.plan.statement(sql.Keys, q, keys)
-	return s.inTurn(ctx, nil, turns, request, arrays, func(sql.Turn) pg.Statement { return statement })
+	// The default cost would have each tenant read a whole span, where an index finds its few jobs.
+	return s.inTurn(ctx, []pg.Statement{setLocal("random_page_cost", "1")}, turns, request, arrays, func(sql.Turn) pg.Statement { return statement })
 }
 
 // failingInTurn returns, for each tenant, the places of its values that fail a test, as JSON.
