@@ -20,7 +20,7 @@ func TestWhatASmallLockTableLetsInCanBeReplacedAndRemoved(t *testing.T) {
 	bed.Exec(t, jobs)
 	admin, template := bed.Connect(t, "postgres"), bed.Config(t, "", queue).Queues[0]
 	login, _ := pg.ParseLogin(config.Secret(bed.URL("postgres")))
-	queues := make([]sql.Queue, 62)
+	queues := make([]sql.Queue, 36)
 	for i := range queues {
 		name := fmt.Sprint("jobs", i)
 		bed.Exec(t, "create table "+name+" (like jobs)")
@@ -39,15 +39,18 @@ func TestWhatASmallLockTableLetsInCanBeReplacedAndRemoved(t *testing.T) {
 	if err := install(queues[:32]); err == nil || !strings.Contains(err.Error(), "31 queues") || !strings.Contains(err.Error(), "transaction to 11") {
 		t.Fatal(err)
 	}
-	var catalogs [2]string
-	for i := range catalogs {
-		if err := install(queues[31*i:][:31]); err != nil {
-			t.Fatal(err)
+	var catalogs [3]string
+	for i, some := range [][]sql.Queue{queues[31:], queues[:31], queues[31:]} {
+		if err := install(some); err != nil {
+			t.Fatal(i, err)
 		}
 		catalogs[i] = value[string](t, admin, catalog)
 	}
-	if catalogs[0] != catalogs[1] {
-		t.Errorf("replacing every queue left %s, want %s", catalogs[1], catalogs[0])
+	if catalogs[2] != catalogs[0] {
+		t.Errorf("replacing the queues left %s, want %s", catalogs[2], catalogs[0])
+	}
+	if err := install(queues[:31]); err != nil {
+		t.Fatal(err)
 	}
 
 	exec(t, admin, sql.UninstallScript())
