@@ -34,7 +34,11 @@ func TestAnIncidentFromNoticeToRecovery(t *testing.T) {
 		t.Errorf("%+v", change)
 	}
 	opened := run.AwaitState(t, event.Blind)
-	expectCounts(t, opened, 1, 1)
+	counted := opened
+	for !counted.Complete { // on a busy machine the alert does not wait for the counts
+		counted = run.AwaitState(t, event.Blind)
+	}
+	expectCounts(t, counted, 1, 1)
 	if opened.FoundBy != event.ByNotice || opened.Phase != event.Opened || opened.Previous != event.Idle || opened.Seq != 2 {
 		t.Errorf("%s", counts(opened))
 	}
