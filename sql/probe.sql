@@ -118,7 +118,7 @@ BEGIN
         CASE WHEN request ? 'blocks' THEN 'ctid >= $2 AND ctid < $3' END,
         CASE WHEN request ? 'condition' THEN format('(%s)', blindspot.probe_condition(target, job_table, request)) END);
     claim := format('SELECT FROM (SELECT FROM %s WHERE %s) blindspot_job '
-        'JOIN (SELECT OFFSET 0) blindspot_once ON pg_catalog.random() < 0 FOR UPDATE OF blindspot_job SKIP LOCKED', reads, condition);
+        'JOIN (SELECT OFFSET 0) blindspot_once ON pg_catalog.random() OPERATOR(pg_catalog.<) 0 FOR UPDATE OF blindspot_job SKIP LOCKED', reads, condition);
     CASE request ->> 'action'
     WHEN 'resolve' THEN RETURN format('SELECT pg_catalog.to_regclass(%L)::pg_catalog.oid', target ->> 'reads');
     WHEN 'count' THEN RETURN format('SELECT pg_catalog.count(*) FROM %s WHERE %s', reads, condition);
@@ -206,6 +206,9 @@ BEGIN
             had_id := pg_current_xact_id_if_assigned() IS NOT NULL;
             IF pg_my_temp_schema() <> 0 THEN
                 RAISE SQLSTATE 'BS003' USING MESSAGE = 'a session with temporary objects may not probe';
+            ELSIF current_user IS DISTINCT FROM (target ->> 'role')::name THEN
+                -- A restore without owners gives the function to the role that restores it.
+                RAISE SQLSTATE 'BS003' USING MESSAGE = 'a probe may run only as the role that it was installed for';
             ELSIF turns IS NOT NULL AND (target ? 'tenant_setting' AND action IN ('keys', 'failing')) IS NOT TRUE THEN
                 RAISE SQLSTATE 'BS003' USING MESSAGE = 'a probe may take turns only among configured tenants, and only to ask for keys or places';
             ELSIF turn = 0 THEN

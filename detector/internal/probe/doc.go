@@ -7,8 +7,8 @@
 // that a job which was taken in between is not mistaken for a hidden one.
 //
 // A [Scan] is as many probes as it takes to cover the table. It covers a large
-// table one block range at a time, and compares a backlog by checksum instead of
-// by key. It also reads the rows that the worker's poll passes over, since a
+// table one range of blocks or of keys at a time, and compares a backlog by checksum.
+// It also reads the rows that the worker's poll passes over, since a
 // policy can raise an error on any of them.
 //
 // The statements that are sent form a fixed set for each queue. Whatever varies

@@ -99,6 +99,18 @@ func TestTheWatcherCanDoNothingElse(t *testing.T) {
 		}
 	}
 
+	// PostgreSQL 14 lets anybody create in public, and no built-in operator fits random() < 0 exactly.
+	bed.Exec(t, `create function less(float8, int) returns bool language plpgsql as $$ begin raise 'called'; end $$;
+		create operator < (function = less, leftarg = float8, rightarg = int)`)
+	if _, err := w.ask(t, `{"action": "count_claim"}`); err != nil {
+		t.Errorf("with an operator in public: %v", err)
+	}
+	bed.Exec(t, "alter function blindspot."+w.function+" owner to postgres")
+	if answer, err := w.ask(t, `{"action": "count"}`); pg.Code(err) != "BS003" {
+		t.Errorf("with another owner: %s, %v", answer, err)
+	}
+	bed.Exec(t, "alter function blindspot."+w.function+" owner to worker")
+
 	// A temporary function or table could stand for a name that the worker's SQL uses.
 	if _, err := w.Exec(t.Context(), "create temporary table mine ()"); err != nil {
 		t.Fatal(err)

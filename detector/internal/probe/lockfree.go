@@ -15,7 +15,7 @@ import (
 // planner can neither fold it nor move it down to the scan, ahead of a policy.
 func lockFreeClaim(relation, where string) string {
 	return "SELECT FROM (SELECT FROM " + relation + " WHERE " + where + ") blindspot_job\n" +
-		"JOIN (SELECT OFFSET 0) blindspot_once ON pg_catalog.random() < 0 FOR UPDATE OF blindspot_job SKIP LOCKED"
+		"JOIN (SELECT OFFSET 0) blindspot_once ON pg_catalog.random() OPERATOR(pg_catalog.<) 0 FOR UPDATE OF blindspot_job SKIP LOCKED"
 }
 
 // fixJoinOrder keeps that join the last, above any that the condition brings.

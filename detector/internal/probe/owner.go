@@ -11,9 +11,9 @@ import (
 	"github.com/blindspot-pg/blindspot/internal/pg"
 )
 
-// This file judges a SECURITY DEFINER claim function, which is never called. Its owner
-// usually has no session to offer. The catalog settles the privileges, and the policies'
-// text is evaluated by another role wherever that gives the same answer.
+// This file judges a claim that nothing can run: that of a SECURITY DEFINER function's owner,
+// or of the worker, where neither a session nor a probe function has that role. The catalog settles
+// the privileges, and the policies' text is evaluated by another role wherever that gives the same answer.
 
 // chooseEvaluator says as whom a session evaluates the owner's policies, if not as the worker.
 func (p *Prober) chooseEvaluator(pl *plan) {

@@ -9,7 +9,7 @@ import (
 	"github.com/blindspot-pg/blindspot/event"
 )
 
-// errOverflow says that a block range must be probed again, in smaller parts or by key.
+// errOverflow says that a span must be probed again, in smaller parts or by key.
 var errOverflow = errors.New("too many pending jobs for one probe")
 
 // Scan covers all pending jobs. A small or well-indexed queue takes one probe. A
@@ -21,7 +21,7 @@ type Scan struct {
 
 	prober  *Prober
 	started bool
-	next    int64 // the first block not yet covered
+	next    int64 // the first block not yet covered, or its like in key order
 	// order is nil until the scan has chosen how to cover a backlog.
 	order   *keyOrder
 	lastKey *string // that has been covered, in key order
