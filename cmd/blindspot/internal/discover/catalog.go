@@ -36,12 +36,15 @@ type server struct {
 	Schemas        map[string]container
 	Roles          map[string]*role
 	Tables         []*table
+	// GuardedForPublic is a table, if there is one, on which only row-level security limits PUBLIC.
+	GuardedForPublic string
 }
 
 // container is a database or a schema.
 type container struct {
 	Raw, Name, Owner string
 	Open             bool // every role may enter
+	Writable         bool // PUBLIC may create objects in the schema
 }
 
 type role struct {

@@ -30,6 +30,10 @@ type relation struct {
 	View                bool
 	Key                 []string // the columns of a unique index
 
+	// Public is true if PUBLIC may use it. PublicDefiners are the SECURITY DEFINER functions that name it and that PUBLIC may call.
+	Public         bool
+	PublicDefiners []string
+
 	Whole        bool // by a grant to the watcher itself
 	Granted      []string
 	Policy       bool   // one that shows it every row

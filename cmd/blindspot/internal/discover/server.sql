@@ -11,9 +11,14 @@ SELECT json_build_object(
     'OtherDatabases', (
         SELECT json_agg(quote_ident(datname) ORDER BY datname) FROM pg_database
         WHERE NOT datistemplate AND datname <> current_database() AND has_database_privilege(oid, 'CONNECT')),
+    'GuardedForPublic', (
+        SELECT min(format('%s.%I', relnamespace::regnamespace, relname)) FROM pg_class
+        WHERE relrowsecurity AND has_schema_privilege('public', relnamespace, 'USAGE')
+          AND (has_any_column_privilege('public', oid, 'SELECT, INSERT, UPDATE') OR has_table_privilege('public', oid, 'DELETE'))),
     'Schemas', (
         SELECT json_object_agg(nspname, json_build_object('Raw', nspname, 'Name', quote_ident(nspname),
-            'Owner', pg_get_userbyid(nspowner), 'Open', has_schema_privilege('public', oid, 'USAGE')))
+            'Owner', pg_get_userbyid(nspowner), 'Open', has_schema_privilege('public', oid, 'USAGE'),
+            'Writable', has_schema_privilege('public', oid, 'CREATE')))
         FROM pg_namespace),
     'Roles', (
         WITH powerful AS MATERIALIZED (

@@ -107,6 +107,7 @@ func (s *Survey) advise(p *page) {
 			p.line("policy names its roles, or the watcher has BYPASSRLS, the watcher cannot count hidden jobs.")
 		}
 	}
+	s.advisePublic(p)
 	if surplus := s.surplus(); len(surplus) > 0 {
 		p.line("\nThe watcher has more than this file needs. To take the rest away, run this as the role that granted it, and then `install` again:\n")
 		p.line("BEGIN;\n%s\nCOMMIT;", strings.Join(surplus, "\n"))

@@ -65,7 +65,8 @@ func (s *Survey) chooseWatcher(ctx context.Context, conn *pg.Conn, named, fileLo
 			refusal = fmt.Errorf("role %s %s, so init will not make it the watcher; name a new role with --watcher-role",
 				printable(s.watcher.Name), printable(s.otherUse()))
 		case plainRole.MatchString(name):
-			s.watcher.role = &role{Raw: name, Name: name, BypassRLS: s.mayGrantBypassRLS()}
+			// BYPASSRLS holds on every table, including those that the watcher gets from PUBLIC.
+			s.watcher.role = &role{Raw: name, Name: name, BypassRLS: s.mayGrantBypassRLS() && s.GuardedForPublic == ""}
 			if !watcherName.MatchString(name) {
 				s.watcher.Name = pg.Ident(name) // it may be a key word
 			}
