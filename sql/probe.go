@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/blindspot-pg/blindspot/internal/pg"
 )
@@ -99,16 +100,10 @@ type ComputedColumn struct {
 // Call returns the statement that asks the probe function with a name. keys has an array's text for each key column.
 func (r ProbeRequest) Call(name string, keys []string) pg.Statement {
 	request, _ := json.Marshal(r) // strings cannot fail
-	arrays := "{"
-	for i, array := range keys {
-		if array == "{}" {
-			break // an array of empty arrays must be written as an empty one
-		} else if i > 0 {
-			arrays += ","
-		}
-		arrays += array
+	if slices.Contains(keys, "{}") {
+		keys = nil // an array of empty arrays must be written as an empty one
 	}
-	return pg.SQL("SELECT blindspot."+name+"($1, $2)", string(request), arrays+"}")
+	return pg.SQL("SELECT blindspot."+name+"($1, $2)", string(request), "{"+strings.Join(keys, ",")+"}")
 }
 
 func (script) Harmful() string  { return Harmful }

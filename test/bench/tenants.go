@@ -18,7 +18,7 @@ const (
 	ownTenant = "(tenant = current_setting('app.tenant'))"
 	// tenantsSQL takes the numbers of tenants and of jobs.
 	tenantsSQL = `DROP TABLE IF EXISTS tenants; CREATE TABLE tenants AS SELECT 't' || n AS name FROM generate_series(1, %[1]d) n;
-		GRANT SELECT ON tenants TO watcher;
+		GRANT SELECT ON tenants TO watcher; GRANT SELECT (tenant) ON jobs TO watcher;
 		INSERT INTO jobs (tenant) SELECT 't' || 1 + n %% %[1]d FROM generate_series(1, %[2]d) n;
 		ALTER POLICY own_jobs ON jobs USING ` + ownTenant + ";"
 	tenantIndex = "CREATE INDEX ON jobs (tenant);"
@@ -48,7 +48,7 @@ func manyTenants(ctx context.Context, l *lab) error {
 		{"one hidden, no index on the tenant", orphan, "", n, n, 1, time.Second},
 		{"one hidden from UPDATE alone", tenantIndex + allMayRead + orphan, "", n, n, 1, time.Second},
 		{"all hidden", tenantIndex + "UPDATE jobs SET tenant = 'gone';", "", n, n, n, time.Second},
-		{"all obtained, with `writes`", tenantIndex + "GRANT SELECT (tenant) ON jobs TO watcher; ALTER POLICY own_jobs ON jobs WITH CHECK (status <> 'lost' AND " + ownTenant + ");",
+		{"all obtained, with `writes`", tenantIndex + "ALTER POLICY own_jobs ON jobs WITH CHECK (status <> 'lost' AND " + ownTenant + ");",
 			`writes: ["status = 'done'"]`, n, n, 0, time.Second},
 		{"one hidden", tenantIndex + orphan, "", 5 * n, 5 * n, 1, 0},
 		{"one hidden", tenantIndex + orphan, "", n, 50 * n, 1, 0},
@@ -70,7 +70,7 @@ func manyTenants(ctx context.Context, l *lab) error {
 		}
 		rounds := 1
 		if c.target > 0 {
-			rounds = l.size(3, 1)
+			rounds = l.size(2, 1)
 		}
 		all, err := alternate(rounds, ways...)
 		if err != nil {

@@ -136,8 +136,9 @@ type rowTest struct {
 	// condition and versions are the same test for a probe function.
 	condition string
 	versions  [][]sql.ComputedColumn
-	// byKey is true when a row's values are a job's key, and the probe function reads the rest.
-	byKey bool
+	// byKey is true when a row's values are a job's key, and the claimer reads the supplied columns itself.
+	byKey    bool
+	supplied []rules.Column
 }
 
 // test returns the test of a condition on the latest version.
@@ -152,9 +153,24 @@ func (c *computedRows) test(condition string) rowTest {
 func (pl *plan) failing(test rowTest, rows [][]*string) pg.Statement {
 	if pl.function == "" {
 		values, _ := json.Marshal(rows) // strings cannot fail
+		if test.byKey {
+			return pg.SQL(pl.failingByKey(test), string(values))
+		}
 		return pg.SQL(test.sql, string(values))
 	}
 	return test.request(rows).Call(pl.function, nil)
+}
+
+// failingByKey returns a test's SQL for rows that hold only a job's key.
+func (pl *plan) failingByKey(test rowTest) string {
+	key := make([]string, len(pl.key))
+	for i, name := range pl.keyColumns() {
+		column, _ := columnNamed(pl.Base().Columns, name)
+		key[i] = asColumn(fmt.Sprintf("blindspot_values ->> %d", i), column)
+	}
+	ownRow := "(SELECT pg_catalog.to_json(" + pl.textArray(test.supplied) + "), 1) blindspot_supplied (blindspot_values, blindspot_place)"
+	return fmt.Sprintf("SELECT pg_catalog.json_agg(blindspot_place - 1) FROM %s\nWHERE EXISTS (SELECT FROM %s WHERE %s = (%s) AND (%s) IS NOT NULL OFFSET 0)",
+		suppliedRows, pl.reads, pl.keyRow(), strings.Join(key, ", "), strings.Replace(test.sql, suppliedRows, ownRow, 1))
 }
 
 func (test rowTest) request(rows [][]*string) sql.ProbeRequest {

@@ -180,7 +180,7 @@ func (p *Prober) watcherFiltered(rel *rules.Relation) *Error {
 				fmt.Sprintf("CREATE POLICY %s ON %s FOR SELECT TO %s USING (true);", rel.FreePolicyName("blindspot_watches"), rel.Name, watcher))
 		}
 	}
-	return e.withFix("Exempt the watcher from row-level security; it still reads only what it was granted.",
+	return e.withFix("Exempt the watcher from row-level security. That holds on every table that it, or PUBLIC, was granted.",
 		fmt.Sprintf("ALTER ROLE %s BYPASSRLS;", watcher))
 }
 

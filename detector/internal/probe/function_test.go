@@ -217,3 +217,16 @@ func TestAProbeFunctionRunsAsTheWorkerDoes(t *testing.T) {
 		})
 	}
 }
+
+func TestTheWatcherIsGrantedNoColumnThatLooksLikeASecret(t *testing.T) {
+	t.Parallel()
+	bed := testbed.New(t, testbed.Jobs+secretJobs+`alter table jobs add access_token text, add "apiKey" text;
+		create policy p on jobs using (tenant = 'a' or access_token = current_setting('app.token', true) or "apiKey" = 'k')`)
+	leastPrivilege(t, bed, queue(pending, byRole))
+	expectScan(t, newProber(t, bed, queue(pending, byRole)), event.Partial, 2, 1)
+	for column, want := range map[string]int{"tenant": 1, "access_token": 0, "apiKey": 0} {
+		if got := count(t, bed, "select has_column_privilege('watcher', 'jobs', '"+column+"', 'select')::int"); got != want {
+			t.Errorf("the watcher's right to %s is %d", column, got)
+		}
+	}
+}

@@ -64,17 +64,18 @@ func (p *Prober) planJob(pl *plan) error {
 	return p.planNeeds(pl)
 }
 
-// planStepsOnJobs has the watcher supply the jobs' values. If it may not read them and a probe
-// function may, it supplies the keys, and each job is tried by itself.
+// planStepsOnJobs has the watcher supply the jobs' values. If it may not read them and the claimer may, it supplies
+// the keys, and each job is tried by itself. Without a probe function, that is only for writes that the config itself gives.
 func (p *Prober) planStepsOnJobs(pl *plan) {
 	steps, rows := p.planSteps(pl, func(rules.Column) bool { return true })
 	switch {
 	case len(pl.WatcherPrivilege().Lacks(rows.supplied)) == 0:
 		pl.steps, pl.stepColumns = steps, rows.supplied
-	case pl.function != "" && len(pl.Named().Privileges[event.Select].Lacks(rows.supplied)) == 0:
-		pl.steps, pl.stepColumns = steps, pl.key
+	case (pl.function != "" || pl.watcherError != nil && !pl.byText && !slices.Equal(pl.key, physicalKey)) &&
+		len(pl.Named().Privileges[event.Select].Lacks(rows.supplied)) == 0:
+		pl.steps, pl.stepColumns, pl.watcherError = steps, pl.key, nil
 		for _, st := range steps {
-			st.test.byKey, st.passed = true, nil
+			st.test.byKey, st.test.supplied, st.passed = true, rows.supplied, nil
 		}
 	default:
 		pl.steps, rows = p.planSteps(pl, func(column rules.Column) bool { return pl.watcherMayRead(column.Name) })

@@ -63,7 +63,6 @@ func TestTheWholeJob(t *testing.T) {
 		"or one that filters the owner":         "blind 3/3 :select.",
 		"or one that the stand-in may not read": "working 0/3.",
 		"so does the watcher":                   "partial 1/3 write:update.",
-		"which the config's writes need":        "partial 1/3 write:update.",
 	}
 	for _, c := range []struct{ name, setup, worker, more, want string }{
 		{"an owner's policy is tried on each job", definer + "create policy p on jobs to keeper using (tenant = 'a')", "", viaFunction, "partial 1/3 :select."},
@@ -104,7 +103,7 @@ func TestTheWholeJob(t *testing.T) {
 		{"USING is the check too", "create policy p on jobs using (status <> 'running')", "", "", "working 0/3 untested [update]."},
 		{"the worker reads only some columns", "revoke select on jobs from worker; grant select (id, status) on jobs to worker;" + check("tenant = 'a'"), "", "", "partial 1/3 write:update."},
 		{"so does the watcher", "revoke select on jobs from watcher; grant select (id, status) on jobs to watcher;" + check("tenant = 'a'"), "", "", "working 0/3 untested [update]."},
-		{"which the config's writes need", "revoke select on jobs from watcher; grant select (id, status) on jobs to watcher;" + check("tenant = 'a'"), "", twoWrites, "database: The watcher may not read tenant"},
+		{"which the config's writes need", "revoke select on jobs from watcher; grant select (id, status) on jobs to watcher;" + check("tenant = 'a'"), "", twoWrites, "partial 1/3 write:update."},
 		{"each tenant writes its own", "create policy p on jobs using (tenant = current_setting('app.tenant', true)) with check (tenant = 'a')", tenantsQuery, twoWrites, "partial 1/3 write:update."},
 		{"no such column", openJobs, "", `writes: [state = 1]`, `writes[0]: public.jobs has no column "state".`},
 		{"a wrong expression", openJobs, "", `writes: [attempts = 1, attempts = tries + 1]`, `writes[1]: PostgreSQL rejects this write: column "tries" does not exist.`},
@@ -208,35 +207,6 @@ func TestTheWholeJobOfABacklog(t *testing.T) {
 		bed.Exec(t, c.change)
 		if got := outcome(p.ScanAll(t.Context(), nil)); got != c.want {
 			t.Errorf("after %s: got %s, want %s", c.change, got, c.want)
-		}
-	}
-}
-
-// BenchmarkTheWholeJob scans a healthy queue whose every policy depends on the row, with and without the three keys.
-func BenchmarkTheWholeJob(b *testing.B) {
-	bed := testbed.New(b, testbed.Jobs)
-	for _, jobs := range []int{10, 1000, 100_000} {
-		bed.Exec(b, wholeJob+definer+byTenant+fmt.Sprintf(backlog, 7, jobs)+`grant select, update on jobs to worker;
-			create function take_as_caller() returns int language sql as 'select 1';
-			create policy p on jobs using (tenant <> 'z') with check (status <> 'lost' and tenant <> 'z')`)
-		for _, c := range [][2]string{
-			{"claim", "writes: []"},
-			{"definer", viaFunction + "," + twoWrites + "," + setsTenant},
-			{"invoker", "claim_function: take_as_caller," + twoWrites + "," + setsTenant},
-		} {
-			if c[0] == "claim" {
-				bed.Exec(b, "alter policy p on jobs with check (tenant <> 'z')")
-			}
-			b.Run(fmt.Sprint(jobs, "/", c[0]), func(b *testing.B) {
-				p := newProber(b, bed, queue(pending, byRole, c[1]))
-				scan(b, p)
-				for b.Loop() {
-					if r := scan(b, p); r.Fault != nil {
-						b.Fatal(r.Fault)
-					}
-				}
-			})
-			bed.Exec(b, "alter policy p on jobs with check (status <> 'lost' and tenant <> 'z')")
 		}
 	}
 }

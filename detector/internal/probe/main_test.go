@@ -42,9 +42,9 @@ func newProber(t testing.TB, bed *testbed.Bed, queue string) *probe.Prober {
 }
 
 // leastPrivilege leaves the watcher only column grants, and installs the queue's probe functions.
-func leastPrivilege(t testing.TB, bed *testbed.Bed, queue string) {
+func leastPrivilege(t testing.TB, bed *testbed.Bed, queues ...string) {
 	t.Helper()
-	cfg := bed.Config(t, testbed.Brisk, queue)
+	cfg := bed.Config(t, testbed.Brisk, queues...)
 	bed.Exec(t, "revoke worker from watcher; revoke all on all tables in schema public from watcher")
 	bed.GrantLeast(t, cfg)
 	bed.Install(t, cfg)

@@ -91,11 +91,14 @@ func (pl *plan) ownRead(columns []rules.Column, system []string) Read {
 	return Read{Table: pl.Table.OID, Name: pl.Table.Name, Schema: pl.Table.Schema, Columns: slices.Concat(rules.Privilege{}.Lacks(columns), system)}
 }
 
+// secretName matches the columns that may hold a credential, which a policy compares just as it does a tenant.
+var secretName = regexp.MustCompile(`(?i)token|secret|passw|passphrase|credential|hash|digest|signature|session|cookie|(api|access|private|auth|signing)_?key|(^|_)(pwd|pass|pin|otp|jwt|salt|nonce)(_|$)`)
+
 // sortsRows reports whether a policy compares a column as it is, as it does a tenant. A payload is looked into instead.
 func sortsRows(policy rules.Policy, column rules.Column) bool {
 	name := `(\w+\.)?` + regexp.QuoteMeta(column.Name)
 	value := `(` + name + `|\(` + name + `\)::text)`
-	return !slices.Contains([]pg.OID{pgtype.JSONOID, pgtype.JSONBOID, pgtype.ByteaOID}, column.Type) &&
+	return !slices.Contains([]pg.OID{pgtype.JSONOID, pgtype.JSONBOID, pgtype.ByteaOID}, column.Type) && !secretName.MatchString(column.Raw) &&
 		regexp.MustCompile(`\(`+value+` (=|IN) | = `+value+`\)`).MatchString(policy.Using+policy.Check)
 }
 

@@ -181,7 +181,11 @@ func (s *Scan) probeNextByKey(ctx context.Context) (Result, span, error) {
 		pace.wholeAtOnce = true
 		return part, next, nil
 	case err == nil:
-		pace.keyBlocks = resize(pace.size(next), min(pageFactor(part.Pending), timeFactor(took)))
+		factor := timeFactor(took)
+		if len(p.tenants) > maxTurns && part.Pending > 0 && part.Pending <= pageSize/5 {
+			factor = max(factor, 1) // the time went on the tenants, and a smaller range would take as long
+		}
+		pace.keyBlocks = resize(pace.size(next), min(pageFactor(part.Pending), factor))
 		pace.wholeAtOnce = false
 		return part, next, nil
 	}

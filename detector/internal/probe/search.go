@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"math"
 	"slices"
 	"strings"
@@ -27,6 +28,7 @@ type search struct {
 	*session
 	scope   scope
 	tenants []string
+	likely  int // how many of them come first because the jobs name them
 	// left is the jobs that no tenant has obtained yet.
 	left []Key
 	// furthest is the place in the claim of the furthest command that any tenant took a job to.
@@ -123,6 +125,9 @@ func (f *search) run(ctx context.Context) error {
 	if len(f.left) == 0 || len(f.tenants) == 0 {
 		return nil
 	}
+	if err := f.likelyFirst(ctx); err != nil {
+		return err
+	}
 	texts, whole, err := f.policyTexts(ctx)
 	if err != nil {
 		return f.prober.outage(err, "worker")
@@ -142,6 +147,26 @@ func (f *search) run(ctx context.Context) error {
 			return nil
 		})
 	}
+	return err
+}
+
+// likelyFirst puts first the tenants that the jobs name in a column which the policies read, if the watcher may read it.
+func (f *search) likelyFirst(ctx context.Context) error {
+	pl := f.plan
+	columns := slices.DeleteFunc(columnsOf(pl.Base().Deciding(f.scope.claim)), func(column rules.Column) bool { return !pl.watcherMayRead(column.Name) })
+	if len(columns) == 0 || len(f.tenants) <= firstTurns {
+		return nil
+	}
+	row, err := f.supplied.watcher.Row(ctx, pl.withKeys(fmt.Sprintf(
+		"SELECT coalesce(pg_catalog.json_object_agg(blindspot_value, true), '{}') FROM (SELECT DISTINCT pg_catalog.unnest(%s) FROM %s WHERE %s) blindspot_named (blindspot_value) WHERE pg_catalog.length(blindspot_value) < 256",
+		pl.textArray(columns), pl.Table.Name, pl.amongKeys()), f.left))
+	if err != nil {
+		return f.prober.watcherError(err, f.scope.configKey)
+	}
+	var named map[string]bool
+	err = json.Unmarshal(row[0], &named)
+	likely := slices.DeleteFunc(slices.Clone(f.tenants), func(tenant string) bool { return !named[tenant] })
+	f.tenants, f.likely = append(likely, slices.DeleteFunc(f.tenants, func(tenant string) bool { return named[tenant] })...), len(likely)
 	return err
 }
 
@@ -183,8 +208,12 @@ func (f *search) askAll(ctx context.Context, texts []string, wanted func() []Key
 			break
 		}
 		// With no index on the tenant, each one reads every job. A scan can then take fewer at a time.
+		expected := len(f.tenants)
+		if done < f.likely {
+			expected = f.likely
+		}
 		divisible := f.scope.span != nil && f.scope.limit == pageSize && len(keys) > pageSize/10
-		if divisible && done >= maxTurns && time.Since(start)/time.Duration(done)*time.Duration(len(f.tenants)) > f.prober.timeout*2/3 {
+		if divisible && done >= maxTurns && time.Since(start)/time.Duration(done)*time.Duration(expected) > f.prober.timeout*2/3 {
 			return errOverflow
 		}
 		batch := f.tenants[done:min(done+min(max(done, firstTurns), maxTurns), len(f.tenants))]
