@@ -99,7 +99,7 @@ func runInKeyOrder(ctx context.Context, l *lab) error {
 	}
 	name := count(jobs, "pending job") + ", uuid key, column grants"
 	timeutil.Sleep(ctx, l.span(7*time.Second, time.Second)) // a rested queue may work faster at first
-	cost, err := d.observe(ctx, l.span(15*time.Second, 2*time.Second), p.process.PID())
+	cost, err := d.observe(ctx, l.span(10*time.Second, 2*time.Second), p.process.PID())
 	if err != nil {
 		return err
 	}

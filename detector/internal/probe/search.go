@@ -166,7 +166,8 @@ func (f *search) likelyFirst(ctx context.Context) error {
 	var named map[string]bool
 	err = json.Unmarshal(row[0], &named)
 	likely := slices.DeleteFunc(slices.Clone(f.tenants), func(tenant string) bool { return !named[tenant] })
-	f.tenants, f.likely = append(likely, slices.DeleteFunc(f.tenants, func(tenant string) bool { return named[tenant] })...), len(likely)
+	others := slices.DeleteFunc(f.tenants, func(tenant string) bool { return named[tenant] })
+	f.tenants, f.likely = slices.Concat(likely, others), len(likely)
 	return err
 }
 
