@@ -188,7 +188,7 @@ func TestPreparedTransactionsLeaveTheTriggerOut(t *testing.T) {
 
 func TestInstallAndUninstallUnderLoadFailNoInsert(t *testing.T) {
 	t.Parallel()
-	for _, setup := range []string{jobs, partitioned} {
+	for _, setup := range []string{jobs, partitioned, partitionedByID} {
 		bed := testbed.New(t, setup)
 		cfg := bed.Config(t, "probe_timeout: 20s", queue)
 		ctx, stop := context.WithCancel(t.Context())
@@ -196,7 +196,10 @@ func TestInstallAndUninstallUnderLoadFailNoInsert(t *testing.T) {
 		for _, insert := range []string{
 			"insert into jobs (tenant) values ('b'), ('a')",
 			"begin; insert into jobs (tenant) values ('a'); select pg_sleep(0.002); insert into jobs (tenant) values ('b'); commit",
-			map[string]string{jobs: "insert into jobs default values", partitioned: "insert into jobs_b values (nextval('jobs_id_seq'), 'b')"}[setup],
+			map[string]string{
+				jobs: "insert into jobs default values", partitionedByID: "insert into jobs_b1 values (nextval('jobs_id_seq') + 1e9)",
+				partitioned: "insert into jobs_b values (nextval('jobs_id_seq'), 'b')",
+			}[setup],
 		} {
 			conn := bed.Connect(t, "postgres")
 			writers.Go(func() (err error) {

@@ -2,7 +2,7 @@ FOR item IN
     -- OFFSET 0 keeps this an index lookup. The catalog's statistics know nothing of the new functions.
     SELECT tgrelid::regclass AS job_table, tgname FROM pg_trigger, LATERAL (SELECT proname, pronamespace FROM pg_proc WHERE oid = tgfoid OFFSET 0) p
     WHERE p.pronamespace = 'blindspot'::regnamespace AND tgparentid = 0
-      AND (current_setting('max_prepared_transactions') <> '0' OR (p.proname, tgrelid) NOT IN ({{.WantedTriggers}}))
+      AND (current_setting('max_prepared_transactions') <> '0' OR (tgname::text, p.proname::text, tgrelid::regclass) NOT IN ({{.WantedTriggers}}))
     ORDER BY tgrelid
 LOOP
     -- Without this, dropping a partitioned table's trigger deadlocks with inserts.

@@ -87,8 +87,9 @@ BEGIN
             FROM jsonb_each(blindspot.queues()) each (name, facts)
             CROSS JOIN jsonb_to_record(facts) q (digest text, job_table text, trigger_id text, poll_trigger_id text)
             LEFT JOIN (
-                SELECT tgfoid, array_agg(tgrelid::regclass::text) AS tables, bool_and(tgenabled IN ('O', 'A')) AS enabled
-                FROM pg_trigger WHERE tgname = 'blindspot_notice' GROUP BY tgfoid
+                SELECT tgfoid, array_agg(tgrelid::regclass::text) FILTER (WHERE tgparentid = 0 AND NOT tgname ^@ 'blindspot_insert_') AS tables,
+                    bool_and(tgenabled IN ('O', 'A') OR {{.Redundant}}) AS enabled
+                FROM pg_trigger t WHERE tgname ~ '^blindspot_(notice$|row_|insert_)' GROUP BY tgfoid
             ) t ON t.tgfoid = to_regproc('blindspot.inserted_' || q.trigger_id)));
 END {{.Body}};
 

@@ -12,8 +12,8 @@ var shadows string
 // The trigger runs with its installer's rights under its caller's search path.
 func TestTheTriggerUsesNothingOnItsCallersSearchPath(t *testing.T) {
 	t.Parallel()
-	for setup, keys := range map[string]string{jobs: "[[1]]", partitioned: "[[1 a]]"} {
-		bed := installed(t, setup+"grant insert on jobs to worker", queue)
+	for setup, keys := range map[string]string{jobs: "[[1]]", partitioned: "[[1 a]]", partitionedByID: "[[1]]"} {
+		bed := installed(t, setup+"grant insert on jobs to worker; grant usage on all sequences in schema public to worker", queue)
 		bed.Exec(t, shadows)
 		next, admin, caller := listen(t, bed), bed.Connect(t, "postgres"), bed.Connect(t, "worker")
 		used := func() bool { return value[bool](t, admin, "select is_called from shadow.used") }

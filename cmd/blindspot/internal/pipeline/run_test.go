@@ -53,7 +53,12 @@ func TestAJobWhoseNoticeWasHeldBackIsFound(t *testing.T) {
 	t.Parallel()
 	const sees = hide + "alter role worker set app.tenant = 'a';"
 	const backlog = "insert into jobs (tenant) select 'a' from generate_series(1, 60000);"
+	const partitions = `drop table jobs;
+		create table jobs (id bigserial primary key, tenant text, status text default 'pending') partition by range (id);
+		create table jobs_old partition of jobs for values from (0) to (59000); create table jobs_new partition of jobs default;
+		grant all on jobs to worker, watcher;`
 	for name, c := range map[string]struct{ setup, inserts string }{
+		"in a small partition":    {partitions + sees + backlog, "insert into jobs (tenant) values ('a'); insert into jobs_new (tenant) values ('b')"},
 		"after a visible one":     {sees, "insert into jobs (tenant) values ('a'); insert into jobs (tenant) values ('b')"},
 		"after one rolled back":   {sees, "begin; insert into jobs (tenant) values ('a'); rollback; insert into jobs (tenant) values ('b')"},
 		"in a long transaction":   {sees, "begin; insert into jobs (tenant) values ('a'); commit; insert into jobs (tenant) values ('b'); select pg_sleep(0.3)"},
