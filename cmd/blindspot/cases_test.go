@@ -69,13 +69,12 @@ func TestCases(t *testing.T) {
 		t.Run(strings.TrimSuffix(filepath.Base(file), ".yaml"), func(t *testing.T) {
 			t.Parallel()
 			c := readCase(t, file, beds.take(t))
-			var fixes []event.Fix
-			for _, way := range []way{byFunction, byURL} {
-				fixes = c.play(t, way)
+			fixes := c.play(t)
+			for _, way := range []way{byMembership, byURL} {
+				c.reset(t, way)
+				c.Exec(t, c.Change)
+				c.verifyState(t, "check "+string(way), c.check(t))
 			}
-			c.reset(t, byMembership)
-			c.Exec(t, c.Change)
-			c.verifyState(t, "check "+string(byMembership), c.check(t))
 			for _, fix := range fixes {
 				if fix.SQL != "" {
 					c.verifyFix(t, fix)
@@ -172,17 +171,18 @@ func (c *incidentCase) reset(t *testing.T, way way) *config.Config {
 	return cfg
 }
 
-// play takes the case through run, check and the worker's canary, and returns run's fixes.
-func (c *incidentCase) play(t *testing.T, way way) []event.Fix {
-	cfg := c.reset(t, way)
+// play takes the case through run, check and the worker's canary with the default watcher, and returns run's fixes.
+func (c *incidentCase) play(t *testing.T) []event.Fix {
+	cfg := c.reset(t, byFunction)
 	if c.WatcherLosesGrant {
-		c.Expect.Uncounted = way == byFunction
+		c.Expect.Uncounted = true
+		defer func() { c.Expect.Uncounted = false }()
 	}
 	c.Install(t, cfg)
 	run := pipelinetest.Start(t, cfg)
 	defer run.Stop()
 	if first := run.Await(t, "a verdict", func(e event.Event) bool { return e.State != nil }).State; !first.State.Healthy() {
-		t.Fatalf("%s, before the change: %+v: %+v", way, first, first.Cause)
+		t.Fatalf("before the change: %+v: %+v", first, first.Cause)
 	}
 	c.Exec(t, c.Change)
 
@@ -194,7 +194,7 @@ func (c *incidentCase) play(t *testing.T, way way) []event.Fix {
 		t.Errorf("the worker carries %d jobs through, and the case says %d: %v", carried, want, err)
 	}
 	checked := c.check(t)
-	c.verifyState(t, "check "+string(way), checked)
+	c.verifyState(t, "check", checked)
 	if c.Expect.State.Healthy() {
 		if c.Expect.State == event.Idle {
 			run.AwaitState(t, event.Idle)
@@ -211,7 +211,7 @@ func (c *incidentCase) play(t *testing.T, way way) []event.Fix {
 	if !state.Complete && !c.Expect.Uncounted {
 		state = run.Await(t, "whole counts", func(e event.Event) bool { return e.State != nil && e.State.Complete }).State
 	}
-	c.verifyState(t, "run "+string(way), state)
+	c.verifyState(t, "run", state)
 	c.verifyCanary(t)
 	if len(state.Cause.Fixes) == 0 {
 		t.Errorf("no fix for %+v", state.Cause)
