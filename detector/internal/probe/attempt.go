@@ -92,9 +92,9 @@ func (p *Prober) attemptWithinLimiter(ctx context.Context, brief bool, try func(
 
 // retry runs try again if the rules turn out to be stale or the pooled connections to be dead.
 func (p *Prober) retry(ctx context.Context, try func() error) error {
-	reconnected := false
+	reconnected, fresh := false, false
 	for range maxRetries {
-		fresh := p.plan == nil
+		fresh = fresh || p.plan == nil
 		err := p.prepare(ctx)
 		if err == nil {
 			err = try()

@@ -48,7 +48,7 @@ func (p *Prober) ProbeFunctions(r *rules.Rules) []sql.ProbeFunction {
 	if p.queue.Worker.Role == "" {
 		return nil
 	}
-	pl, err := p.newPlan(r)
+	pl, err := p.planTable(r)
 	if err != nil {
 		return nil
 	}

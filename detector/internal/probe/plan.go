@@ -63,7 +63,8 @@ var physicalKey = []rules.Column{
 	{Raw: "ctid", Name: "ctid", ArrayType: pgtype.TIDArrayOID},
 }
 
-func (p *Prober) newPlan(r *rules.Rules) (*plan, error) {
+// planTable returns as much of a plan as says what the worker reads, and by which key.
+func (p *Prober) planTable(r *rules.Rules) (*plan, error) {
 	if r.Table.Kind != "r" && r.Table.Kind != "p" {
 		return nil, misconfigured("table", "%s is not a table.", r.Table.Name).
 			withFix("Name the table that holds the jobs, and put the view that the worker queries in `reads`.", "")
@@ -76,18 +77,23 @@ func (p *Prober) newPlan(r *rules.Rules) (*plan, error) {
 		return nil, misconfigured("reads", "%s is a partition or a materialized view, so it holds only some of the jobs in %s.", named.Name, r.Table.Name).
 			withFix("Put the table that the worker claims from in `table`, and leave `reads` out.", "")
 	}
-	pl := &plan{Rules: r, readsName: r.Table.Name, inputs: r.ClaimInputs(p.queue.Claim)}
-	pl.reads = r.Table.Name
+	pl := &plan{Rules: r, readsName: r.Table.Name, reads: r.Table.Name}
 	if p.queue.Reads != "" {
 		pl.readsName, pl.reads = p.queue.Reads, p.queue.Reads+" AS "+r.Table.Bare
 	}
+	return pl, pl.chooseKey(p.queue.Key)
+}
+
+func (p *Prober) newPlan(r *rules.Rules) (*plan, error) {
+	pl, err := p.planTable(r)
+	if err != nil {
+		return nil, err
+	}
+	pl.inputs = r.ClaimInputs(p.queue.Claim)
 	pl.watcherBound = slices.ContainsFunc(r.Used(rules.ForWatcher), func(rel *rules.Relation) bool { return rel.Bound })
 	pl.session, pl.watcherSession = p.actor.setup(r).withFunctionSettings(r.ClaimFunction), p.watcherSetup(r)
 	pl.textRejected, pl.alwaysFalse = map[event.Command]bool{}, map[string]bool{}
 	pl.tenantRotation.raising = map[string]bool{}
-	if err := pl.chooseKey(p.queue.Key); err != nil {
-		return nil, err
-	}
 	p.chooseFunction(pl)
 	pl.mayRaise, pl.readOnly = !pl.byText && pl.policiesMayRaise(p.queue.Claim), pl.touchesJobs(pl.inputs.Functions)
 	return pl, p.planJob(pl)

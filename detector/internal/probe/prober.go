@@ -97,7 +97,7 @@ func (p *Prober) Installable(ctx context.Context) (*rules.Rules, []string, error
 	if failure, ok := errors.AsType[*Error](err); p.lastRules == nil || ok && failure.Key != "" && !failure.CannotImitate {
 		return nil, nil, err
 	}
-	pl, err := p.newPlan(p.lastRules)
+	pl, err := p.planTable(p.lastRules)
 	if err != nil || slices.Equal(pl.key, physicalKey) {
 		return p.lastRules, nil, err
 	}

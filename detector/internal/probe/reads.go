@@ -65,7 +65,7 @@ func (p *Prober) WatcherReads(ctx context.Context) ([]Read, error) {
 
 	reads = addRead(reads, pl.ownRead(pl.key, rowVersion))
 	for _, n := range pl.Needs {
-		if needed, err := p.proberOf(pl.Rules, n, nil).newPlan(n.Rules); err == nil {
+		if needed, err := p.proberOf(pl.Rules, n, nil).planTable(n.Rules); err == nil {
 			reads = addRead(reads, needed.ownRead(needed.key, []string{"xmin"}))
 		}
 		for _, setting := range n.Config.Settings {
