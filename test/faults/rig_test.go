@@ -147,13 +147,18 @@ func (r *rig) login(d *database, role string) string {
 	return "postgres://" + role + "@" + hosts + "/postgres?sslmode=disable"
 }
 
-// queueSettings gives each queue a Slack channel of its own.
+// queueSettings gives each queue a Slack channel of its own. A database's second queue is
+// probed by the worker's own login, and the others by probe function.
 func (r *rig) queueSettings(databases ...*database) (queues []object) {
 	for _, d := range databases {
-		for _, queue := range d.queues {
+		for i, queue := range d.queues {
+			worker := object{"role": "worker"}
+			if i == 1 {
+				worker = object{"url": r.login(d, "worker")}
+			}
 			queues = append(queues, object{
 				"table": queue, "pending": "status = 'pending'", "stalled_after": 0, "slack": object{"channel": "#" + queue},
-				"database": r.login(d, "watcher"), "worker": object{"url": r.login(d, "worker")},
+				"database": r.login(d, "watcher"), "worker": worker,
 			})
 		}
 	}
