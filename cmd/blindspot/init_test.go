@@ -28,7 +28,8 @@ func newSite(t *testing.T) site {
 		TCP: true, HBA: "host all admin,worker 127.0.0.1/32 trust\nhost all all 127.0.0.1/32 scram-sha-256",
 		Settings: map[string]string{"log_statement": "all"},
 	})
-	db.Exec(t, `create role admin login createrole; alter database postgres owner to admin; set role admin; create role worker login;
+	db.Exec(t, `revoke create on schema public from public;
+		create role admin login createrole; alter database postgres owner to admin; set role admin; create role worker login;
 		create schema app; grant usage on schema app to worker;
 		create table app.jobs`+siteTable+`grant select, update on app.jobs to worker; insert into app.jobs default values`)
 	return site{db, t, filepath.Join(t.TempDir(), "blindspot.yaml")}

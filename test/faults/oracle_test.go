@@ -171,6 +171,9 @@ var (
 	saysEnded  = regexp.MustCompile(`Queue \w+ recovered after`)
 )
 
+// leftOut stands for the replies that Slack was told it has missed.
+const leftOut = "..."
+
 // toldSlack lists the openings and ends of incidents in a queue's channel.
 func (r *rig) toldSlack(queue string) (told []string) {
 	for _, message := range r.slack.Messages() {
@@ -181,16 +184,23 @@ func (r *rig) toldSlack(queue string) (told []string) {
 				told = append(told, match[1])
 			} else if saysEnded.MatchString(line) {
 				told = append(told, "ended")
+			} else if strings.Contains(line, "Some updates on queue "+queue+" are left out") {
+				told = append(told, leftOut)
 			}
 		}
 	}
 	return told
 }
 
-// checkSlack waits for Slack to have each of a queue's incidents, once and in order.
+// checkSlack waits for Slack to have each of a queue's incidents, once and in order,
+// apart from those in whose place it says that some were left out.
 func (r *rig) checkSlack(queue string) {
 	r.t.Helper()
 	var want, told []string
+	agree := func() bool {
+		pattern := strings.ReplaceAll(strings.Join(told, " ")+" ", leftOut+" ", `(\w+ )*`)
+		return regexp.MustCompile("^" + pattern + "$").MatchString(strings.Join(want, " ") + " ")
+	}
 	eventually(r.t.Context(), func() bool {
 		want, told = nil, r.toldSlack(queue)
 		for _, e := range r.store.states(queue) {
@@ -201,9 +211,9 @@ func (r *rig) checkSlack(queue string) {
 				want = append(want, "ended")
 			}
 		}
-		return len(told) >= len(want)
+		return agree()
 	})
-	if !slices.Equal(told, want) {
+	if !agree() {
 		r.t.Errorf("Slack's account of %s is not the stream's:\n  Slack: %s\n stream: %s", queue, told, want)
 	}
 }
