@@ -61,3 +61,13 @@ func (s *Slack) AwaitResolved(incident event.State) {
 	s.t.Helper()
 	s.await("the end", "blindspot postmortem "+incident.Incident)
 }
+
+// WantNoMention fails the test if anybody has been called.
+func (s *Slack) WantNoMention() {
+	s.t.Helper()
+	for _, message := range s.server.Messages() {
+		if text := message.Posted().Render(); strings.Contains(text, "@here") {
+			s.t.Errorf("people were called:\n%s", text)
+		}
+	}
+}
