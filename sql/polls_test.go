@@ -116,6 +116,7 @@ func TestAPollIsTriedInItsOwnSession(t *testing.T) {
 			{"set app.tenant = 'b';" + strings.Replace(poll, "none", "pending", 1), "missed true worker worker"},
 		} {
 			o.ask()
+			exec(t, o.admin, "select pg_sleep(0.002)") // a snapshot from the question's own millisecond counts as older than it
 			n := o.report(c[0])
 			if got := fmt.Sprint(n.Outcome, " ", n.Took, " ", n.Role, " ", n.Acting, " ", n.Unset); !strings.HasPrefix(got, c[1]) {
 				t.Errorf("%s:\n got %s\nwant %s", c[0], got, c[1])
