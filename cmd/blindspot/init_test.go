@@ -91,7 +91,7 @@ func TestInitEndsWithAVerdict(t *testing.T) {
 	s.init().expect(t, 0, "as seen through admin", "jobs: working")
 	s.Exec(t, "alter table app.jobs enable row level security; create policy own on app.jobs using (owner = current_user)")
 	s.init().expect(t, 0, "jobs: unknown", "admin may not SET ROLE to worker").lacks(t, "GRANT worker TO admin")
-	s.Exec(t, "grant worker to admin")
+	s.Exec(t, "set role admin; grant worker to admin")
 	s.init().expect(t, 0, "jobs: blind", "Policy own")
 	s.Exec(t, "alter table app.jobs force row level security")
 	s.init().expect(t, 0, "jobs: unknown", "can hide jobs from admin too").lacks(t, "ALTER ROLE admin")
