@@ -129,16 +129,14 @@ func (d *Database) inspect(ctx context.Context) {
 		d.statistics.Store(&statistics)
 	}
 	before := d.installed.Swap(&status)
-	for _, m := range d.monitors {
-		observes, _ := status.Observes(m.queue)
-		m.hasPollTrigger.Store(observes)
-	}
 	if status.Version == 0 {
 		d.markReady()
 	}
 
 	lacking := map[string][]string{}
 	for _, m := range d.monitors {
+		observes, _ := status.Observes(m.queue)
+		m.hasPollTrigger.Store(observes)
 		m.inbox.throttleAt(status.Queues[m.queue.Name].Throttle)
 		lacks := status.Lacks(m.queue)
 		if before == nil && lacks != "" || before != nil && lacks != before.Lacks(m.queue) {

@@ -171,7 +171,7 @@ func (n *need) findJobColumns(pl *plan) []rules.Column {
 
 func (p *Prober) chooseKind(n *need) {
 	policies := n.Base().Deciding(n.Config.Commands)
-	n.kind, n.passed = columnsOf(policies), p.newPassed(n.Rules, policies)
+	n.kind, n.passed = rules.ColumnsOf(policies), p.newPassed(n.Rules, policies)
 	wholeRow := slices.ContainsFunc(policies, func(p rules.Policy) bool { return strings.Contains(p.Using, n.Table.Bare+".*") })
 	if wholeRow || len(n.plan.WatcherPrivilege().Lacks(n.kind)) > 0 {
 		n.kind, n.passed = n.plan.key, nil

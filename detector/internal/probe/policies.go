@@ -127,18 +127,6 @@ func raisedByEvaluation(err error) bool {
 	return pg.RaisedByFunction(err) || !pg.InOwnText(err) && pg.Code(err) != pg.InsufficientPrivilege
 }
 
-func columnsOf(policies []rules.Policy) []rules.Column {
-	var columns []rules.Column
-	for _, policy := range policies {
-		for _, column := range policy.Columns {
-			if !slices.Contains(columns, column) {
-				columns = append(columns, column)
-			}
-		}
-	}
-	return columns
-}
-
 // readColumns reads some rows as the watcher. With no column to read, it returns one empty row.
 func (p *Prober) readColumns(ctx context.Context, columns []rules.Column, keys []Key) ([][]*string, error) {
 	if len(columns) == 0 {

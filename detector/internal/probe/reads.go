@@ -104,6 +104,7 @@ func sortsRows(policy rules.Policy, column rules.Column) bool {
 
 // namesIn returns the names in some SQL, and those of the tables whose whole rows it reads.
 func namesIn(sql tokens) (names, whole []string) {
+	text := sql.String()
 	for i, token := range sql {
 		name := identifier(token)
 		if name == "" || sql.at(i+1) == "(" && !isOneOf(sql.at(i-1), "from", "join") {
@@ -112,7 +113,7 @@ func namesIn(sql tokens) (names, whole []string) {
 		names = append(names, name)
 		// A table is followed by its alias, which stands for the whole row in alias.* and in f(alias).
 		for _, alias := range []string{token, sql.at(i + 1), sql.at(i + 2)} {
-			usedWhole := strings.Contains(sql.String(), " "+alias+" . *") || strings.Contains(sql.String(), "( "+alias+" )")
+			usedWhole := strings.Contains(text, " "+alias+" . *") || strings.Contains(text, "( "+alias+" )")
 			if identifier(alias) != "" && usedWhole && (alias != sql.at(i+2) || isOneOf(sql.at(i+1), "as")) {
 				whole = append(whole, name)
 			}

@@ -153,7 +153,7 @@ func (f *search) run(ctx context.Context) error {
 // likelyFirst puts first the tenants that the jobs name in a column which the policies read, if the watcher may read it.
 func (f *search) likelyFirst(ctx context.Context) error {
 	pl := f.plan
-	columns := slices.DeleteFunc(columnsOf(pl.Base().Deciding(f.scope.claim)), func(column rules.Column) bool { return !pl.watcherMayRead(column.Name) })
+	columns := slices.DeleteFunc(rules.ColumnsOf(pl.Base().Deciding(f.scope.claim)), func(column rules.Column) bool { return !pl.watcherMayRead(column.Name) })
 	if len(columns) == 0 || len(f.tenants) <= firstTurns {
 		return nil
 	}

@@ -2,6 +2,7 @@ package rules
 
 import (
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/blindspot-pg/blindspot/event"
@@ -60,4 +61,17 @@ var exceptionHead = regexp.MustCompile(`^\s*CASE(?:\s+WHEN \(CURRENT_USER = '(?:
 // excepts reports whether the policy's USING clause is an Exception for a role.
 func (p Policy) excepts(role Role) bool {
 	return strings.Contains(exceptionHead.FindString(p.Using), "(CURRENT_USER = "+pg.Literal(role.Raw)+"::name)")
+}
+
+// ColumnsOf returns the columns of their table that some policies read.
+func ColumnsOf(policies []Policy) []Column {
+	var columns []Column
+	for _, policy := range policies {
+		for _, column := range policy.Columns {
+			if !slices.Contains(columns, column) {
+				columns = append(columns, column)
+			}
+		}
+	}
+	return columns
 }

@@ -143,11 +143,7 @@ func (r *Rules) WatcherPrivilege() Privilege {
 
 // UnreadByWatcher returns the quoted names of the job's columns that some policies read and the watcher may not.
 func (r *Rules) UnreadByWatcher(policies []Policy) []string {
-	var columns []Column
-	for _, policy := range policies {
-		columns = append(columns, policy.Columns...)
-	}
-	return r.WatcherPrivilege().Lacks(columns)
+	return r.WatcherPrivilege().Lacks(ColumnsOf(policies))
 }
 
 // Role returns the role with the given OID, which must be a relation's actor.
